@@ -1,0 +1,58 @@
+from libc.stdint cimport int32_t, int64_t
+
+
+cdef extern from "moeferry/moeferry.h" nogil:
+    ctypedef enum moeferry_status:
+        MOEFERRY_OK
+        MOEFERRY_ERROR_TYPE
+        MOEFERRY_ERROR_VALUE
+        MOEFERRY_ERROR_PLUGIN
+        MOEFERRY_ERROR_MEMORY
+
+    enum:
+        MOEFERRY_CPU
+        MOEFERRY_CUDA
+
+    ctypedef struct moeferry_device:
+        int32_t type, id
+
+    ctypedef struct moeferry_dtype:
+        int32_t code, bits
+
+    ctypedef struct moeferry_array:
+        void* data
+        moeferry_device device
+        moeferry_dtype dtype
+        int32_t ndim
+        int64_t shape[2]
+        int64_t strides[2]
+        int32_t read_only
+
+    ctypedef struct moeferry_layout:
+        moeferry_array counts, offsets, slots, invalid
+        int64_t align
+
+    ctypedef struct moeferry_plan:
+        int64_t num_rows, scratch_size
+
+    ctypedef struct moeferry_plugin_info:
+        const char* name
+        const char* package
+        const char* path
+        const char* version
+        const char* built_with
+        const char* architectures
+        int32_t usable
+        const char* reason
+
+    moeferry_status moeferry_route_plan(const moeferry_array*, int64_t, int64_t, moeferry_plan*)
+    moeferry_status moeferry_route(
+        const moeferry_array*, int64_t, const moeferry_layout*, const moeferry_array*, void*)
+    moeferry_status moeferry_dispatch(
+        const moeferry_array*, const moeferry_layout*, const moeferry_array*, void*)
+    moeferry_status moeferry_combine(
+        const moeferry_array*, const moeferry_layout*, const moeferry_array*, const moeferry_array*, void*)
+    int32_t moeferry_plugin_count()
+    moeferry_status moeferry_plugin_query(int32_t, moeferry_plugin_info*)
+    const char* moeferry_last_error()
+    const char* moeferry_version()

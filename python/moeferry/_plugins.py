@@ -1,0 +1,26 @@
+"""What is installed, and whether it works on this machine."""
+
+from typing import NamedTuple
+
+from moeferry import _native
+
+
+class Plugin(NamedTuple):
+    """One back end. The fields from `path` on are empty unless it loaded; the built-in one has no path."""
+
+    name: str
+    usable: bool
+    reason: str
+    """What it runs on here, or why it cannot and what to do."""
+    package: str
+    """The conda package that holds it."""
+    path: str
+    version: str
+    built_with: str
+    architectures: tuple[str, ...]
+
+
+def plugins() -> dict[str, Plugin]:
+    """Every known plugin by name, installed or not. This loads them, and starts their drivers."""
+    found = (Plugin(**_native.plugin_query(index)) for index in range(_native.plugin_count()))
+    return {plugin.name: plugin for plugin in found}

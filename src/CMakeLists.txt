@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.25)
+
+if(NOT MOEFERRY_VERSION)
+  file(STRINGS ../recipe/recipe.yaml line REGEX "^  version: \"[0-9.]+\"" LIMIT_COUNT 1)
+  string(REGEX MATCH "[0-9.]+" MOEFERRY_VERSION "${line}")
+endif()
+set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug, RelWithDebInfo or MinSizeRel")
+project(moeferry VERSION ${MOEFERRY_VERSION} LANGUAGES CXX)
+
+# Each part builds alone, from include/ and its own folders.
+option(MOEFERRY_CORE "Build libmoeferry, with the CPU back end" ON)
+option(MOEFERRY_CUDA "Build the CUDA plugin" OFF)
+option(MOEFERRY_ROCM "Build the ROCm plugin" OFF)
+
+set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go; plugins go in moeferry/ below it")
+include(GNUInstallDirs)
+
+foreach(language CXX CUDA HIP)
+  set(CMAKE_${language}_STANDARD 17)
+  set(CMAKE_${language}_STANDARD_REQUIRED ON)
+  set(CMAKE_${language}_VISIBILITY_PRESET hidden)
+endforeach()
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_definitions(MOEFERRY_VERSION="${PROJECT_VERSION}")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX,HIP>:-Wall;-Wextra>")
+include_directories(include)
+
+if(MOEFERRY_CORE)
+  add_subdirectory(cpu)
+  add_subdirectory(core)
+endif()
+if(MOEFERRY_CUDA OR MOEFERRY_ROCM)
+  add_subdirectory(gpu)
+endif()

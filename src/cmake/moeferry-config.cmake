@@ -1,0 +1,2 @@
+# Defines the target moeferry::moeferry.
+include("${CMAKE_CURRENT_LIST_DIR}/moeferry-targets.cmake")

@@ -1,0 +1,23 @@
+// Work on single rows, compiled once for each instruction set. All give the same bits.
+#pragma once
+
+#include <moeferry/plugin.h>
+
+namespace moeferry::cpu {
+
+struct Term {
+  const char* row;
+  float weight;
+};
+
+struct Kernels {
+  // Like memcpy, but the destination bypasses the cache. Other threads see it only after `fence`.
+  void (*stream_row)(char* to, const char* from, int64_t bytes);
+  void (*fence)();
+  float (*read_float)(moeferry_float type, const char* row, int64_t index);
+  void (*sum_rows)(moeferry_float type, char* out, const Term* terms, int count, int64_t bytes);
+};
+
+extern const Kernels baseline, avx2, avx512;
+
+}  // namespace moeferry::cpu

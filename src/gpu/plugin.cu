@@ -1,0 +1,103 @@
+// The CUDA or ROCm plugin: checks the device, selects it, and launches the kernels.
+//
+// This is the only translation unit. Beside include/, it needs three string macros: MOEFERRY_VERSION,
+// MOEFERRY_BUILT_WITH, and MOEFERRY_ARCHITECTURES, the code that it is compiled to ("sm_90 compute_90",
+// "gfx942").
+#include <atomic>
+
+#include "combine.cuh"
+#include "dispatch.cuh"
+#include "route.cuh"
+
+namespace moeferry::gpu {
+namespace {
+
+template <class... Values>
+moeferry_status fail(moeferry_message* message, const char* format, Values... values) {
+  std::snprintf(message->text, sizeof message->text, format, values...);
+  return MOEFERRY_ERROR_PLUGIN;
+}
+
+moeferry_status explain(Error error, moeferry_message* message) {
+  if (error == GPU(Success)) return MOEFERRY_OK;
+  const char* format = "the %s runtime failed with error %d (%s); earlier work on this GPU can be the cause";
+  if (error == GPU(ErrorNoDevice)) {
+    format =
+        "there is no device for %s (error %d: %s); check that a GPU is present and visible to this process";
+  } else if (error == GPU(ErrorInsufficientDriver)) {
+    format =
+        "there is no driver for %s, or it is too old (error %d: %s); install one for " MOEFERRY_BUILT_WITH;
+  }
+  return fail(message, format, kName, static_cast<int>(error), GPU(GetErrorString)(error));
+}
+
+// Asked before any launch, because the runtimes name neither the GPU nor the code when they don't match.
+moeferry_status check_device(int device, ArchName& arch, moeferry_message* message) {
+  int count = 0;
+  if (const Error error = GPU(GetDeviceCount)(&count)) return explain(error, message);
+  if (count == 0) return explain(GPU(ErrorNoDevice), message);
+  if (device < 0 || device >= count) {
+    return fail(message, "there is no device %s:%d; this process sees %d", kName, device, count);
+  }
+  if (const Error error = get_arch(device, arch)) return explain(error, message);
+
+  char list[] = MOEFERRY_ARCHITECTURES, *rest = list;
+  while (const char* code = strsep(&rest, " ")) {
+    if (runs_on(code, arch)) return MOEFERRY_OK;
+  }
+  return fail(message,
+              "%s:%d is %s, but the plugin was built for %s; install or build a moeferry-%s that covers it",
+              kName, device, arch, MOEFERRY_ARCHITECTURES, kName);
+}
+
+moeferry_status check_device_once(int device, moeferry_message* message) {
+  static std::atomic<uint64_t> checked{0};
+  const uint64_t bit = device >= 0 && device < 64 ? uint64_t{1} << device : 0;
+  if (checked & bit) return MOEFERRY_OK;
+  ArchName arch;
+  const moeferry_status status = check_device(device, arch, message);
+  if (status == MOEFERRY_OK) checked |= bit;
+  return status;
+}
+
+// Usable if any GPU is. It makes no context, so it takes no GPU memory.
+moeferry_status probe(moeferry_message* message) {
+  int count = 0;
+  if (const Error error = GPU(GetDeviceCount)(&count)) return explain(error, message);
+  if (count == 0) return explain(GPU(ErrorNoDevice), message);
+  for (int device = 0; device < count; ++device) {
+    ArchName arch;
+    if (check_device(device, arch, message) != MOEFERRY_OK) continue;
+    std::snprintf(message->text, sizeof message->text, "runs on %s:%d (%s), devices: %d", kName, device, arch,
+                  count);
+    return MOEFERRY_OK;
+  }
+  return MOEFERRY_ERROR_PLUGIN;
+}
+
+template <class Args, Error (*operation)(const Args&, Stream)>
+moeferry_status on_device(const Args* args, moeferry_queue queue, moeferry_message* message) {
+  if (const moeferry_status status = check_device_once(queue.device, message)) return status;
+  int previous = 0;
+  if (const Error error = GPU(GetDevice)(&previous)) return explain(error, message);
+  const Stream stream = static_cast<Stream>(queue.stream);
+  if (previous == queue.device) return explain(operation(*args, stream), message);
+
+  if (const Error error = GPU(SetDevice)(queue.device)) return explain(error, message);
+  const Error launched = operation(*args, stream);
+  const Error restored = GPU(SetDevice)(previous);
+  return explain(launched ? launched : restored, message);
+}
+
+}  // namespace
+}  // namespace moeferry::gpu
+
+const moeferry_plugin* moeferry_plugin_entry() {
+  using namespace moeferry::gpu;
+  static const moeferry_backend backend = {scratch_size, on_device<moeferry_route_args, route>,
+                                           on_device<moeferry_dispatch_args, dispatch>,
+                                           on_device<moeferry_combine_args, combine>};
+  static const moeferry_plugin plugin = {MOEFERRY_PLUGIN_ABI,    kName, MOEFERRY_VERSION, MOEFERRY_BUILT_WITH,
+                                         MOEFERRY_ARCHITECTURES, probe, &backend};
+  return &plugin;
+}

@@ -1,0 +1,110 @@
+// Every difference between CUDA and HIP. The HIP side is built and inspected, not yet run on AMD hardware.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#if !defined(__HIP__)
+#include <cuda_runtime.h>
+#elif __has_include(<hip/hip_runtime.h>)
+#include <hip/hip_runtime.h>
+#else
+#include "hip_declarations.cuh"
+#endif
+
+namespace moeferry::gpu {
+
+using ArchName = char[256];
+
+#ifdef __HIP__
+
+#define GPU(name) hip##name
+constexpr char kName[] = "rocm";
+
+inline hipError_t get_arch(int device, ArchName& name) {
+  hipDeviceProp_t properties{};
+  const hipError_t error = hipGetDeviceProperties(&properties, device);
+  std::memcpy(name, properties.gcnArchName, sizeof name);
+  return error;
+}
+
+// Whether `code` runs on `arch`. Features (gfx942:xnack-) and generic targets are left for the runtime to
+// judge.
+inline bool runs_on(const char* code, const char* arch) {
+  const size_t length = std::strcspn(code, ":");
+  if (std::strstr(code, "-generic")) return true;
+  return length == std::strcspn(arch, ":") && std::strncmp(code, arch, length) == 0;
+}
+
+__device__ inline int warp_size() { return __builtin_amdgcn_wavefrontsize(); }
+__device__ inline uint64_t ballot(bool vote) { return __builtin_amdgcn_uicmp(vote, 0, /* not equal */ 33); }
+__device__ inline int count_bits(uint64_t mask) { return __builtin_popcountll(mask); }
+__device__ inline float from_float16(uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
+__device__ inline uint16_t to_float16(float value) { return __builtin_bit_cast(uint16_t, _Float16(value)); }
+
+// Rounds twice, as the CPU does.
+__device__ inline float add_product(float sum, float a, float b) {
+  float product = a * b;
+  asm("" : "+v"(product));  // HIP's default -ffp-contract may override a pragma; it cannot see through this.
+  return sum + product;
+}
+
+#else
+
+#define GPU(name) cuda##name
+constexpr char kName[] = "cuda";
+
+inline cudaError_t get_arch(int device, ArchName& name) {
+  int major = 0, minor = 0;
+  cudaError_t error = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device);
+  std::snprintf(name, sizeof name, "sm_%d%d", major, minor);
+  return error;
+}
+
+// Whether `code` runs on `arch`: plain PTX on any later GPU, an "a" target on its own, the rest within a
+// major.
+inline bool runs_on(const char* code, const char* arch) {
+  const char* number = std::strchr(code, '_');
+  int built = 0, device = 0;
+  char suffix = '\0';
+  if (!number || std::sscanf(number, "_%d%c", &built, &suffix) < 1) return false;
+  std::sscanf(arch, "sm_%d", &device);
+  if (suffix == 'a') return device == built;
+  const bool portable = code[0] == 'c' && !suffix;
+  return device >= built && (portable || device / 10 == built / 10);
+}
+
+__device__ inline int warp_size() { return 32; }
+__device__ inline uint64_t ballot(bool vote) { return __ballot_sync(~0u, vote); }
+__device__ inline int count_bits(uint64_t mask) { return __popcll(mask); }
+
+// Two instructions, in place of cuda_fp16.h and the time that it takes to compile for each architecture.
+__device__ inline float from_float16(uint16_t bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+__device__ inline uint16_t to_float16(float value) {
+  uint16_t bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+// Rounds twice, as the CPU does.
+__device__ inline float add_product(float sum, float a, float b) { return __fadd_rn(sum, __fmul_rn(a, b)); }
+
+#endif
+
+using Error = GPU(Error_t);
+using Stream = GPU(Stream_t);
+
+template <class... Args>
+Error launch(void (*kernel)(Args...), dim3 grid, dim3 block, Stream stream, Args... args) {
+  void* pointers[] = {&args...};
+  return GPU(LaunchKernel)(reinterpret_cast<const void*>(kernel), grid, block, pointers, 0, stream);
+}
+
+}  // namespace moeferry::gpu

@@ -1,0 +1,85 @@
+// How dispatch and combine spread rows over threads.
+//
+// x runs along a row and y over the tokens. A long row is split among blocks, so that a few tokens still fill
+// the chip; short rows share a block.
+#pragma once
+
+#include <moeferry/plugin.h>
+
+#include "runtime.cuh"
+
+namespace moeferry::gpu {
+
+constexpr int kRowThreads = 128;
+constexpr int kVectorsPerThread = 2;
+
+// What one instruction loads or stores.
+template <class Word, int kWords>
+struct alignas(sizeof(Word) * kWords) Vector {
+  Word words[kWords];
+};
+
+// The largest power of two, up to 16, that every row of both matrices starts and ends at a multiple of.
+inline int common_alignment(moeferry_matrix a, moeferry_matrix b, int64_t row_bytes) {
+  const uint64_t bits = reinterpret_cast<uintptr_t>(a.data) | reinterpret_cast<uintptr_t>(b.data) | a.stride |
+                        b.stride | row_bytes | 16;
+  return bits & -bits;
+}
+
+template <class Args>
+Error launch_over_rows(void (*kernel)(Args), const Args& args, int64_t rows, int vector_bytes,
+                       Stream stream) {
+  constexpr int64_t kMaxGridY = 65535;
+  const int64_t threads_per_row = (args.row_bytes / vector_bytes - 1) / kVectorsPerThread + 1;
+  dim3 block(kRowThreads, 1);
+  while (block.x / 2 >= threads_per_row) block = dim3(block.x / 2, block.y * 2);
+  const int64_t groups = (rows - 1) / block.y + 1;
+  const dim3 grid((threads_per_row - 1) / block.x + 1, groups < kMaxGridY ? groups : kMaxGridY);
+  return launch(kernel, grid, block, stream, args);
+}
+
+__device__ inline uint32_t first_row() { return blockIdx.y * blockDim.y + threadIdx.y; }
+__device__ inline uint32_t row_step() { return gridDim.y * blockDim.y; }
+__device__ inline bool is_row(int32_t slot, const moeferry_routing& r) {
+  return static_cast<uint32_t>(slot) < static_cast<uint32_t>(r.num_rows);
+}
+
+// This thread's vectors: the same ones in every row.
+template <class V>
+class Columns {
+ public:
+  struct Values {
+    V vectors[kVectorsPerThread];
+  };
+
+  __device__ explicit Columns(int64_t row_bytes)
+      : start_((int64_t{blockIdx.x} * kVectorsPerThread * blockDim.x + threadIdx.x) * sizeof(V)),
+        step_(blockDim.x * sizeof(V)),
+        left_(row_bytes - start_) {}
+
+  // Zeros stand in for what lies past the end of the row.
+  __device__ Values load(moeferry_matrix from, int64_t row) const {
+    const char* at = from.data + row * from.stride + start_;
+    Values values{};
+#pragma unroll
+    for (int i = 0; i < kVectorsPerThread; ++i) {
+      if (i * step_ < left_) values.vectors[i] = *reinterpret_cast<const V*>(at + i * step_);
+    }
+    return values;
+  }
+
+  __device__ void store(moeferry_matrix to, int64_t row, const Values& values) const {
+    char* at = to.data + row * to.stride + start_;
+#pragma unroll
+    for (int i = 0; i < kVectorsPerThread; ++i) {
+      if (i * step_ < left_) *reinterpret_cast<V*>(at + i * step_) = values.vectors[i];
+    }
+  }
+
+ private:
+  int64_t start_;
+  int step_;
+  int64_t left_;
+};
+
+}  // namespace moeferry::gpu
