@@ -1,0 +1,1 @@
+"""Declared CUDA and ROCm variants in, a tested conda channel out."""

@@ -1,0 +1,47 @@
+"""Whether the channels have what an optional variant compiles with."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+
+from gpuforge.plan import Build, spec_name
+from gpuforge.project import Project
+from gpuforge.stamp import digest
+
+
+def why_unavailable(project: Project, build: Build, ask_again: bool) -> str | None:
+    """A refusal is remembered, so that a build with nothing to do needs no network."""
+    own = {need.output.name for need in build.needs}
+    environments = [
+        [spec for spec in specs if spec_name(spec) not in own]
+        for specs in (build.output.build_specs, build.output.host_specs)
+    ]
+    memo = project.scratch / "unavailable" / digest([environments, project.channels, build.output.subdir])
+    if not ask_again and memo.exists() and (reason := memo.read_text("utf-8")):
+        return reason
+    memo.unlink(missing_ok=True)
+    for specs, subdir in zip(environments, ("noarch", build.output.subdir), strict=True):
+        if refusal := _refusal(specs, project.channels, subdir, build.cuda):
+            memo.parent.mkdir(parents=True, exist_ok=True)
+            memo.write_text(refusal, "utf-8")
+            return refusal
+    return None
+
+
+def _refusal(specs: Sequence[str], channels: Sequence[str], subdir: str, cuda: str) -> str | None:
+    """Solves for `subdir`, or for this machine where that is noarch."""
+    # Imported here: it is slow to load, and a run with nothing to do never gets this far.
+    from rattler import Override, Platform, VirtualPackage, VirtualPackageOverrides, solve
+    from rattler.exceptions import GatewayError, SolverError
+
+    platforms = [Platform.current() if subdir == "noarch" else Platform(subdir), Platform("noarch")]
+    machine = VirtualPackage.detect(VirtualPackageOverrides(cuda=Override.string(cuda)))
+    try:
+        asyncio.run(solve(channels, specs, platforms=platforms, virtual_packages=machine))
+    except SolverError as error:
+        text = " ".join(str(error).split())
+        missing = re.findall(r"No candidates were found for (.+?)\.(?= |$)", text)
+        return f"{' and '.join(channels)} has no {', '.join(missing)}" if missing else text
+    except GatewayError:
+        pass  # An unreachable channel is not a missing compiler: the build goes ahead, and fails aloud.
+    return None

@@ -1,0 +1,176 @@
+"""Renders and builds recipe.yaml with rattler-build."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gpuforge.builders import Job, Output
+from gpuforge.errors import BadInput, GpuforgeError
+from gpuforge.globs import Source
+from gpuforge.package import STAMP_KEY, read_info
+from gpuforge.process import Children
+from gpuforge.project import Project, cache_folder
+from gpuforge.variants import Variant
+
+_HOST_SETTINGS = ("CCACHE_DIR", "CONDA_BLD_PATH", "CPU_COUNT", "PYTHONHOME", "PYTHONPATH")
+
+
+class RattlerBuild:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        search = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
+        program = shutil.which("rattler-build", path=search)
+        if program is None:
+            raise BadInput(
+                "rattler-build is not on PATH", "Install it: conda install -c conda-forge rattler-build"
+            )
+        self._program = program
+
+    def render(self, variant: Variant) -> list[Output]:
+        with tempfile.TemporaryDirectory() as folder:
+            config = Path(folder, f"{variant.name}.yaml")
+            config.write_text(variant.to_yaml(), "utf-8")
+            command = [*self._command(self._project.recipe, config, Path(folder)), "--render-only"]
+            run = subprocess.run(command, env=_environment(""), capture_output=True, text=True)
+        if run.returncode:
+            raise BadInput(
+                f"rattler-build cannot render the recipe for {variant.name}:\n{_error(run.stderr)}",
+                "Correct the recipe, or set the key that it needs in variants/pins.yaml.",
+            )
+        return [_output(rendered, self._project.recipe.parent) for rendered in json.loads(run.stdout)]
+
+    def resolve(self, job: Job) -> Sequence[str]:
+        command = [*self._job_command(job), "--render-only", "--with-solve"]
+        run = subprocess.run(command, env=_environment(job.cuda), capture_output=True, text=True)
+        if run.returncode:
+            raise GpuforgeError(
+                f"cannot solve the dependencies of {job.output.label}:\n{_error(run.stderr)}",
+                "Check the network and the pins, or leave out --update.",
+            )
+        outputs = json.loads(run.stdout)
+        return _resolved(next(one for one in outputs if one["recipe"]["package"]["name"] == job.output.name))
+
+    def built_with(self, package: Path) -> Sequence[str]:
+        text = read_info(package, ["recipe/rendered_recipe.yaml"])["recipe/rendered_recipe.yaml"]
+        return _resolved(yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
+
+    def build(self, job: Job, stamp: str, cores: int, log: Path, children: Children) -> bool:
+        command = [
+            *self._job_command(job),
+            "--skip-existing=local",
+            "--no-build-id",
+            "--package-format=conda",
+        ]
+        command += [f"--extra-meta={STAMP_KEY}={stamp}", f"--compression-threads={cores}"]
+        temporary = job.channel.with_name("tmp")
+        temporary.mkdir()
+        env = _environment(job.cuda) | {
+            "CCACHE_DIR": os.environ.get("CCACHE_DIR") or str(cache_folder() / "ccache"),
+            "CPU_COUNT": str(cores),
+            "TMPDIR": str(temporary),
+        }
+        return children.run(command, env, log) == 0
+
+    def _command(self, recipe: Path, config: Path, output: Path) -> list[str]:
+        command = [self._program, "build", f"--recipe={recipe}", f"--variant-config={config}"]
+        command += [f"--output-dir={output}", "--ignore-recipe-variants"]
+        command += ["--log-style=plain", "--color=never", "--wrap-log-lines=false"]
+        command += [f"--channel={channel}" for channel in self._project.channels]
+        if self._project.target_platform:
+            command.append(f"--target-platform={self._project.target_platform}")
+        return command
+
+    def _job_command(self, job: Job) -> list[str]:
+        return [*self._command(job.recipe, job.config, job.channel), f"--up-to={job.output.name}"]
+
+
+def _environment(cuda: str) -> dict[str, str]:
+    """Ours, without what would let this machine's driver or settings reach a package."""
+    kept = {key: value for key, value in os.environ.items() if key not in _HOST_SETTINGS}
+    return kept | {"CONDA_OVERRIDE_CUDA": cuda, "NO_COLOR": "1"}
+
+
+def _error(stderr: str) -> str:
+    return stderr[max(stderr.find("Error:"), 0) :].rstrip()
+
+
+def _resolved(rendered: Mapping[str, Any]) -> list[str]:
+    environments = (rendered["finalized_dependencies"].get(kind) for kind in ("build", "host"))
+    records = (record for found in environments if isinstance(found, dict) for record in found["resolved"])
+    return sorted({"{name}={version}={build}".format(**record) for record in records})
+
+
+def _find(tree: Any, key: str) -> Iterator[Any]:
+    """The values of `key` at any depth, with lists flattened, so that tests and staging outputs count too."""
+    if isinstance(tree, list):
+        for item in tree:
+            yield from _find(item, key)
+    elif isinstance(tree, dict):
+        for name, value in tree.items():
+            if name == key:
+                yield from value if isinstance(value, list) else [value]
+            elif name not in ("env", "extra"):
+                yield from _find(value, key)
+
+
+def _globs(value: Any, kind: str = "include") -> list[str]:
+    if isinstance(value, dict):
+        return list(value.get(kind, ()))
+    return [] if kind != "include" or not value else [value] if isinstance(value, str) else list(value)
+
+
+def _scripts(tree: Any) -> Iterator[str]:
+    """A script that is one word may be a file's name, with or without its ending."""
+    for script in _find(tree, "script"):
+        name = script.get("file", script.get("content")) if isinstance(script, dict) else script
+        if isinstance(name, str) and (
+            (isinstance(script, dict) and "file" in script) or len(name.split()) == 1
+        ):
+            yield from (name, f"{name}.sh")
+
+
+def _specs(tree: Any, *kinds: str) -> tuple[str, ...]:
+    sections = [found for found in _find(tree, "requirements") if isinstance(found, dict)]
+    specs = (spec for section in sections for kind in kinds for spec in section.get(kind, ()))
+    return tuple(spec if isinstance(spec, str) else next(iter(spec.values()))["name"] for spec in specs)
+
+
+def _output(rendered: Mapping[str, Any], folder: Path) -> Output:
+    recipe = dict(rendered["recipe"])
+    context = recipe.pop("context", {})
+    tests = recipe.get("tests", [])
+    building = {key: value for key, value in recipe.items() if key != "tests"}
+    sources = [
+        Source(
+            Path(os.path.normpath(folder / source["path"])),
+            tuple(_globs(source.get("filter"))),
+            tuple(_globs(source.get("filter"), "exclude")),
+            source.get("use_gitignore", True),
+        )
+        for source in _find(building, "source")
+        if isinstance(source, dict) and "path" in source
+    ]
+    named = [*_find(tests, "recipe"), *_find(recipe, "patches"), *_find(recipe, "license_file")]
+    return Output(
+        name=recipe["package"]["name"],
+        version=recipe["package"]["version"],
+        build=recipe["build"]["string"],
+        subdir=rendered["build_configuration"]["target_platform"],
+        variant=rendered["build_configuration"]["variant"],
+        recipe=recipe,
+        context=context,
+        sources=tuple(sources),
+        scripts=tuple(_scripts(building)),
+        extras=(*_scripts(tests), *(glob for value in named for glob in _globs(value))),
+        build_specs=_specs(building, "build"),
+        host_specs=_specs(building, "host"),
+        run_specs=_specs(building, "run") + _specs(tests, "build", "run"),
+    )

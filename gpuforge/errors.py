@@ -1,0 +1,28 @@
+"""The errors that users see. Each holds a cause and a next step."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class GpuforgeError(Exception):
+    """A build or a check failed."""
+
+    exit_status = 1
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause}\n{fix}")
+        self.cause = cause
+        self.fix = fix
+
+
+class BadInput(GpuforgeError):
+    """An argument or a file is wrong."""
+
+    exit_status = 2
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A next step for a word that is none of `choices`."""
+    known = list(choices)
+    near = get_close_matches(word, known, n=1)
+    return (f"Did you mean {near[0]}? " if near else "") + f"Choose from: {', '.join(known)}."

@@ -1,0 +1,87 @@
+"""Lists the files that a recipe's `path:` source selects."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+from wcmatch import fnmatch
+
+_CACHES = frozenset(
+    {
+        ".git",
+        ".pixi",
+        "__pycache__",
+        ".mypy_cache",
+        ".ruff_cache",
+        ".pytest_cache",
+        ".hypothesis",
+        ".DS_Store",
+    }
+)
+_Ignores = tuple[tuple[Path, GitIgnoreSpec], ...]
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    use_gitignore: bool = True
+
+
+def matches(name: str, globs: Sequence[str]) -> bool:
+    """As rattler-build has it: globs start at the top, `*` crosses folders, and a folder brings its files."""
+    stems = [glob.removeprefix("./").rstrip("/").replace("**/", "{,*/}") for glob in globs]
+    patterns = [*stems, *(f"{stem}/*" for stem in stems)]
+    return bool(fnmatch.fnmatch(name, patterns, flags=fnmatch.BRACE | fnmatch.DOTMATCH))
+
+
+def list_files(source: Source, root: Path, skip: Collection[Path]) -> list[Path]:
+    """Leaves out caches, the folders in `skip`, and what any .gitignore from `root` down ignores."""
+    if not source.path.is_dir():
+        return [source.path]
+    ignores: _Ignores | None = None
+    if source.use_gitignore:
+        ignores = ()
+        for folder in reversed(source.path.parents):
+            if folder.is_relative_to(root):
+                ignores += _gitignore(folder)
+        # A source that is itself ignored, such as a fetched dependency, was still asked for by name.
+        if _ignored(source.path, True, ignores):
+            ignores = ()
+    named = ((path, path.relative_to(source.path).as_posix()) for path in _walk(source.path, ignores, skip))
+    return [
+        path
+        for path, name in named
+        if (not source.include or matches(name, source.include)) and not matches(name, source.exclude)
+    ]
+
+
+def _gitignore(folder: Path) -> _Ignores:
+    path = folder / ".gitignore"
+    if not path.is_file():
+        return ()
+    return ((folder, GitIgnoreSpec.from_lines(path.read_text("utf-8-sig", "replace").splitlines())),)
+
+
+def _ignored(path: Path, is_folder: bool, ignores: _Ignores) -> bool:
+    for folder, spec in reversed(ignores):
+        verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _walk(folder: Path, ignores: _Ignores | None, skip: Collection[Path]) -> Iterator[Path]:
+    if ignores is not None:
+        ignores += _gitignore(folder)
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
+        if entry.name in _CACHES or path in skip or _ignored(path, is_folder, ignores or ()):
+            continue
+        if is_folder:
+            yield from _walk(path, ignores, skip)
+        elif entry.is_file() or entry.is_symlink():
+            yield path

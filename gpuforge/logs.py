@@ -1,0 +1,43 @@
+"""Finds the lines of a build log that say what went wrong."""
+
+import re
+from collections import deque
+from itertools import islice
+from pathlib import Path
+
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+_FAULT = re.compile(
+    r"(^|[:)] )(fatal )?error( #[\w-]+)?: |^(nvcc|ptxas) (fatal|error)|CMake Error|undefined reference to"
+    r"|^Traceback \(most|Error compiling Cython|No space left on device"
+)
+
+
+def _clean(line: str) -> str:
+    return _ESCAPES.sub("", line).rstrip()[:400]
+
+
+def excerpt(log: Path) -> str:
+    """The first error from a compiler, linker or test, with its context; failing that, the log's end."""
+    before: deque[str] = deque(maxlen=25)
+    with log.open(errors="replace") as stream:
+        lines = filter(None, map(_clean, stream))
+        for line in lines:
+            if _FAULT.search(line.lstrip()):
+                lead = [
+                    one for one in list(before)[-2:] if re.search(r"In (function|file|instantiation)", one)
+                ]
+                return "\n".join([*lead, line, *islice(lines, 14)])
+            if line.startswith("Error:"):  # the builder's own closing report
+                return "\n".join([*list(before)[-8:], line, *islice(lines, 20)])
+            before.append(line)
+    return "\n".join(before)
+
+
+def last_line(log: Path) -> str:
+    try:
+        with log.open("rb") as stream:
+            stream.seek(max(0, log.stat().st_size - 2000))
+            lines = [_clean(line).strip() for line in stream.read().decode(errors="replace").splitlines()]
+    except OSError:
+        return ""
+    return next((line for line in reversed(lines) if line[:1].isalnum() or line[:1] in ("[", "-")), "")

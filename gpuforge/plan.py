@@ -1,0 +1,135 @@
+"""From variant files to the builds that they ask for, in the order in which they can be made."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from graphlib import CycleError, TopologicalSorter
+
+from gpuforge.builders import Builder, Output
+from gpuforge.builders.rattler_build import RattlerBuild
+from gpuforge.errors import BadInput, suggest
+from gpuforge.inputs import Inputs, find_inputs
+from gpuforge.project import Project
+from gpuforge.text import read_text
+from gpuforge.variant_checks import check_build, check_keys
+from gpuforge.variants import OFF, Variant, load_variants
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    """One package. Several variants may share it."""
+
+    output: Output
+    variants: tuple[Variant, ...]
+    inputs: Inputs
+    against: tuple["Build", ...]  # the recipe's own packages in its build and host environments
+    needs: tuple["Build", ...]  # those, and the ones that it only runs or is tested with, at any depth
+
+    @property
+    def variant_names(self) -> list[str]:
+        return [variant.name for variant in self.variants]
+
+    @property
+    def optional(self) -> bool:
+        return all(variant.optional for variant in self.variants)
+
+    @property
+    def cuda(self) -> str:
+        """The driver that its solves assume: the one its variant is for, and none if variants share it."""
+        key = "cuda_compiler_version"
+        found = [str(self.output.variant[key])] if key in self.output.variant else []
+        versions = set(
+            found or (value for variant in self.variants for value in variant.values(key) or [OFF])
+        )
+        return versions.pop().rstrip(".*") if len(versions) == 1 and OFF not in versions else ""
+
+
+@dataclass(frozen=True)
+class Plan:
+    project: Project
+    builder: Builder
+    builds: Sequence[Build]  # each after those that it needs
+
+    def select(self, selectors: Sequence[str]) -> list[Build]:
+        """The builds whose variant or package matches a glob, and all that they need."""
+        names = {build: (*build.variant_names, build.output.name) for build in self.builds}
+        chosen = set() if selectors else set(self.builds)
+        for selector in selectors:
+            found = [
+                build for build in self.builds if any(fnmatchcase(name, selector) for name in names[build])
+            ]
+            if not found:
+                known = sorted({name for own in names.values() for name in own})
+                raise BadInput(f"'{selector}' matches no variant and no package", suggest(selector, known))
+            chosen.update(found, *(build.needs for build in found))
+        return [build for build in self.builds if build in chosen]
+
+
+def spec_name(spec: str) -> str:
+    return re.split(r"[\s=<>!~\[]", spec.rpartition("::")[2].strip(), maxsplit=1)[0]
+
+
+def make_plan(project: Project) -> Plan:
+    recipe_text = read_text(project.recipe, project.relative(project.recipe))
+    variants = load_variants(project)
+    for variant in variants:
+        check_keys(variant, recipe_text)
+    builder = RattlerBuild(project)
+    with ThreadPoolExecutor() as pool:
+        rendered = dict(zip(variants, pool.map(builder.render, variants), strict=True))
+
+    outputs: dict[str, Output] = {}
+    users: dict[str, dict[Variant, None]] = {}
+    for variant, own in rendered.items():
+        for output in own:
+            check_build(variant, output.variant)
+            first = outputs.setdefault(output.path, output)
+            users.setdefault(output.path, {})[variant] = None
+            if (first.variant, first.recipe) != (output.variant, output.recipe):
+                names = " and ".join(user.name for user in users[output.path])
+                raise BadInput(
+                    f"different builds ({names}) share the file name {output.label}",
+                    "Put ${{ hash }} in its build string.",
+                )
+    if not outputs:
+        raise BadInput("the recipe skips every output in every variant", "Check its skip: conditions.")
+
+    def siblings(path: str, specs: Iterable[str]) -> list[str]:
+        return _siblings(outputs[path], specs, rendered[next(iter(users[path]))])
+
+    against = {path: siblings(path, one.build_specs + one.host_specs) for path, one in outputs.items()}
+    direct = {path: against[path] + siblings(path, one.run_specs) for path, one in outputs.items()}
+    inputs = dict(zip(outputs, find_inputs(project, recipe_text, list(outputs.values())), strict=True))
+    builds: dict[str, Build] = {}
+    for path in _in_order(direct, outputs):
+        needs = {need: None for other in direct[path] for need in (*builds[other].needs, builds[other])}
+        hosts = tuple(builds[other] for other in against[path])
+        builds[path] = Build(outputs[path], tuple(users[path]), inputs[path], hosts, tuple(needs))
+    return Plan(project, builder, list(builds.values()))
+
+
+def _siblings(output: Output, specs: Iterable[str], candidates: Iterable[Output]) -> list[str]:
+    """The builds of the named packages that agree with `output` on every variant key that both use."""
+    names = {spec_name(spec) for spec in specs} - {output.name}
+    return [
+        other.path
+        for other in candidates
+        if other.name in names
+        and all(
+            output.variant.get(key, value) == value
+            for key, value in other.variant.items()
+            if key != "target_platform"
+        )
+    ]
+
+
+def _in_order(needs: Mapping[str, list[str]], outputs: Mapping[str, Output]) -> list[str]:
+    try:
+        return list(TopologicalSorter(needs).static_order())
+    except CycleError as error:
+        circle = " -> ".join(outputs[path].name for path in error.args[1])
+        raise BadInput(
+            f"outputs need each other in a circle: {circle}", "Remove one of those requirements."
+        ) from None

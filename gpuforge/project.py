@@ -1,0 +1,50 @@
+"""Where a project's files, channel and scratch space are."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuforge.errors import BadInput
+
+RECIPE = Path("recipe/recipe.yaml")
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("GPUFORGE_CACHE")
+    return Path(
+        chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpuforge")
+    ).resolve()
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    dist: Path
+    channels: tuple[str, ...] = ("conda-forge",)
+    target_platform: str | None = None
+
+    @property
+    def recipe(self) -> Path:
+        return self.root / RECIPE
+
+    @property
+    def scratch(self) -> Path:
+        """Outside the checkout, whose path may hold spaces, and the same on each run, so that ccache hits."""
+        return cache_folder() / "work" / hashlib.sha256(os.fsencode(self.dist)).hexdigest()[:8]
+
+    def relative(self, path: Path) -> str:
+        return os.path.relpath(path, self.root)
+
+
+def find_root(start: Path) -> Path:
+    """The nearest folder, at or above `start`, that has a recipe."""
+    start = start.resolve()
+    if not start.is_dir():
+        raise BadInput(f"{start} is not a folder", "Give --project the project's folder.")
+    for folder in (start, *start.parents):
+        if (folder / RECIPE).is_file():
+            return folder
+    raise BadInput(
+        f"no {RECIPE} in {start} or above it", "Run this in a project, or name one with --project."
+    )

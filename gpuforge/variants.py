@@ -1,0 +1,181 @@
+"""Reads variant files.
+
+They stay YAML nodes throughout, so each value keeps its line and its spelling (12.10 is not 12.1).
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from gpuforge import archs
+from gpuforge.errors import BadInput
+from gpuforge.project import Project
+from gpuforge.text import read_text
+
+OFF = "None"
+_TAG = "tag:yaml.org,2002:"
+_ARCH_LISTS: dict[str, Callable[[str], str]] = {
+    "cuda_archs": lambda text: archs.cuda_for_cmake(archs.parse_cuda(text)),
+    "rocm_archs": lambda text: archs.gfx_for_cmake(archs.parse_gfx(text)),
+}
+
+
+def place(node: Node) -> str:
+    return f"{node.start_mark.name}:{node.start_mark.line + 1}"
+
+
+def scalars(node: Node) -> Iterator[ScalarNode]:
+    """Every value below `node`, from both branches of an if/then/else."""
+    if isinstance(node, ScalarNode):
+        yield node
+    elif isinstance(node, SequenceNode):
+        for item in node.value:
+            yield from scalars(item)
+    else:
+        for key, value in node.value:
+            if key.value != "if":
+                yield from scalars(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """One variant file, laid over the pins."""
+
+    name: str
+    settings: Mapping[str, Node]
+
+    def values(self, key: str) -> list[str]:
+        return [node.value for node in scalars(self.settings[key])] if key in self.settings else []
+
+    def where(self, key: str, value: str) -> str:
+        """The file and line that give `key` this value."""
+        node = self.settings[key]
+        return place(next((item for item in scalars(node) if item.value == value), node))
+
+    @property
+    def optional(self) -> bool:
+        return any(value.lower() in ("true", "yes", "on") for value in self.values("variant_optional"))
+
+    def to_yaml(self, chosen: Mapping[str, object] | None = None) -> str:
+        """A config for the builder. `chosen` narrows the keys that have several values to one build's."""
+        settings = dict(self.settings)
+        if chosen is not None:
+            settings.pop("zip_keys", None)
+            for key in settings.keys() & chosen.keys():
+                same = [node for node in scalars(settings[key]) if node.value == str(chosen[key])]
+                settings[key] = _list(same[:1], settings[key]) if same else settings[key]
+        pairs = [(ScalarNode(_TAG + "str", key), node) for key, node in settings.items()]
+        return str(yaml.serialize(MappingNode(_TAG + "map", pairs, flow_style=False), width=1 << 20))
+
+
+def load_variants(project: Project) -> list[Variant]:
+    """One variant for each file in variants/, or the one called `default` where there are only pins."""
+    found = sorted(
+        path for path in (project.root / "variants").glob("[!.]*") if path.suffix in (".yaml", ".yml")
+    )
+    by_name: dict[str, Path] = {}
+    for path in found:
+        if (other := by_name.setdefault(path.stem, path)) != path:
+            raise BadInput(f"variants/{other.name} and {path.name} have one name", "Remove or rename one.")
+    pins: dict[str, Node] = {}
+    for shared in (project.recipe.with_name("variants.yaml"), by_name.pop("pins", None)):
+        if shared and shared.exists():
+            pins |= _read(shared, project)
+    files = {name: _read(path, project) for name, path in by_name.items()} or {"default": {}}
+    return [_combine(name, pins | own) for name, own in files.items()]
+
+
+def _read(path: Path, project: Project) -> dict[str, Node]:
+    label = project.relative(path)
+    text = read_text(path, label)
+    try:
+        loader = yaml.SafeLoader(text)
+        loader.name = label
+        root = loader.get_single_node()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise BadInput(f"{label}:{line}: {error.problem}", "Correct the YAML; indent with spaces.") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise BadInput(f"{label}:{line}: {error.reason}", "Remove the control character.") from None
+    if root is None or root.tag == _TAG + "null":
+        return {}
+    if not isinstance(root, MappingNode) or not all(isinstance(key, ScalarNode) for key, _ in root.value):
+        raise BadInput(
+            f"{place(root)}: this is not a mapping of keys to values", "Write lines like 'key: [value]'."
+        )
+    settings: dict[str, Node] = {}
+    for key, value in root.value:
+        name = key.value.replace("-", "_").replace(".", "_")
+        if name in settings:
+            raise BadInput(f"{place(key)}: {name} is set twice", f"Keep this one or {place(settings[name])}.")
+        if not value.value:
+            raise BadInput(f"{place(key)}: {name} has no value", "Give it one, or remove the key.")
+        settings[name] = _list([value], value) if isinstance(value, ScalarNode) else value
+    return settings
+
+
+def _list(items: list[Node] | list[ScalarNode], like: Node) -> SequenceNode:
+    return SequenceNode(_TAG + "seq", items, like.start_mark, like.end_mark, flow_style=False)
+
+
+def _combine(name: str, settings: dict[str, Node]) -> Variant:
+    zipped = _check_zips(settings)
+    for key in _ARCH_LISTS.keys() & settings.keys():
+        node = settings[key]
+        # Zipped with a toolkit, each item is that toolkit's list. Otherwise the items are one list.
+        if key in zipped or not all(isinstance(item, ScalarNode) for item in node.value):
+            settings[key] = _list([_arch_list(key, item) for item in node.value], node)
+        else:
+            settings[key] = _list([_arch_list(key, node)], node)
+    return Variant(name, settings)
+
+
+def _arch_list(key: str, node: Node) -> Node:
+    """`node` as one string in CMake's spelling."""
+    if isinstance(node, MappingNode):
+        pairs = [
+            (word, value if word.value == "if" else _arch_list(key, value)) for word, value in node.value
+        ]
+        return MappingNode(node.tag, pairs, node.start_mark, node.end_mark)
+    if isinstance(node, tuple):
+        raise BadInput(f"{place(node[0])}: {key} is not a list", 'Write it like "8.0;9.0+PTX" or "gfx942".')
+    text = ""
+    for item in scalars(node):
+        text = f"{text} {item.value}".strip()
+        try:
+            text = text if text == OFF else _ARCH_LISTS[key](text)
+        except BadInput as error:
+            raise BadInput(f"{place(item)}: {key}: {error.cause}", error.fix) from None
+    return ScalarNode(_TAG + "str", text, node.start_mark, node.end_mark, style='"')
+
+
+def _check_zips(settings: Mapping[str, Node]) -> set[str]:
+    """Returns the keys that are zipped."""
+    if "zip_keys" not in settings:
+        return set()
+    top = settings["zip_keys"]
+    if not isinstance(top, SequenceNode) or any(isinstance(group, ScalarNode) for group in top.value):
+        raise BadInput(
+            f"{place(top)}: zip_keys is not a list of lists", "Write each group as '- [key, key]'."
+        )
+    for group in top.value:
+        lengths = {}
+        for key in scalars(group):
+            node = settings.get(key.value.replace("-", "_"))
+            if node is None:
+                raise BadInput(
+                    f"{place(key)}: zip_keys names {key.value}, which is not set", "Set it or remove it."
+                )
+            # How many values an if/then gives is known only to the builder, which checks those.
+            if not any(isinstance(item, MappingNode) for item in (group, *node.value)):
+                lengths[f"{key.value} ({place(node)})"] = len(node.value)
+        if len(set(lengths.values())) > 1:
+            counts = ", ".join(f"{key} has {count}" for key, count in lengths.items())
+            raise BadInput(
+                f"{place(group)}: zip_keys of unequal length: {counts}", "Give each as many values."
+            )
+    return {key.value for key in scalars(top)}

@@ -1,0 +1,28 @@
+"""A private folder for one build: a copy of its files, its variant, and a channel of what it needs."""
+
+import shutil
+from pathlib import Path
+
+from gpuforge.builders import Job
+from gpuforge.channel import Channel
+from gpuforge.plan import Build
+
+
+def prepare(build: Build, dist: Channel, folder: Path) -> tuple[Job, Path]:
+    """Returns the job, and the project's root within the copy."""
+    shutil.rmtree(folder, ignore_errors=True)
+    project = build.inputs.project
+    root = build.inputs.copy_to(folder / "tree")
+
+    config = folder / "variant.yaml"
+    chosen = {key: value for one in (*build.needs, build) for key, value in one.output.variant.items()}
+    config.write_text(build.variants[0].to_yaml(chosen), "utf-8")
+
+    channel = Channel(folder / "out")
+    channel.sync()
+    for need in build.needs:
+        if package := dist.packages.get(need.output.path):
+            channel.add(package.path)
+    return Job(
+        build.output, root / project.relative(project.recipe), config, channel.folder, build.cuda
+    ), root

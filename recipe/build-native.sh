@@ -1,0 +1,28 @@
+#!/bin/bash
+# Builds one PART of the CMake project in src/, and installs it.
+set -euo pipefail
+source "$RECIPE_DIR/ccache.sh"
+
+options=(-DMOEFERRY_VERSION="$PKG_VERSION" -DMOEFERRY_CORE=OFF -DMOEFERRY_"$PART"=ON)
+case $PART in
+  CUDA)
+    options+=(-DCMAKE_CUDA_ARCHITECTURES="$ARCHS")
+    ;;
+  ROCM)
+    options+=(-DCMAKE_HIP_ARCHITECTURES="$ARCHS" -DCMAKE_HIP_PLATFORM=amd -DMOEFERRY_ROCM_VERSION="$ROCM_VERSION")
+    if [[ -z ${HIPCXX:-} ]]; then
+      # Plain clang: the ROCm 6 packages have no headers and no device libraries, and the kernels need
+      # neither. Without the -L, CMake's probe fails quietly and takes the compiler for NVIDIA's.
+      options+=(
+        -DCMAKE_HIP_COMPILER="$BUILD_PREFIX/bin/clang++"
+        -DCMAKE_HIP_COMPILER_ROCM_ROOT="$PREFIX"
+        -DCMAKE_HIP_FLAGS="-nogpuinc -nogpulib -mcode-object-version=5 --sysroot=$CONDA_BUILD_SYSROOT -L$PREFIX/lib"
+      )
+    fi
+    ;;
+esac
+
+# CMAKE_ARGS is a list of words from the compilers' activation scripts.
+cmake -S . -B build -G Ninja $CMAKE_ARGS -DCMAKE_BUILD_TYPE=Release "${options[@]}"
+cmake --build build --parallel "$CPU_COUNT"
+cmake --install build --strip

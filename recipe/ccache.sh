@@ -1,0 +1,6 @@
+# Sourced by the build scripts: compile through ccache when the caller names a cache.
+if [[ -n ${CCACHE_DIR:-} ]]; then
+  export CMAKE_{C,CXX,CUDA,HIP}_COMPILER_LAUNCHER=ccache
+  # Each build installs its compilers anew, so their file times say nothing.
+  export CCACHE_COMPILERCHECK=content
+fi

@@ -1,0 +1,206 @@
+schema_version: 1
+
+context:
+  version: "0.1.0"
+  # The rebuild count: raise it to publish a version again, and reset it with each new version.
+  rebuild: 0
+
+recipe:
+  name: moeferry
+  version: ${{ version }}
+
+build:
+  number: ${{ rebuild }}
+
+# Each output lists only the sources that it reads, so an edit rebuilds only what it reaches.
+outputs:
+  - package:
+      name: libmoeferry
+    source:
+      - path: ../src
+        filter: [CMakeLists.txt, cmake/, include/, core/, cpu/]
+    build:
+      script:
+        file: build-native.sh
+        env:
+          PART: CORE
+          CCACHE_DIR: ${{ env.get("CCACHE_DIR", default="") }}
+    requirements:
+      build:
+        - ${{ compiler('c') }}
+        - ${{ compiler('cxx') }}
+        - ${{ stdlib('c') }}
+        - ccache
+        - cmake >=3.25
+        - ninja
+      host:
+        - libgomp
+      run_exports:
+        - ${{ pin_subpackage('libmoeferry', upper_bound='x.x') }}
+    tests:
+      - script:
+          - cmake -S tests/find_package -B consumer -G Ninja -DCMAKE_PREFIX_PATH="$PREFIX"
+          - cmake --build consumer
+          - ctest --test-dir consumer --output-on-failure --no-tests=error
+        files:
+          recipe: [tests/find_package/]
+        requirements:
+          run:
+            - ${{ compiler('c') }}
+            - ${{ stdlib('c') }}
+            - cmake >=3.25
+            - ninja
+    about:
+      summary: Mixture-of-Experts dispatch and combine (C library and CPU back end)
+
+  - package:
+      name: moeferry-core
+    source:
+      - path: ../python
+        filter: [pyproject.toml, CMakeLists.txt, moeferry/]
+    build:
+      python:
+        version_independent: true
+      script:
+        file: build-python.sh
+        env:
+          CCACHE_DIR: ${{ env.get("CCACHE_DIR", default="") }}
+    requirements:
+      build:
+        - ${{ compiler('c') }}
+        - ${{ stdlib('c') }}
+        - ccache
+        - cmake >=3.25
+        - ninja
+      host:
+        - ${{ pin_subpackage('libmoeferry', exact=True) }}
+        - python ${{ python_min }}.*
+        - python-abi3 ${{ python_min }}.*
+        - cython >=3.1
+        - pip
+        - scikit-build-core >=0.11
+      run:
+        - python >=${{ python_min }}
+    tests:
+      - script:
+          - python tests/core.py
+          - python -m moeferry
+        files:
+          recipe: [tests/core.py]
+        requirements:
+          run:
+            - python ${{ python_min }}.*
+            - numpy
+    about:
+      summary: Mixture-of-Experts dispatch and combine (Python API)
+
+  - package:
+      name: moeferry-cuda
+    source:
+      - path: ../src
+        filter: [CMakeLists.txt, include/, gpu/]
+    build:
+      skip: cuda_compiler_version == "None"
+      number: ${{ rebuild + 100 * (variant_rank | int) }}
+      string: cuda${{ cuda_compiler_version | version_to_buildstring }}_h${{ hash }}_${{ rebuild + 100 * (variant_rank | int) }}
+      script:
+        file: build-native.sh
+        env:
+          PART: CUDA
+          ARCHS: ${{ cuda_archs }}
+          CCACHE_DIR: ${{ env.get("CCACHE_DIR", default="") }}
+    requirements:
+      build:
+        - ${{ compiler('c') }}
+        - ${{ compiler('cxx') }}
+        - ${{ compiler('cuda') }}
+        - ${{ stdlib('c') }}
+        - ccache
+        - cmake >=3.25
+        - ninja
+      host:
+        - cuda-version ${{ cuda_compiler_version }}.*
+        - cuda-cudart-static
+      run:
+        - ${{ pin_subpackage('moeferry-core', upper_bound='x.x') }}
+        # The runtime is linked in, and works with any driver from its own major version on.
+        - __cuda >=${{ (cuda_compiler_version | split('.'))[0] }}
+    tests:
+      - script:
+          content: python tests/plugin.py cuda "$ARCHS"
+          env:
+            ARCHS: ${{ cuda_archs }}
+        files:
+          recipe: [tests/plugin.py]
+    about:
+      summary: Mixture-of-Experts dispatch and combine (CUDA plugin)
+
+  - package:
+      name: moeferry-rocm
+    source:
+      - path: ../src
+        filter: [CMakeLists.txt, include/, gpu/]
+    build:
+      skip: rocm_version == "None" or not x86_64
+      number: ${{ rebuild + 100 * (variant_rank | int) }}
+      string: rocm${{ rocm_version | version_to_buildstring }}_h${{ hash }}_${{ rebuild + 100 * (variant_rank | int) }}
+      script:
+        file: build-native.sh
+        env:
+          PART: ROCM
+          ARCHS: ${{ rocm_archs }}
+          ROCM_VERSION: ${{ rocm_version }}
+          CCACHE_DIR: ${{ env.get("CCACHE_DIR", default="") }}
+    requirements:
+      build:
+        - ${{ compiler('c') }}
+        - ${{ compiler('cxx') }}
+        - ${{ stdlib('c') }}
+        - ccache
+        - cmake >=3.25
+        - ninja
+        - if: match(rocm_version, ">=7")
+          then:
+            - ${{ compiler('hip') }}
+          else:
+            - clangxx ${{ rocm_clang_version }}.*
+            - clang-tools ${{ rocm_clang_version }}.*
+            - compiler-rt ${{ rocm_clang_version }}.*
+            - lld ${{ rocm_clang_version }}.*
+            - llvm-tools ${{ rocm_clang_version }}.*
+      host:
+        - hip-runtime-amd ${{ rocm_version }}.*
+        - if: match(rocm_version, ">=7")
+          then: rocm-core ${{ rocm_version }}.*
+      run:
+        - ${{ pin_subpackage('moeferry-core', upper_bound='x.x') }}
+        # The runtime has no run export of its own. Its ABI holds within a major version.
+        - ${{ pin_compatible('hip-runtime-amd', lower_bound='x.x', upper_bound='x') }}
+    tests:
+      - script:
+          content: python tests/plugin.py rocm "$ARCHS"
+          env:
+            ARCHS: ${{ rocm_archs }}
+        files:
+          recipe: [tests/plugin.py]
+    about:
+      summary: Mixture-of-Experts dispatch and combine (ROCm plugin)
+
+  # No tests here: they would download all that it pulls in. tests/recipe checks it by solving.
+  - package:
+      name: moeferry
+    build:
+      skip: rocm_version != "None"
+      number: ${{ rebuild + 100 * (variant_rank | int) }}
+      string: ${{ "cpu" if cuda_compiler_version == "None" else "cuda" ~ (cuda_compiler_version | version_to_buildstring) }}_h${{ hash }}_${{ rebuild + 100 * (variant_rank | int) }}
+    requirements:
+      run:
+        - ${{ pin_subpackage('moeferry-core', exact=True) }}
+        - if: cuda_compiler_version != "None"
+          then: ${{ pin_subpackage('moeferry-cuda', exact=True) }}
+    about:
+      summary: Mixture-of-Experts dispatch and combine, with the best CUDA build for the driver
+
+about:
+  license: MIT
+  license_file: ../LICENSE

@@ -1,0 +1,31 @@
+# Shared by every variant. A key in a variant's own file replaces the one here.
+c_compiler:
+  - gcc
+c_compiler_version:
+  - "14"
+cxx_compiler:
+  - gxx
+cxx_compiler_version:
+  - "14"
+c_stdlib:
+  - sysroot
+c_stdlib_version:
+  - "2.28"
+python_min:
+  - "3.11"
+
+# "None" turns a back end off, as on conda-forge. Skipped outputs are rendered too, so each key needs a value.
+cuda_compiler:
+  - cuda-nvcc
+cuda_compiler_version:
+  - "None"
+cuda_archs:
+  - "None"
+rocm_version:
+  - "None"
+rocm_archs:
+  - "None"
+
+# conda-forge has the ROCm 6 runtime and no hipcc, so plain clang compiles the kernels.
+rocm_clang_version:
+  - "19"
