@@ -1,7 +1,7 @@
 """route, dispatch and combine.
 
-Shapes: T tokens, K choices for each, E experts, H elements in a row. On a GPU each call is queued on `stream`,
-or else on the current stream of its first argument's library, and returns without waiting.
+Shapes: T tokens, K choices for each, E experts, H elements in a row. On a GPU each call is queued on
+`stream`, or else on the current stream of its first argument's library, and returns without waiting.
 """
 
 import operator

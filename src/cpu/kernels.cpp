@@ -6,6 +6,7 @@ namespace moeferry::cpu {
 namespace {
 
 constexpr int kCacheLine = 64;
+constexpr int kPrefetchBytes = 512;
 
 void stream_row(char* to, const char* from, int64_t bytes) {
   // Only whole cache lines are streamed: a partly written one would be read back from memory.
@@ -36,6 +37,10 @@ template <class Format, int kPairs, class Read>
 void sum_columns(char* out, const Term* terms, int count, int64_t at, Read read) {
   Pair sums[kPairs] = {};
   for (int k = 0; k < count; ++k) {
+    // The hardware's prefetcher loses track of many rows read in turn.
+    for (int i = 0; i < kPairs * Format::kBytes; i += kCacheLine) {
+      __builtin_prefetch(terms[k].row + at + i + kPrefetchBytes);
+    }
     for (int i = 0; i < kPairs; ++i) {
       const Pair value = read(terms[k].row + at + i * Format::kBytes);
       sums[i].a += value.a * terms[k].weight;

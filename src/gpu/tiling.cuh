@@ -68,7 +68,7 @@ class Columns {
     return values;
   }
 
-  __device__ void store(moeferry_matrix to, int64_t row, const Values& values) const {
+  __device__ void store(moeferry_matrix to, int64_t row, Values values) const {
     char* at = to.data + row * to.stride + start_;
 #pragma unroll
     for (int i = 0; i < kVectorsPerThread; ++i) {

@@ -1,0 +1,64 @@
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+
+import pytest
+from backends import Backend, CuPy, Torch
+from hypothesis import HealthCheck, configuration, settings
+
+import moeferry
+
+settings.register_profile(
+    "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+
+GPUS = [pytest.param(name, marks=pytest.mark.gpu) for name in ("torch-cuda", "cupy")]
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "gpu: needs a CUDA GPU, and torch or CuPy")
+    # Hypothesis keeps caches even with no database.
+    home = tempfile.TemporaryDirectory()
+    config.add_cleanup(home.cleanup)
+    configuration.set_hypothesis_home_dir(home.name)
+
+
+def make_backend(name: str) -> Backend:
+    if name == "numpy":
+        return Backend()
+    if name == "torch-cpu":
+        return Torch(pytest.importorskip("torch"), "cpu")
+    if not (cuda := moeferry.plugins()["cuda"]).usable:
+        pytest.skip(cuda.reason)
+    if name == "cupy":
+        return CuPy(pytest.importorskip("cupy"))
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this torch was built without CUDA")
+    return Torch(torch, "cuda")
+
+
+@pytest.fixture(scope="session", params=["numpy", "torch-cpu", *GPUS])
+def backend(request: pytest.FixtureRequest) -> Backend:
+    return make_backend(request.param)
+
+
+@pytest.fixture(scope="session", params=GPUS)
+def gpu(request: pytest.FixtureRequest) -> Backend:
+    return make_backend(request.param)
+
+
+@pytest.fixture
+def python() -> Callable[..., str]:
+    """Runs a new interpreter, for what is decided once in a process. Keywords set environment variables."""
+
+    def run(*arguments: str, **variables: str) -> str:
+        command = [sys.executable, *arguments]
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=60)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
