@@ -58,7 +58,7 @@ class Inputs:
         return Stamp(
             sources=digests(self.sources, scripts=False),
             scripts=digests(self.scripts, scripts=True),
-            recipe={key: digest(value) for key, value in (*self.output.recipe.items(), *self._context(root))},
+            recipe={key: digest(value) for key, value in (*self.output.recipe.items(), *self._context())},
             variant={key: str(value) for key, value in self.output.variant.items()},
             against=against,
             variants=list(variants),
@@ -68,11 +68,9 @@ class Inputs:
         """Links inside a source folder are copied as links. Any other is followed."""
         return path.is_symlink() and any(source.path in path.parents for source in self.output.sources)
 
-    def _context(self, root: Path) -> list[tuple[str, object]]:
-        """Scripts are rendered only when they run, so the context values that they name count too."""
-        texts = [json.dumps(self.output.recipe)]
-        texts += [(root / self.project.relative(path)).read_text("utf-8", "replace") for path in self.scripts]
-        templates = " ".join(re.findall(r"\$\{\{.*?\}\}|\{%.*?%\}", "\n".join(texts), re.DOTALL))
+    def _context(self) -> list[tuple[str, object]]:
+        """Inline scripts are rendered only when they run, so the context values that they name count too."""
+        templates = " ".join(re.findall(r"\$\{\{.*?\}\}|\{%.*?%\}", json.dumps(self.output.recipe)))
         words = set(re.findall(r"\w+", templates))
         return [(f"context.{key}", value) for key, value in self.output.context.items() if key in words]
 

@@ -2,10 +2,12 @@
 
 import re
 from collections import deque
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+_PREAMBLE = re.compile(r"^\d{4}-\S+Z +(ERROR|WARN) (.*? )?rattler\w*(::\w+)*: ")
 _FAULT = re.compile(
     r"(^|[:)] )(fatal )?error( #[\w-]+)?: |^(nvcc|ptxas) (fatal|error)|CMake Error|undefined reference to"
     r"|^Traceback \(most|Error compiling Cython|No space left on device"
@@ -17,10 +19,10 @@ def _clean(line: str) -> str:
 
 
 def excerpt(log: Path) -> str:
-    """The first error from a compiler, linker or test, with its context; failing that, the log's end."""
-    before: deque[str] = deque(maxlen=25)
+    """The first error from a compiler, linker or test, with its context, or else how the build ended."""
+    before: deque[str] = deque(maxlen=8)
     with log.open(errors="replace") as stream:
-        lines = filter(None, map(_clean, stream))
+        lines = _essentials(stream)
         for line in lines:
             if _FAULT.search(line.lstrip()):
                 lead = [
@@ -28,9 +30,19 @@ def excerpt(log: Path) -> str:
                 ]
                 return "\n".join([*lead, line, *islice(lines, 14)])
             if line.startswith("Error:"):  # the builder's own closing report
-                return "\n".join([*list(before)[-8:], line, *islice(lines, 20)])
+                return "\n".join([*before, line, *islice(lines, 20)])
             before.append(line)
     return "\n".join(before)
+
+
+def _essentials(stream: Iterable[str]) -> Iterator[str]:
+    """Without blank lines, the builder's time stamps, and its page of advice after a failed script."""
+    advice = False
+    for raw in stream:
+        line = _clean(_PREAMBLE.sub("", raw))
+        advice = line == "Script execution failed." or (advice and not line.startswith("Error:"))
+        if line and not advice:
+            yield line
 
 
 def last_line(log: Path) -> str:

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from gpuforge import archs, hardware
 from gpuforge.errors import BadInput
 from gpuforge.hardware import Version, show
-from gpuforge.variants import OFF, Variant, place
+from gpuforge.variants import OFF, Variant, place, scalars
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,10 @@ def _check_archs(variant: Variant, values: Mapping[str, str], toolkit: _Toolkit,
         )
     for arch in toolkit.parse(values[key]):
         span = arch.span
+        if len(variant.values(key)) == 1:
+            where = next(
+                place(item) for item in scalars(variant.written[key]) if arch in toolkit.parse(item.value)
+            )
         if version < span.first:
             cause = f"{where}: {release} does not know {arch}"
             raise BadInput(cause, f"Remove it, or use {toolkit.name} {show(span.first)} or later.")

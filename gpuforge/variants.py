@@ -46,6 +46,7 @@ class Variant:
 
     name: str
     settings: Mapping[str, Node]
+    written: Mapping[str, Node]  # before architecture lists were joined and respelt
 
     def values(self, key: str) -> list[str]:
         return [node.value for node in scalars(self.settings[key])] if key in self.settings else []
@@ -122,8 +123,8 @@ def _list(items: list[Node] | list[ScalarNode], like: Node) -> SequenceNode:
     return SequenceNode(_TAG + "seq", items, like.start_mark, like.end_mark, flow_style=False)
 
 
-def _combine(name: str, settings: dict[str, Node]) -> Variant:
-    zipped = _check_zips(settings)
+def _combine(name: str, written: Mapping[str, Node]) -> Variant:
+    settings, zipped = dict(written), _check_zips(written)
     for key in _ARCH_LISTS.keys() & settings.keys():
         node = settings[key]
         # Zipped with a toolkit, each item is that toolkit's list. Otherwise the items are one list.
@@ -131,7 +132,7 @@ def _combine(name: str, settings: dict[str, Node]) -> Variant:
             settings[key] = _list([_arch_list(key, item) for item in node.value], node)
         else:
             settings[key] = _list([_arch_list(key, node)], node)
-    return Variant(name, settings)
+    return Variant(name, settings, written)
 
 
 def _arch_list(key: str, node: Node) -> Node:

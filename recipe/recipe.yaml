@@ -70,7 +70,7 @@ outputs:
         - ${{ compiler('c') }}
         - ${{ stdlib('c') }}
         - ccache
-        - cmake >=3.25
+        - cmake >=3.26
         - ninja
       host:
         - ${{ pin_subpackage('libmoeferry', exact=True) }}
@@ -203,4 +203,4 @@ outputs:
 
 about:
   license: MIT
-  license_file: ../LICENSE
+  license_file: LICENSE

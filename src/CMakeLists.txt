@@ -12,7 +12,7 @@ option(MOEFERRY_CORE "Build libmoeferry, with the CPU back end" ON)
 option(MOEFERRY_CUDA "Build the CUDA plugin" OFF)
 option(MOEFERRY_ROCM "Build the ROCm plugin" OFF)
 
-set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go; plugins go in moeferry/ below it")
+set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries go; plugins go in moeferry/ below it")
 include(GNUInstallDirs)
 
 foreach(language CXX CUDA HIP)

@@ -1,5 +1,6 @@
 """Renders and builds recipe.yaml with rattler-build."""
 
+import codecs
 import json
 import os
 import shutil
@@ -17,7 +18,7 @@ from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.globs import Source
 from gpuforge.package import STAMP_KEY, read_info
 from gpuforge.process import Children
-from gpuforge.project import Project, cache_folder
+from gpuforge.project import RECIPE, Project, cache_folder
 from gpuforge.variants import Variant
 
 _HOST_SETTINGS = ("CCACHE_DIR", "CONDA_BLD_PATH", "CPU_COUNT", "PYTHONHOME", "PYTHONPATH")
@@ -40,6 +41,13 @@ class RattlerBuild:
             config.write_text(variant.to_yaml(), "utf-8")
             command = [*self._command(self._project.recipe, config, Path(folder)), "--render-only"]
             run = subprocess.run(command, env=_environment(""), capture_output=True, text=True)
+        if run.returncode and self._project.recipe.read_bytes().startswith(
+            (codecs.BOM_UTF8, codecs.BOM_UTF16)
+        ):
+            raise BadInput(
+                f"{RECIPE}:1: rattler-build cannot read a byte-order mark (BOM)",
+                "Save the file as UTF-8 with no BOM.",
+            )
         if run.returncode:
             raise BadInput(
                 f"rattler-build cannot render the recipe for {variant.name}:\n{_error(run.stderr)}",

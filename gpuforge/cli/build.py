@@ -139,5 +139,7 @@ def _print_results(
         out.print(f"\nLogs: {project.scratch / 'logs'}")
     if sizes:
         out.print(f"Install: {shlex.join(['conda', 'install', *_channel_flags(project)])} PACKAGE")
+    if sizes and " " in str(project.dist):
+        out.print("conda reads this channel, but mamba refuses a path with a space; for it, use --output.")
     if refresh:
         out.print(f"Refresh an environment (name only the packages that it has):\n  {refresh}")

@@ -1,0 +1,4 @@
+cuda_compiler_version:
+  - "None"
+cuda_archs:
+  - "None"

@@ -1,0 +1,77 @@
+"""Installs from dist/ into fresh environments outside the checkout, and runs what was installed."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support import ROOT, create, run
+
+pytestmark = pytest.mark.slow
+
+
+def plugins(prefix):
+    report = json.loads(run(prefix / "bin/python", "-m", "moeferry", "--json", cwd=prefix).stdout)
+    return {plugin["name"]: plugin for plugin in report["plugins"]}
+
+
+@pytest.mark.parametrize(("installer", "python"), [("conda", "3.11"), ("micromamba", "3.14")])
+def test_the_librarys_own_tests_pass(tmp_path, installer, python):
+    prefix = tmp_path / "env"
+    tools = ["pytest", "numpy", "hypothesis", "ml_dtypes", "gcc=14"]
+    create(installer, prefix, "moeferry", f"python={python}", *tools)
+    tests = shutil.copytree(ROOT / "tests/moeferry", tmp_path / "tests")
+    path = f"{prefix}/bin:/usr/bin:/bin"
+    done = run(
+        prefix / "bin/python",
+        "-m",
+        "pytest",
+        "-m",
+        "not gpu",
+        "-k",
+        "not torch",
+        cwd=tests,
+        env={"PATH": path},
+    )
+    assert " passed" in done.stdout and " skipped" not in done.stdout.splitlines()[-1], done.stdout
+
+
+@pytest.mark.parametrize(
+    ("installer", "spec", "driver", "toolkit", "code"),
+    [
+        (
+            "conda",
+            "moeferry-rocm=*=rocm63*",
+            "",
+            "ROCm 6.3",
+            {"gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"},
+        ),
+        ("micromamba", "moeferry-rocm=*=rocm61*", "", "ROCm 6.1", {"gfx90a", "gfx942", "gfx1030", "gfx1100"}),
+        (
+            "conda",
+            "moeferry-cuda",
+            "12.4",
+            "CUDA 12.9",
+            {"sm_70", "sm_80", "sm_90", "sm_100", "sm_120", "compute_120"},
+        ),
+        (
+            "micromamba",
+            "moeferry-cuda",
+            "13.0",
+            "CUDA 13.0",
+            {"sm_75", "sm_80", "sm_90", "sm_100", "sm_120", "compute_120"},
+        ),
+    ],
+)
+def test_a_plugin_alone_installs_loads_and_says_that_there_is_no_device(
+    tmp_path, monkeypatch, installer, spec, driver, toolkit, code
+):
+    for hidden in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
+        monkeypatch.setenv(hidden, "-1")
+    create(installer, tmp_path / "env", spec, driver=driver)
+    found = plugins(tmp_path / "env")
+    plugin, other = (found["cuda"], found["rocm"]) if driver else (found["rocm"], found["cuda"])
+    assert found["cpu"]["usable"] and not plugin["usable"]
+    assert plugin["built_with"].startswith(toolkit) and code <= set(plugin["architectures"])
+    assert plugin["reason"].startswith(("there is no device", "there is no driver"))
+    assert f"conda install {other['package']}" in other["reason"]

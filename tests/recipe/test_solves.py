@@ -1,0 +1,45 @@
+"""What each kind of machine gets from dist/. Nothing is downloaded but the channel's index."""
+
+import pytest
+
+from tests.support import create
+
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("installer", ["conda", "micromamba"])]
+
+
+def flavours(chosen):
+    return {
+        name: record["build"].split("_")[0]
+        for name, record in chosen.items()
+        if name.startswith("moeferry") and record["build"][0] != "h"
+    }
+
+
+@pytest.mark.parametrize(
+    ("driver", "specs", "expected"),
+    [
+        ("", ["moeferry"], {"moeferry": "cpu"}),
+        ("11.8", ["moeferry"], {"moeferry": "cpu"}),
+        ("12.2", ["moeferry"], {"moeferry": "cuda129", "moeferry-cuda": "cuda129"}),
+        ("13.0", ["moeferry"], {"moeferry": "cuda130", "moeferry-cuda": "cuda130"}),
+        ("13.0", ["moeferry=*=cuda129*"], {"moeferry": "cuda129", "moeferry-cuda": "cuda129"}),
+        ("", ["moeferry-rocm", "hip-runtime-amd<7"], {"moeferry-rocm": "rocm63"}),
+        ("", ["moeferry-rocm", "hip-runtime-amd=6.1"], {"moeferry-rocm": "rocm61"}),
+        (
+            "13.0",
+            ["moeferry-cuda", "moeferry-rocm=*=rocm63*"],
+            {"moeferry-cuda": "cuda130", "moeferry-rocm": "rocm63"},
+        ),
+    ],
+)
+def test_a_machine_gets_the_best_build_that_it_can_run(tmp_path, installer, driver, specs, expected):
+    chosen = create(installer, tmp_path / "env", *specs, driver=driver, dry=True)
+    assert flavours(chosen) == expected
+    assert {"moeferry-core", "libmoeferry", "python"} <= chosen.keys()
+    assert not [
+        name for name in chosen if name.startswith(("gcc", "cuda-nvcc", "cuda-cudart", "clang", "numpy"))
+    ]
+
+
+def test_the_cuda_plugin_is_refused_without_a_driver(tmp_path, installer):
+    assert "__cuda" in create(installer, tmp_path / "env", "moeferry-cuda", dry=True, status=1)

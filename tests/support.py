@@ -1,0 +1,71 @@
+"""Helpers that the tool's tests and the packages' tests share."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+DIST = ROOT / "dist"
+GPUFORGE = [sys.executable, "-m", "gpuforge"]
+
+
+def run(*command, status=0, env=None, cwd=None, timeout=1200):
+    """Runs a command with `env` added to ours, and checks its exit status unless that is None."""
+    done = subprocess.run(
+        list(map(str, command)),
+        env=os.environ | (env or {}),
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert status in (None, done.returncode), (
+        f"{command} gave {done.returncode}\n{done.stdout}\n{done.stderr}"
+    )
+    return done
+
+
+def create(
+    installer, prefix, *specs, channels=(DIST, "conda-forge"), driver="", env=None, dry=False, status=0
+):
+    """Makes an environment with conda or micromamba. Returns {name: record} of what it chose."""
+    flags = [word for channel in channels for word in ("-c", channel)] + ["--dry-run"] * dry
+    command = [
+        installer,
+        "create",
+        "--yes",
+        "--json",
+        "--prefix",
+        prefix,
+        "--override-channels",
+        *flags,
+        *specs,
+    ]
+    settings = {"CONDA_OVERRIDE_CUDA": driver, "CONDA_REGISTER_ENVS": "false", **(env or {})}
+    done = run(*command, env=settings, status=status)
+    if done.returncode:
+        return done.stdout + done.stderr
+    linked = json.loads(done.stdout)["actions"]["LINK"]
+    return {record["name"]: record | {"build": record["build_string"]} for record in linked}
+
+
+def indexed(channel):
+    """The file names in a channel's index, after checking that each is there with its checksum."""
+    assert (channel / "noarch/repodata.json").exists()
+    names = []
+    for index in channel.glob("*/repodata.json"):
+        for name, record in json.loads(index.read_text())["packages.conda"].items():
+            assert hashlib.sha256(index.with_name(name).read_bytes()).hexdigest() == record["sha256"], name
+            names.append(name)
+    return sorted(names)
+
+
+def wait_until(condition, what, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.02)
