@@ -61,6 +61,10 @@ outputs:
     build:
       python:
         version_independent: true
+      # The module is packed under site-packages/ and installed two folders deeper. rattler-build works out
+      # run paths for the first place, so the script sets the one that is right for the second.
+      dynamic_linking:
+        rpath_allowlist: ["$ORIGIN/../../.."]
       script:
         file: build-python.sh
         env:

@@ -46,6 +46,8 @@ def create(
         *specs,
     ]
     settings = {"CONDA_OVERRIDE_CUDA": driver, "CONDA_REGISTER_ENVS": "false", **(env or {})}
+    if bundle := os.environ.get("SSL_CERT_FILE"):  # micromamba would trust only its own environment's bundle
+        settings["MAMBA_SSL_VERIFY"] = bundle
     done = run(*command, env=settings, status=status)
     if done.returncode:
         return done.stdout + done.stderr

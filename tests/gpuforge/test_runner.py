@@ -117,8 +117,7 @@ def test_a_rebuild_reaches_new_and_old_environments_through_a_warm_cache(built, 
     refresh = shlex.split(json.loads(built.run("build", "-o", dist, "--json").stdout)["refresh"])
     assert install("new").read_text() == "header two\ntool one\n"
     run(
-        installer,
-        *refresh[1:],
+        *refresh,
         "--yes",
         "--override-channels",
         "-p",

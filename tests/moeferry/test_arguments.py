@@ -110,7 +110,7 @@ def test_any_dlpack_array_works_with_out(wrap: type[Foreign]) -> None:
         dispatch(wrap(X), LAYOUT)
 
 
-def test_a_tensor_that_requires_grad_is_refused_unless_grad_is_off() -> None:
+def test_a_torch_tensor_that_requires_grad_is_refused_unless_grad_is_off() -> None:
     torch = pytest.importorskip("torch")
     x = torch.tensor(X, requires_grad=True)
     with pytest.raises(ValueError, match="x cannot be used: it requires grad"):

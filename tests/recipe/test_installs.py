@@ -20,6 +20,9 @@ def test_the_librarys_own_tests_pass(tmp_path, installer, python):
     prefix = tmp_path / "env"
     tools = ["pytest", "numpy", "hypothesis", "ml_dtypes", "gcc=14"]
     create(installer, prefix, "moeferry", f"python={python}", *tools)
+    # Python's own run path would hide a wrong one in the module, until another program embeds it.
+    (module,) = prefix.glob(f"lib/python{python}/site-packages/moeferry/_native*.so")
+    assert "not found" not in run("ldd", module).stdout
     tests = shutil.copytree(ROOT / "tests/moeferry", tmp_path / "tests")
     path = f"{prefix}/bin:/usr/bin:/bin"
     done = run(
