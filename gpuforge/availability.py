@@ -16,12 +16,12 @@ def why_unavailable(project: Project, build: Build, ask_again: bool) -> str | No
         [spec for spec in specs if spec_name(spec) not in own]
         for specs in (build.output.build_specs, build.output.host_specs)
     ]
-    memo = project.scratch / "unavailable" / digest([environments, project.channels, build.output.subdir])
+    memo = project.scratch / "unavailable" / digest([environments, build.channels, build.output.subdir])
     if not ask_again and memo.exists() and (reason := memo.read_text("utf-8")):
         return reason
     memo.unlink(missing_ok=True)
     for specs, subdir in zip(environments, ("noarch", build.output.subdir), strict=True):
-        if refusal := _refusal(specs, project.channels, subdir, build.cuda):
+        if refusal := _refusal(specs, build.channels, subdir, build.cuda):
             memo.parent.mkdir(parents=True, exist_ok=True)
             memo.write_text(refusal, "utf-8")
             return refusal

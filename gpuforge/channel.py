@@ -43,8 +43,8 @@ class Channel:
                 with self._staging(subdir) as stage:
                     self._install_index(stage("index", _index(subdir, records)))
 
-    def add(self, built: Path, replaces: Collection[str] = ()) -> Package:
-        """Copies a package in, and takes out the ones that it replaces."""
+    def add(self, built: Path) -> Package:
+        """Copies a package in, over any of the same file name."""
         package = Package.read(built)
         if package is None:
             raise GpuforgeError(
@@ -52,8 +52,7 @@ class Channel:
             )
         subdir = package.index["subdir"]
         target = self.folder / subdir / built.name
-        gone = {Path(key).name for key in replaces if Path(key).parent.name == subdir} | {built.name}
-        kept = {name: record for name, record in self._records(subdir).items() if name not in gone}
+        kept = {name: record for name, record in self._records(subdir).items() if name != built.name}
         # All that needs disk space comes first; after it there are only renames.
         with self._staging(subdir) as stage:
             copy = stage("package", built)
@@ -64,7 +63,6 @@ class Channel:
             copy.replace(target)
             self._install_index(complete)
         self.packages[self._key(target)] = replace(package, path=target)
-        self.remove([key for key in replaces if key != self._key(target)])
         return self.packages[self._key(target)]
 
     def remove(self, keys: Collection[str]) -> None:

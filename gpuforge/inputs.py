@@ -48,7 +48,7 @@ class Inputs:
         (copy / self.project.relative(self.project.recipe)).write_text(self.recipe_text, "utf-8")
         return copy
 
-    def stamp(self, root: Path, against: Mapping[str, str], variants: Iterable[str]) -> Stamp:
+    def stamp(self, root: Path, against: Mapping[str, str], variants: list[str], outputs: list[str]) -> Stamp:
         """Describes the files as they are under `root`: the project, or a copy of it."""
 
         def digests(paths: Iterable[Path], scripts: bool) -> dict[str, str]:
@@ -61,7 +61,8 @@ class Inputs:
             recipe={key: digest(value) for key, value in (*self.output.recipe.items(), *self._context())},
             variant={key: str(value) for key, value in self.output.variant.items()},
             against=against,
-            variants=list(variants),
+            variants=variants,
+            outputs=outputs,
         )
 
     def _is_link(self, path: Path) -> bool:
@@ -86,7 +87,7 @@ def find_inputs(project: Project, recipe_text: str, outputs: Sequence[Output]) -
         return list_files(source, project.root, (project.dist, cache_folder()))
 
     beside = [
-        path for path in listed(Source(folder)) if path not in (project.recipe, folder / "variants.yaml")
+        path for path in listed(Source(folder)) if path not in (project.recipe, *project.recipe_configs)
     ]
 
     @cache

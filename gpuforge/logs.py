@@ -40,8 +40,8 @@ def _essentials(stream: Iterable[str]) -> Iterator[str]:
     advice = False
     for raw in stream:
         line = _clean(_PREAMBLE.sub("", raw))
-        advice = line == "Script execution failed." or (advice and not line.startswith("Error:"))
-        if line and not advice:
+        advice = line.strip(" │") == "Script execution failed." or (advice and not line.startswith("Error:"))
+        if line.strip(" │") and not advice and not line.startswith(("│", "╭", "╞", "╰")):
             yield line
 
 

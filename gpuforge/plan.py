@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from gpuforge.builders import Builder, Output
@@ -13,7 +14,7 @@ from gpuforge.errors import BadInput, suggest
 from gpuforge.inputs import Inputs, find_inputs
 from gpuforge.project import Project
 from gpuforge.text import read_text
-from gpuforge.variant_checks import check_build, check_keys
+from gpuforge.variant_checks import check_build, check_keys, check_ranks
 from gpuforge.variants import OFF, Variant, load_variants
 
 
@@ -36,6 +37,10 @@ class Build:
         return all(variant.optional for variant in self.variants)
 
     @property
+    def channels(self) -> tuple[str, ...]:
+        return self.variants[0].channels or self.inputs.project.channels
+
+    @property
     def cuda(self) -> str:
         """The driver that its solves assume: the one its variant is for, and none if variants share it."""
         key = "cuda_compiler_version"
@@ -51,6 +56,10 @@ class Plan:
     project: Project
     builder: Builder
     builds: Sequence[Build]  # each after those that it needs
+
+    @cached_property
+    def names(self) -> list[str]:
+        return sorted({build.output.name for build in self.builds})
 
     def select(self, selectors: Sequence[str]) -> list[Build]:
         """The builds whose variant or package matches a glob, and all that they need."""
@@ -93,6 +102,7 @@ def make_plan(project: Project) -> Plan:
                     f"different builds ({names}) share the file name {output.label}",
                     "Put ${{ hash }} in its build string.",
                 )
+    check_ranks([(one.name, next(iter(users[path])), one.variant) for path, one in outputs.items()])
     if not outputs:
         raise BadInput("the recipe skips every output in every variant", "Check its skip: conditions.")
 

@@ -29,6 +29,11 @@ class Project:
         return self.root / RECIPE
 
     @property
+    def recipe_configs(self) -> list[Path]:
+        """The variant configs that builders read from beside a recipe, weakest first."""
+        return [self.recipe.with_name(name) for name in ("conda_build_config.yaml", "variants.yaml")]
+
+    @property
     def scratch(self) -> Path:
         """Outside the checkout, whose path may hold spaces, and the same on each run, so that ccache hits."""
         return cache_folder() / "work" / hashlib.sha256(os.fsencode(self.dist)).hexdigest()[:8]

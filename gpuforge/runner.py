@@ -10,10 +10,11 @@ from typing import Literal, Protocol
 
 from gpuforge.channel import Channel
 from gpuforge.errors import BadInput
+from gpuforge.leftovers import obsolete, superseded
 from gpuforge.logs import excerpt
 from gpuforge.plan import Build, Plan
 from gpuforge.process import Children
-from gpuforge.staleness import Status, changes, stamp_for, superseded
+from gpuforge.staleness import Status, changes, stamp_for
 from gpuforge.workspace import prepare
 
 
@@ -108,7 +109,7 @@ class Runner:
         start = time.monotonic()
         job, root = prepare(build, self._dist, folder)
         # From the copy, so that an edit made while this runs is not taken for built.
-        stamp = stamp_for(build, self._dist, root).dumps()
+        stamp = stamp_for(self._plan, build, self._dist, root).dumps()
         future = pool.submit(self._plan.builder.build, job, stamp, cores, log, children)
         self._running[future] = _Running(build, cores, folder, job.channel / output.path, log, start)
         self._observer.started(build, self._statuses[build].reason, log)
@@ -116,9 +117,11 @@ class Runner:
     def _finish(self, running: _Running, passed: bool) -> None:
         build, seconds = running.build, time.monotonic() - running.start
         if passed and running.package.exists():
-            old = superseded(self._plan, build, self._dist)
-            replaced = bool(old) or build.output.path in self._dist.packages
-            self._dist.add(running.package, old)
+            replaced = build.output.path in self._dist.packages or bool(
+                superseded(self._plan, build, self._dist)
+            )
+            self._dist.add(running.package)
+            self._dist.remove(obsolete(self._plan, self._dist))
             shutil.rmtree(running.folder, ignore_errors=True)
             result = Result("built", self._statuses[build].reason, seconds, running.log, replaced)
         elif passed:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from gpuforge.availability import why_unavailable
 from gpuforge.channel import Channel
+from gpuforge.leftovers import superseded
 from gpuforge.plan import Build, Plan
 from gpuforge.stamp import Stamp
 from gpuforge.workspace import prepare
@@ -22,31 +23,10 @@ class Status:
     provisional: bool = False
 
 
-def stamp_for(build: Build, dist: Channel, root: Path) -> Stamp:
+def stamp_for(plan: Plan, build: Build, dist: Channel, root: Path) -> Stamp:
     hosts = ((host.output, dist.packages.get(host.output.path)) for host in build.against)
     against = {output.name: package.content for output, package in hosts if package}
-    return build.inputs.stamp(root, against, build.variant_names)
-
-
-def superseded(plan: Plan, build: Build, dist: Channel) -> list[str]:
-    """Our earlier builds of this package for these variants, under file names that the plan no longer has."""
-    return [
-        key
-        for key in leftovers(plan, dist)
-        if (old := dist.packages[key]).index["name"] == build.output.name
-        and old.stamp
-        and not set(old.stamp.variants).isdisjoint(build.variant_names)
-    ]
-
-
-def leftovers(plan: Plan, dist: Channel) -> list[str]:
-    """Packages that gpuforge built for the plan's platform, and that the plan no longer has."""
-    planned = {build.output.path for build in plan.builds}
-    subdirs = {build.output.subdir for build in plan.builds}
-    ours = (
-        key for key, package in dist.packages.items() if package.stamp and package.index["subdir"] in subdirs
-    )
-    return [key for key in ours if key not in planned]
+    return build.inputs.stamp(root, against, build.variant_names, plan.names)
 
 
 def changes(plan: Plan, build: Build, dist: Channel) -> list[str]:
@@ -57,7 +37,7 @@ def changes(plan: Plan, build: Build, dist: Channel) -> list[str]:
         return ["not built yet"]
     if package.stamp is None:
         return ["not built by gpuforge"]
-    found = stamp_for(build, dist, plan.project.root).changes_since(package.stamp)
+    found = stamp_for(plan, build, dist, plan.project.root).changes_since(package.stamp)
     return found if current else found or ["not built yet"]
 
 

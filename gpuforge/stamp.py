@@ -34,7 +34,9 @@ class Stamp:
     recipe: Mapping[str, str]  # section: digest
     variant: Mapping[str, str]  # key: value
     against: Mapping[str, str]  # package of the same recipe: digest of its contents
-    variants: list[str]  # says which build replaces this one; no reason to rebuild
+    # No reason to rebuild. These tell whose package it is in a shared channel, and which build replaces it.
+    variants: list[str]
+    outputs: list[str]
 
     def dumps(self) -> str:
         return json.dumps({"schema": 1, **asdict(self)}, separators=(",", ":"), sort_keys=True)

@@ -1,8 +1,9 @@
 """Refuses variants that cannot compile, before any time is spent on them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import accumulate
 
 from gpuforge import archs, hardware
 from gpuforge.errors import BadInput
@@ -43,12 +44,41 @@ def check_keys(variant: Variant, recipe_text: str) -> None:
         if value.lower() not in _SWITCH:
             where = variant.where("variant_optional", value)
             raise BadInput(f"{where}: variant_optional is '{value}'", "Write true or false.")
+    for value in variant.values("variant_rank"):
+        if not value.isdecimal():
+            raise BadInput(
+                f"{variant.where('variant_rank', value)}: variant_rank is '{value}'", "Write a whole number."
+            )
+    if "variant_rank" in recipe_text and "variant_rank" not in variant.settings:
+        raise BadInput(
+            f"the variant {variant.name} has no variant_rank", "Add one to its file; the highest wins."
+        )
     for toolkit in (_CUDA, _ROCM):
+        versions = {value for key in toolkit.version_keys for value in variant.values(key)}
+        if (
+            versions == {OFF}
+            and toolkit.archs_key in variant.own
+            and variant.values(toolkit.archs_key) != [OFF]
+        ):
+            raise BadInput(
+                f"{place(variant.settings[toolkit.archs_key])}: {toolkit.name} is off, so this does nothing",
+                f"Set {toolkit.version_keys[0]} too.",
+            )
         for key in toolkit.version_keys:
             for value in variant.values(key):
                 if value != OFF and not hardware.parse_version(value):
                     cause = f"{variant.where(key, value)}: {key} '{value}' is not a version"
                     raise BadInput(cause, f'Write it like "12.9", or "{OFF}" to turn {toolkit.name} off.')
+
+
+def check_ranks(builds: Iterable[tuple[str, Variant, Mapping[str, object]]]) -> None:
+    """Takes each build's package, variant and values. Solvers choose between equal ranks by date."""
+    seen: dict[tuple[str, str], Variant] = {}
+    for name, variant, used in builds:
+        rank = str(used.get("variant_rank", ""))
+        if rank and (other := seen.setdefault((name, rank), variant)) is not variant:
+            cause = f"{variant.where('variant_rank', rank)}: {other.name} has rank {rank} too"
+            raise BadInput(cause, f"Give the higher rank to the build of {name} that should be the default.")
 
 
 def check_build(variant: Variant, used: Mapping[str, object]) -> None:
@@ -75,8 +105,10 @@ def _check_archs(variant: Variant, values: Mapping[str, str], toolkit: _Toolkit,
     for arch in toolkit.parse(values[key]):
         span = arch.span
         if len(variant.values(key)) == 1:
+            items = list(scalars(variant.written[key]))
+            lists = accumulate((item.value for item in items), "{} {}".format)
             where = next(
-                place(item) for item in scalars(variant.written[key]) if arch in toolkit.parse(item.value)
+                place(item) for item, text in zip(items, lists, strict=True) if arch in toolkit.parse(text)
             )
         if version < span.first:
             cause = f"{where}: {release} does not know {arch}"

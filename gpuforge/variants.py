@@ -13,6 +13,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from gpuforge import archs
 from gpuforge.errors import BadInput
 from gpuforge.project import Project
+from gpuforge.selectors import select_lines
 from gpuforge.text import read_text
 
 OFF = "None"
@@ -47,6 +48,7 @@ class Variant:
     name: str
     settings: Mapping[str, Node]
     written: Mapping[str, Node]  # before architecture lists were joined and respelt
+    own: frozenset[str]  # the keys that are not from the pins
 
     def values(self, key: str) -> list[str]:
         return [node.value for node in scalars(self.settings[key])] if key in self.settings else []
@@ -55,6 +57,13 @@ class Variant:
         """The file and line that give `key` this value."""
         node = self.settings[key]
         return place(next((item for item in scalars(node) if item.value == value), node))
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """From conda-forge's key channel_sources, if it is set."""
+        return tuple(
+            name.strip() for value in self.values("channel_sources")[:1] for name in value.split(",")
+        )
 
     @property
     def optional(self) -> bool:
@@ -74,24 +83,31 @@ class Variant:
 
 def load_variants(project: Project) -> list[Variant]:
     """One variant for each file in variants/, or the one called `default` where there are only pins."""
-    found = sorted(
-        path for path in (project.root / "variants").glob("[!.]*") if path.suffix in (".yaml", ".yml")
-    )
     by_name: dict[str, Path] = {}
-    for path in found:
-        if (other := by_name.setdefault(path.stem, path)) != path:
+    for path in sorted((project.root / "variants").glob("[!.]*")):
+        if path.name.lower().endswith((".yaml.txt", ".yml.txt")):
+            raise BadInput(f"variants/{path.name} would not be read", f"Rename it to {path.stem}.")
+        if (
+            path.suffix.lower() in (".yaml", ".yml")
+            and (other := by_name.setdefault(path.stem, path)) != path
+        ):
             raise BadInput(f"variants/{other.name} and {path.name} have one name", "Remove or rename one.")
     pins: dict[str, Node] = {}
-    for shared in (project.recipe.with_name("variants.yaml"), by_name.pop("pins", None)):
+    for shared in (*project.recipe_configs, by_name.pop("pins", None)):
         if shared and shared.exists():
             pins |= _read(shared, project)
+    for path in by_name.values():
+        if not read_text(path, project.relative(path)).strip():
+            raise BadInput(
+                f"variants/{path.name} is empty", "If it is meant to add nothing, say so in a comment."
+            )
     files = {name: _read(path, project) for name, path in by_name.items()} or {"default": {}}
-    return [_combine(name, pins | own) for name, own in files.items()]
+    return [_combine(name, pins | own, frozenset(own)) for name, own in files.items()]
 
 
 def _read(path: Path, project: Project) -> dict[str, Node]:
     label = project.relative(path)
-    text = read_text(path, label)
+    text = select_lines(read_text(path, label), label, project.target_platform)
     try:
         loader = yaml.SafeLoader(text)
         loader.name = label
@@ -113,6 +129,8 @@ def _read(path: Path, project: Project) -> dict[str, Node]:
         name = key.value.replace("-", "_").replace(".", "_")
         if name in settings:
             raise BadInput(f"{place(key)}: {name} is set twice", f"Keep this one or {place(settings[name])}.")
+        if not value.value and path.name == "conda_build_config.yaml":
+            continue  # its selectors left it no value on this platform
         if not value.value:
             raise BadInput(f"{place(key)}: {name} has no value", "Give it one, or remove the key.")
         settings[name] = _list([value], value) if isinstance(value, ScalarNode) else value
@@ -123,7 +141,7 @@ def _list(items: list[Node] | list[ScalarNode], like: Node) -> SequenceNode:
     return SequenceNode(_TAG + "seq", items, like.start_mark, like.end_mark, flow_style=False)
 
 
-def _combine(name: str, written: Mapping[str, Node]) -> Variant:
+def _combine(name: str, written: Mapping[str, Node], own: frozenset[str]) -> Variant:
     settings, zipped = dict(written), _check_zips(written)
     for key in _ARCH_LISTS.keys() & settings.keys():
         node = settings[key]
@@ -132,7 +150,7 @@ def _combine(name: str, written: Mapping[str, Node]) -> Variant:
             settings[key] = _list([_arch_list(key, item) for item in node.value], node)
         else:
             settings[key] = _list([_arch_list(key, node)], node)
-    return Variant(name, settings, written)
+    return Variant(name, settings, written, own)
 
 
 def _arch_list(key: str, node: Node) -> Node:
@@ -144,11 +162,11 @@ def _arch_list(key: str, node: Node) -> Node:
         return MappingNode(node.tag, pairs, node.start_mark, node.end_mark)
     if isinstance(node, tuple):
         raise BadInput(f"{place(node[0])}: {key} is not a list", 'Write it like "8.0;9.0+PTX" or "gfx942".')
-    text = ""
+    typed = text = ""
     for item in scalars(node):
-        text = f"{text} {item.value}".strip()
+        typed = f"{typed} {item.value}".strip()
         try:
-            text = text if text == OFF else _ARCH_LISTS[key](text)
+            text = typed if typed == OFF else _ARCH_LISTS[key](typed)
         except BadInput as error:
             raise BadInput(f"{place(item)}: {key}: {error.cause}", error.fix) from None
     return ScalarNode(_TAG + "str", text, node.start_mark, node.end_mark, style='"')

@@ -23,6 +23,5 @@ def prepare(build: Build, dist: Channel, folder: Path) -> tuple[Job, Path]:
     for need in build.needs:
         if package := dist.packages.get(need.output.path):
             channel.add(package.path)
-    return Job(
-        build.output, root / project.relative(project.recipe), config, channel.folder, build.cuda
-    ), root
+    recipe = root / project.relative(project.recipe)
+    return Job(build.output, build.variants[0], recipe, config, channel.folder, build.cuda), root

@@ -129,6 +129,11 @@ outputs:
         - ${{ pin_subpackage('moeferry-core', upper_bound='x.x') }}
         # The runtime is linked in, and works with any driver from its own major version on.
         - __cuda >=${{ (cuda_compiler_version | split('.'))[0] }}
+        - ${{ pin_compatible('cuda-version', lower_bound='x', upper_bound='x') }}
+      # nvcc's own bound, on the minor version, would turn away environments that pin an older one.
+      ignore_run_exports:
+        by_name:
+          - cuda-version
     tests:
       - script:
           content: python tests/plugin.py cuda "$ARCHS"

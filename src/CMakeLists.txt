@@ -1,11 +1,13 @@
 cmake_minimum_required(VERSION 3.25)
 
 if(NOT MOEFERRY_VERSION)
-  file(STRINGS ../recipe/recipe.yaml line REGEX "^  version: \"[0-9.]+\"" LIMIT_COUNT 1)
-  string(REGEX MATCH "[0-9.]+" MOEFERRY_VERSION "${line}")
+  file(STRINGS ../recipe/recipe.yaml line REGEX "^  version: \"[0-9]" LIMIT_COUNT 1)
+  string(REGEX MATCH "[0-9][^\"]*" MOEFERRY_VERSION "${line}")
 endif()
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug, RelWithDebInfo or MinSizeRel")
-project(moeferry VERSION ${MOEFERRY_VERSION} LANGUAGES CXX)
+# CMake takes only the numbers of a version such as 0.2.0rc1.
+string(REGEX MATCH "^[0-9]+(\\.[0-9]+)*" release "${MOEFERRY_VERSION}")
+project(moeferry VERSION ${release} LANGUAGES CXX)
 
 # Each part builds alone, from include/ and its own folders.
 option(MOEFERRY_CORE "Build libmoeferry, with the CPU back end" ON)
@@ -22,7 +24,7 @@ foreach(language CXX CUDA HIP)
 endforeach()
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-add_compile_definitions(MOEFERRY_VERSION="${PROJECT_VERSION}")
+add_compile_definitions(MOEFERRY_VERSION="${MOEFERRY_VERSION}")
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX,HIP>:-Wall;-Wextra>")
 include_directories(include)
 

@@ -43,6 +43,7 @@ class Job:
     """One output, in a private folder that holds a copy of its files and a channel of its dependencies."""
 
     output: Output
+    variant: Variant
     recipe: Path
     config: Path
     channel: Path

@@ -39,8 +39,10 @@ class RattlerBuild:
         with tempfile.TemporaryDirectory() as folder:
             config = Path(folder, f"{variant.name}.yaml")
             config.write_text(variant.to_yaml(), "utf-8")
-            command = [*self._command(self._project.recipe, config, Path(folder)), "--render-only"]
-            run = subprocess.run(command, env=_environment(""), capture_output=True, text=True)
+            command = [*self._command(self._project.recipe, config, Path(folder), variant), "--render-only"]
+            run = subprocess.run(
+                command, env=_environment(""), capture_output=True, encoding="utf-8", errors="replace"
+            )
         if run.returncode and self._project.recipe.read_bytes().startswith(
             (codecs.BOM_UTF8, codecs.BOM_UTF16)
         ):
@@ -57,7 +59,9 @@ class RattlerBuild:
 
     def resolve(self, job: Job) -> Sequence[str]:
         command = [*self._job_command(job), "--render-only", "--with-solve"]
-        run = subprocess.run(command, env=_environment(job.cuda), capture_output=True, text=True)
+        run = subprocess.run(
+            command, env=_environment(job.cuda), capture_output=True, encoding="utf-8", errors="replace"
+        )
         if run.returncode:
             raise GpuforgeError(
                 f"cannot solve the dependencies of {job.output.label}:\n{_error(run.stderr)}",
@@ -87,17 +91,20 @@ class RattlerBuild:
         }
         return children.run(command, env, log) == 0
 
-    def _command(self, recipe: Path, config: Path, output: Path) -> list[str]:
+    def _command(self, recipe: Path, config: Path, output: Path, variant: Variant) -> list[str]:
         command = [self._program, "build", f"--recipe={recipe}", f"--variant-config={config}"]
         command += [f"--output-dir={output}", "--ignore-recipe-variants"]
         command += ["--log-style=plain", "--color=never", "--wrap-log-lines=false"]
-        command += [f"--channel={channel}" for channel in self._project.channels]
+        command += [f"--channel={channel}" for channel in self._project.channels if not variant.channels]
         if self._project.target_platform:
             command.append(f"--target-platform={self._project.target_platform}")
         return command
 
     def _job_command(self, job: Job) -> list[str]:
-        return [*self._command(job.recipe, job.config, job.channel), f"--up-to={job.output.name}"]
+        return [
+            *self._command(job.recipe, job.config, job.channel, job.variant),
+            f"--up-to={job.output.name}",
+        ]
 
 
 def _environment(cuda: str) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """gpuforge build"""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -10,14 +9,16 @@ from rich.filesize import decimal
 
 from gpuforge.channel import Channel, locked
 from gpuforge.cli import options
-from gpuforge.cli.output import describe, err, out, print_json, print_table, short_path
+from gpuforge.cli.hints import install_line, refresh_lines
+from gpuforge.cli.output import describe, err, out, print_json, print_table
 from gpuforge.cli.progress import Progress
 from gpuforge.errors import GpuforgeError
-from gpuforge.plan import Build, make_plan
+from gpuforge.leftovers import leftovers, obsolete
+from gpuforge.plan import Build, Plan, make_plan
 from gpuforge.project import Project
 from gpuforge.resources import default_jobs
 from gpuforge.runner import Result, Runner
-from gpuforge.staleness import Status, assess, leftovers
+from gpuforge.staleness import Status, assess
 
 Jobs = Annotated[
     int | None,
@@ -52,7 +53,8 @@ def build(
         ):
             dist = Channel(opened.dist)
             dist.sync()
-            results = _build(opened, dist, selectors, update, jobs or default_jobs(), keep_going)
+            plan = make_plan(opened)
+            results = _build(plan, dist, selectors, update, jobs or default_jobs(), keep_going)
             sizes = {key: package.path.stat().st_size for key, package in dist.packages.items()}
     except KeyboardInterrupt:
         err.print("Interrupted. Finished packages are kept; run the command again to go on.")
@@ -61,10 +63,16 @@ def build(
     sized = {
         one: sizes[one.output.path] for one, result in results.items() if result.outcome in ("built", "fresh")
     }
-    refresh = _refresh_line(opened, results)
+    refresh = refresh_lines(plan, [one for one, result in results.items() if result.replaced])
     if as_json:
         rows = [describe(one) | _fields(result) | {"size": sized.get(one)} for one, result in results.items()]
-        print_json({"channel": str(opened.dist), "builds": rows, "refresh": refresh})
+        print_json(
+            {
+                "channel": str(opened.dist),
+                "builds": rows,
+                "refresh": [{"variants": names, "command": line} for line, names in refresh.items()],
+            }
+        )
     else:
         _print_results(opened, results, sized, refresh)
     if failed := [one.output.label for one, result in results.items() if result.outcome == "failed"]:
@@ -72,14 +80,14 @@ def build(
 
 
 def _build(
-    project: Project, dist: Channel, selectors: Sequence[str], update: bool, jobs: int, keep_going: bool
+    plan: Plan, dist: Channel, selectors: Sequence[str], update: bool, jobs: int, keep_going: bool
 ) -> dict[Build, Result]:
-    plan = make_plan(project)
     statuses = assess(plan, plan.select(selectors), dist, update, insist=selectors)
     _refuse_unavailable(statuses, selectors)
     progress = Progress(sum(status.state == "stale" for status in statuses.values()))
     with progress.shown():
         results = Runner(plan, statuses, dist, progress).run(jobs, keep_going)
+    dist.remove(obsolete(plan, dist))
     # A dropped variant's packages would go on winning solves, with old code.
     if not selectors and not any(result.outcome == "failed" for result in results.values()):
         for key in leftovers(plan, dist):
@@ -106,22 +114,11 @@ def _fields(result: Result) -> dict[str, object]:
     return {"result": result.outcome, "reason": result.reason, "seconds": result.seconds, "log": log}
 
 
-def _channel_flags(project: Project) -> list[str]:
-    return [word for channel in (short_path(project.dist), *project.channels) for word in ("-c", channel)]
-
-
-def _refresh_line(project: Project, results: Mapping[Build, Result]) -> str | None:
-    """A rebuilt package keeps its name, so `conda update` sees nothing to do."""
-    names = dict.fromkeys(one.output.name for one, result in results.items() if result.replaced)
-    return (
-        shlex.join(["conda", "install", "--force-reinstall", *_channel_flags(project), *names])
-        if names
-        else None
-    )
-
-
 def _print_results(
-    project: Project, results: Mapping[Build, Result], sizes: Mapping[Build, int], refresh: str | None
+    project: Project,
+    results: Mapping[Build, Result],
+    sizes: Mapping[Build, int],
+    refresh: Mapping[str, list[str]],
 ) -> None:
     rows = [
         (
@@ -138,8 +135,10 @@ def _print_results(
     if any(result.log for result in results.values()):
         out.print(f"\nLogs: {project.scratch / 'logs'}")
     if sizes:
-        out.print(f"Install: {shlex.join(['conda', 'install', *_channel_flags(project)])} PACKAGE")
+        out.print(f"Install: {install_line(project, 'PACKAGE')}")
     if sizes and " " in str(project.dist):
         out.print("conda reads this channel, but mamba refuses a path with a space; for it, use --output.")
     if refresh:
-        out.print(f"Refresh an environment (name only the packages that it has):\n  {refresh}")
+        out.print("Refresh an environment (name only the packages that it has):")
+    for line, variants in refresh.items():
+        out.print(f"  {line}" + (f"  # {', '.join(variants)}" if len(refresh) > 1 else ""))

@@ -6,6 +6,7 @@ from pathlib import Path
 from gpuforge.channel import Channel
 from gpuforge.cli import options
 from gpuforge.cli.output import describe, out, print_json, print_table
+from gpuforge.leftovers import leftovers
 from gpuforge.plan import make_plan
 from gpuforge.staleness import assess
 
@@ -21,7 +22,8 @@ def matrix(
 ) -> None:
     """List the builds, which are up to date, and why the others are not."""
     plan = make_plan(options.open_project(project, output, channel, target_platform))
-    statuses = assess(plan, plan.select(selectors or []), Channel(plan.project.dist), update)
+    dist = Channel(plan.project.dist)
+    statuses = assess(plan, plan.select(selectors or []), dist, update)
     if as_json:
         builds = [describe(one) | {"state": now.state, "reason": now.reason} for one, now in statuses.items()]
         print_json({"builds": builds})
@@ -34,3 +36,5 @@ def matrix(
     print_table(("package", "build", "variants", "state", "reason"), rows)
     counts = Counter(status.state for status in statuses.values())
     out.print("\n" + ", ".join(f"{count} {state}" for state, count in sorted(counts.items())))
+    for key in leftovers(plan, dist):
+        out.print(f"a full build will remove {key}")

@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
-from gpuforge.errors import BadInput
+from gpuforge.errors import BadInput, suggest
 from gpuforge.project import Project, find_root
+
+PLATFORMS = ("linux-64", "linux-aarch64", "linux-ppc64le")
 
 Selectors = Annotated[
     list[str] | None,
@@ -53,4 +55,6 @@ def open_project(
     dist = (dist or root / "dist").resolve()
     if dist.exists() and not dist.is_dir():
         raise BadInput(f"{dist} is a file, not a channel", "Move it, or choose a folder with --output.")
+    if platform and platform not in PLATFORMS:
+        raise BadInput(f"--target-platform {platform} is not supported", suggest(platform, PLATFORMS))
     return Project(root, dist, channel_names(channels), platform)

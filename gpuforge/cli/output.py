@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from gpuforge.errors import GpuforgeError
@@ -27,17 +27,17 @@ def print_json(content: Mapping[str, object]) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Only the last column wraps, and in a pipe or a log none does."""
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for header in headers:
-        table.add_column(header, no_wrap=header != headers[-1], overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(cell, COLOURS.get(cell, "")) for cell in row))
-    options = out.options if out.is_terminal else out.options.update_width(1000)
-    for line in out.render_lines(table, options, pad=False):
-        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-        text.rstrip()
-        out.print(text)
+    """Nothing is cut. A last cell that is too long for the terminal goes on a line of its own."""
+    table = [headers, *rows]
+    widths = [max(cell_len(row[column]) for row in table) for column in range(len(headers) - 1)]
+    for row in table:
+        line = Text(style="bold" if row is headers else "")
+        for cell, width in zip(row, widths, strict=False):
+            line.append(set_cell_size(cell, width + 2), COLOURS.get(cell))
+        wraps = out.is_terminal and row is not headers and line.cell_len + cell_len(row[-1]) > out.width
+        line.append("\n    " * wraps + row[-1], COLOURS.get(row[-1]))
+        line.rstrip()
+        out.print(line)
 
 
 def describe(build: Build) -> dict[str, object]:

@@ -53,7 +53,7 @@ def route(
 
     An id of -1 drops that choice. Any other id outside [0, num_experts) raises on the CPU; a GPU drops it,
     and `Layout.check` reports it. Each expert's rows start at a multiple of `align`. Given `out`, a layout
-    of the same shapes, its arrays are overwritten and reused.
+    of the same shapes and align, its arrays are overwritten and reused.
     """
     library = library_of(topk_ids)
     if stream is not None:
@@ -70,8 +70,8 @@ def route(
         out = Layout(
             empty(experts), empty(experts + 1), empty(ids.height, ids.width), empty(2), align, num_rows
         )
-    else:
-        out = _layout("out", out)._replace(align=align, num_rows=num_rows)
+    elif _layout("out", out).align != align:
+        raise ValueError(f"out was made with align {out.align}, not {align}; pass the same align, or no out")
     # Freed on return, which is safe: torch and CuPy reuse memory only later in the same stream.
     scratch = view("scratch", empty(scratch_size)) if scratch_size else None
     _native.route(ids, experts, _views(out), scratch, library.current_stream(topk_ids))

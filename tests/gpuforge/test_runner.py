@@ -114,7 +114,9 @@ def test_a_rebuild_reaches_new_and_old_environments_through_a_warm_cache(built, 
     old = install("old")
     assert old.read_text() == "header one\ntool one\n"
     built.edit("src/base/header.txt", "one", "two")
-    refresh = shlex.split(json.loads(built.run("build", "-o", dist, "--json").stdout)["refresh"])
+    refresh = shlex.split(
+        json.loads(built.run("build", "-o", dist, "--json").stdout)["refresh"][0]["command"]
+    )
     assert install("new").read_text() == "header two\ntool one\n"
     run(
         *refresh,
@@ -126,3 +128,12 @@ def test_a_rebuild_reaches_new_and_old_environments_through_a_warm_cache(built, 
         env=settings,
     )
     assert old.read_text() == "header two\ntool one\n"
+
+
+def test_the_refresh_lines_keep_an_environment_on_its_variant(built):
+    built.edit("src/kernels/kernel.txt", "one", "two")
+    lines = json.loads(built.run("build", "--json").stdout)["refresh"]
+    assert {line["variants"][0]: shlex.split(line["command"])[-1] for line in lines} == {
+        "cuda129": "toy-gpu=*=cuda129_*",
+        "cuda130": "toy-gpu=*=cuda130_*",
+    }

@@ -23,6 +23,8 @@ def gpu_outputs(toy, variant="cuda129"):
         CUDA + 'cuda_archs: "7.0;9.0+PTX"',
         CUDA + "cuda_archs: sm_70, sm_90 compute_90",
         CUDA + "cuda_archs:\n  - 7.0\n  - 90\n",
+        CUDA + "cuda_archs: [7.0, 9.0, +PTX]",
+        CUDA + "cuda_archs:\n  - 7.0  # [linux and not aarch64]\n  - 8.7  # [aarch64]\n  - 90\n",
         CUDA + "cuda_archs:\n  - if: linux\n    then: [7.0, 90]\n    else: 8.0\n",
         (CUDA + "cuda_archs: [70-real, 90]\n").replace("\n", "\r\n"),
         codecs.BOM_UTF8 + (CUDA + "cuda_archs: 70-real;90").encode(),
@@ -77,6 +79,10 @@ def test_zipped_architectures_stay_with_their_toolkit(toy):
         ("cuda_compiler_version: 12,9", "x.yaml:1: cuda_compiler_version '12,9' is not a version"),
         ("variant_optional: maybe", "x.yaml:1: variant_optional is 'maybe'"),
         ("a:\n\t- 1", "x.yaml:2: found character"),
+        ("cuda_version: 13.1\ncuda_archs: 80", "x.yaml:2: CUDA is off"),
+        ("variant_rank: two", "x.yaml:1: variant_rank is 'two'"),
+        ("a: 1  # [__import__('os').getcwd()]", "x.yaml:1: cannot read the selector"),
+        ("", "x.yaml is empty"),
         ("- 1", "x.yaml:1: this is not a mapping"),
         (b"a: 1\n# caf\xe9", "x.yaml:2: this is not UTF-8"),
     ],
@@ -91,3 +97,26 @@ def test_a_bad_variant_stops_the_build_before_it_starts(toy):
     toy.edit("variants/cuda130.yaml", "80-real", "70-real")
     assert "cuda130.yaml:4" in toy.run("build", "cpu", status=2).stderr
     assert not list(toy.dist.glob("*/*.conda"))
+
+
+def test_conda_forges_own_config_is_read(toy):
+    config = "note:\n  - tux  # [linux]\n  - other  # [win]\nsdk:\n  - 11  # [osx]\n"
+    toy.write("recipe/conda_build_config.yaml", f"{config}channel_sources:\n  - {toy.upstream.as_uri()}\n")
+    toy.edit("recipe/recipe.yaml", "The base", "${{ note }}")
+    (base,) = plan(toy).select(["toy-base"])
+    assert (base.output.recipe["about"]["summary"], base.channels) == ("tux", (toy.upstream.as_uri(),))
+
+
+def test_a_file_that_an_editor_misnamed_is_not_passed_over(toy):
+    (toy.root / "variants/cuda130.yaml").rename(toy.root / "variants/cuda130.YAML")
+    assert gpu_outputs(toy, "cuda130")
+    (toy.root / "variants/cuda129.yaml").rename(toy.root / "variants/cuda129.yaml.txt")
+    with pytest.raises(BadInput, match=r"Rename it to cuda129\.yaml"):
+        plan(toy)
+
+
+def test_two_builds_of_a_package_cannot_share_a_rank(toy):
+    toy.edit("recipe/recipe.yaml", "      skip:", "      number: ${{ variant_rank }}\n      skip:")
+    toy.edit("variants/pins.yaml", "cuda_archs", "variant_rank: 1\ncuda_archs")
+    with pytest.raises(BadInput, match="cuda129 has rank 1 too"):
+        plan(toy)

@@ -45,7 +45,9 @@ def test_num_rows_is_just_enough_for_the_worst_routing(choices: int, experts: in
 
 
 def test_a_layout_can_be_reused(backend: Backend) -> None:
-    first = moeferry.route(backend.put(np.array([[0], [0]])), 2)
+    first = moeferry.route(backend.put(np.array([[0], [0]])), 2, align=4)
+    with pytest.raises(ValueError, match="out was made with align 4, not 1"):
+        moeferry.route(backend.put(np.array([[1], [0]])), 2, out=first)
     second = moeferry.route(backend.put(np.array([[1], [0]])), 2, align=4, out=first)
     assert second.slots is first.slots
     assert (second.slots.tolist(), second.align, second.num_rows) == ([[4], [0]], 4, 8)

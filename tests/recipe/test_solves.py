@@ -23,6 +23,7 @@ def flavours(chosen):
         ("12.2", ["moeferry"], {"moeferry": "cuda129", "moeferry-cuda": "cuda129"}),
         ("13.0", ["moeferry"], {"moeferry": "cuda130", "moeferry-cuda": "cuda130"}),
         ("13.0", ["moeferry=*=cuda129*"], {"moeferry": "cuda129", "moeferry-cuda": "cuda129"}),
+        ("13.0", ["moeferry", "cuda-version=12.8"], {"moeferry": "cuda129", "moeferry-cuda": "cuda129"}),
         ("", ["moeferry-rocm", "hip-runtime-amd<7"], {"moeferry-rocm": "rocm63"}),
         ("", ["moeferry-rocm", "hip-runtime-amd=6.1"], {"moeferry-rocm": "rocm61"}),
         (
