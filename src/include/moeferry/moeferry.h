@@ -88,6 +88,21 @@ MOEFERRY_API moeferry_status moeferry_combine(const moeferry_array* rows, const 
                                               const moeferry_array* weights, const moeferry_array* out,
                                               void* stream);
 
+/* The two gradients of combine. With it they are closed under differentiation. Types and sums are as in
+ * combine, and the three take float64 too on the CPU, if every array has it.
+ *
+ * out[slots[t, k]] = weights[t, k] * x[t], and every other row of `out` is zeroed. */
+MOEFERRY_API moeferry_status moeferry_dispatch_weighted(const moeferry_array* x,
+                                                        const moeferry_layout* layout,
+                                                        const moeferry_array* weights,
+                                                        const moeferry_array* out, void* stream);
+
+/* out[t, k] = the dot product of x[t] and rows[slots[t, k]], or 0 for a dropped choice. x and rows are of one
+ * type; out is [T, K], of any of combine's types. */
+MOEFERRY_API moeferry_status moeferry_dot_rows(const moeferry_array* x, const moeferry_array* rows,
+                                               const moeferry_layout* layout, const moeferry_array* out,
+                                               void* stream);
+
 /* The strings live as long as the process. `path` to `architectures` are empty unless the plugin loaded. */
 typedef struct moeferry_plugin_info {
   const char* name;
@@ -105,6 +120,10 @@ MOEFERRY_API int32_t moeferry_plugin_count(void);
 
 /* Loads a plugin and asks it for devices. An unusable plugin is an answer, not an error. */
 MOEFERRY_API moeferry_status moeferry_plugin_query(int32_t index, moeferry_plugin_info* info);
+
+/* A process can hold one HIP runtime. If the program will load another copy than the one beside the plugin,
+ * as pip's ROCm torch does, it names that file here before the plugin's first use. This loads nothing. */
+MOEFERRY_API moeferry_status moeferry_prefer_hip_runtime(const char* path);
 
 /* Why this thread's latest failed call failed. Valid until its next failure. */
 MOEFERRY_API const char* moeferry_last_error(void);
