@@ -12,6 +12,6 @@ add_custom_command(
   VERBATIM)
 
 python_add_library(_native MODULE USE_SABI 3.11 WITH_SOABI ${PROJECT_BINARY_DIR}/_native.c)
-target_link_libraries(_native PRIVATE moeferry::moeferry)
+target_link_libraries(_native PRIVATE moeferry::moeferry ${CMAKE_DL_LIBS})
 set_target_properties(_native PROPERTIES C_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS _native LIBRARY DESTINATION moeferry)

@@ -195,6 +195,51 @@ outputs:
     about:
       summary: Mixture-of-Experts dispatch and combine (ROCm plugin)
 
+  - package:
+      name: moeferry-torch-ext
+    source:
+      - path: ../src
+        filter: [CMakeLists.txt, include/, torch/]
+    build:
+      # The process has loaded these from its own torch, conda's or pip's, before it loads the extension.
+      dynamic_linking:
+        missing_dso_allowlist: ["**/libtorch_cpu.so", "**/libc10.so"]
+      script:
+        file: build-native.sh
+        env:
+          PART: TORCH
+          CCACHE_DIR: ${{ env.get("CCACHE_DIR", default="") }}
+    requirements:
+      build:
+        - ${{ compiler('c') }}
+        - ${{ compiler('cxx') }}
+        - ${{ stdlib('c') }}
+        - ccache
+        - cmake >=3.25
+        - ninja
+      host:
+        - ${{ pin_subpackage('libmoeferry', exact=True) }}
+        - libtorch ${{ pytorch_min }}.* cpu_generic*
+      run:
+        - ${{ pin_subpackage('moeferry-core', upper_bound='x.x') }}
+      # A constraint and not a dependency, or conda would install its torch over pip's.
+      run_constraints:
+        - pytorch >=${{ pytorch_min }}
+      ignore_run_exports:
+        from_package:
+          - libtorch
+    tests:
+      - script:
+          - python tests/torch_ops.py
+        files:
+          recipe: [tests/torch_ops.py]
+        requirements:
+          run:
+            - python ${{ python_min }}.*
+            - pytorch ${{ pytorch_min }}.* cpu_generic*
+    about:
+      summary: Mixture-of-Experts dispatch and combine (torch operators, for a torch from conda or pip)
+
   # No tests here: they would download all that it pulls in. tests/recipe checks it by solving.
   - package:
       name: moeferry
@@ -209,6 +254,26 @@ outputs:
           then: ${{ pin_subpackage('moeferry-cuda', exact=True) }}
     about:
       summary: Mixture-of-Experts dispatch and combine, with the best CUDA build for the driver
+
+  # Each build names pytorch's build too. A solver then steps down to a CUDA major that has a pytorch for the
+  # Python asked for, and last to the CPU, instead of pairing a CUDA plugin with the newest, CPU-only pytorch.
+  - package:
+      name: moeferry-torch
+    build:
+      skip: rocm_version != "None"
+      number: ${{ rebuild + 100 * (variant_rank | int) }}
+      string: ${{ "cpu" if cuda_compiler_version == "None" else "cuda" ~ (cuda_compiler_version | version_to_buildstring) }}_h${{ hash }}_${{ rebuild + 100 * (variant_rank | int) }}
+    requirements:
+      run:
+        - ${{ pin_subpackage('moeferry-torch-ext', exact=True) }}
+        - if: cuda_compiler_version == "None"
+          then:
+            - pytorch >=${{ pytorch_min }} cpu*
+          else:
+            - ${{ pin_subpackage('moeferry-cuda', exact=True) }}
+            - pytorch >=${{ pytorch_min }} cuda${{ (cuda_compiler_version | split('.'))[0] }}*
+    about:
+      summary: Mixture-of-Experts dispatch and combine, with a pytorch and a plugin that match each other
 
 about:
   license: MIT

@@ -13,6 +13,9 @@ c_stdlib_version:
   - "2.28"
 python_min:
   - "3.11"
+# The torch extension is compiled against this release's stable ABI, and runs on every later one.
+pytorch_min:
+  - "2.10"
 
 # "None" turns a back end off, as on conda-forge. Skipped outputs are rendered too, so each key needs a value.
 cuda_compiler:

@@ -5,10 +5,12 @@ rows = moeferry.dispatch(x, layout)
 out = moeferry.combine(experts(rows), layout, weights)
 """
 
-from moeferry import _native
+from moeferry import _hip, _native
 from moeferry._native import PluginError
 from moeferry._ops import Layout, combine, dispatch, route
 from moeferry._plugins import Plugin, plugins
 
 __all__ = ["Layout", "Plugin", "PluginError", "combine", "dispatch", "plugins", "route"]
 __version__: str = _native.version()
+
+_hip.prefer_torchs_runtime()

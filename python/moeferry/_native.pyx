@@ -1,10 +1,13 @@
 # cython: auto_pickle=False
 """The C library, one function for each of its own. It checks the arguments; this only describes them."""
 
+import os
+
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport int32_t, int64_t, uintptr_t
+from posix.dlfcn cimport Dl_info, dladdr
 
 from moeferry._c_api cimport *
 from moeferry._dlpack cimport *
@@ -178,6 +181,30 @@ def plugin_query(int32_t index):
         "built_with": text(info.built_with),
         "architectures": tuple(text(info.architectures).split()),
     }
+
+
+def prefer_hip_runtime(path):
+    cdef bytes encoded = os.fsencode(path)
+    cdef const char* name = encoded
+    cdef moeferry_status status
+    with nogil:
+        status = moeferry_prefer_hip_runtime(name)
+    check(status)
+
+
+cdef str find_library():
+    cdef Dl_info info
+    if not dladdr(moeferry_version(), &info):
+        raise ImportError("the dynamic linker cannot name libmoeferry's file; link it as a shared library")
+    return os.path.realpath(os.fsdecode(<bytes>info.dli_fname))
+
+
+# Found on import, because the path may be relative to a working directory that changes later.
+cdef str library = find_library()
+
+
+def library_path():
+    return library
 
 
 def version():

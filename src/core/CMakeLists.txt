@@ -1,6 +1,6 @@
 include(CMakePackageConfigHelpers)
 
-add_library(moeferry SHARED argument.cpp error.cpp loader.cpp ops.cpp)
+add_library(moeferry SHARED argument.cpp elf.cpp error.cpp hip_runtime.cpp loader.cpp ops.cpp)
 add_library(moeferry::moeferry ALIAS moeferry)
 target_include_directories(
   moeferry

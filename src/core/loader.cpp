@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/hip_runtime.hpp"
 #include "cpu/backend.hpp"
 
 namespace moeferry {
@@ -73,6 +74,7 @@ const moeferry_plugin* open(const Entry& entry, const std::string& path) {
     fail(MOEFERRY_ERROR_PLUGIN, path, cause..., "; run `conda install --force-reinstall ", entry.package,
          "=" MOEFERRY_VERSION "`");
   };
+  if (entry.device_type == MOEFERRY_ROCM) share_hip_runtime(path);
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library) refuse(" does not load (", dlerror(), ")");
   const auto get =
