@@ -82,10 +82,16 @@ int32_t Argument::id_bits() const {
 }
 
 moeferry_float Argument::float_type() const {
-  if (!is(MOEFERRY_FLOAT, 32) && !is(MOEFERRY_FLOAT, 16) && !is(MOEFERRY_BFLOAT, 16)) {
+  const bool wide = is(MOEFERRY_FLOAT, 64);
+  if (wide && device().type != MOEFERRY_CPU) {
+    fail(MOEFERRY_ERROR_TYPE, name_, " is float64, which only the CPU takes, but is on ", text(device()),
+         "; convert it to float32, float16 or bfloat16");
+  }
+  if (!wide && !is(MOEFERRY_FLOAT, 32) && !is(MOEFERRY_FLOAT, 16) && !is(MOEFERRY_BFLOAT, 16)) {
     fail(MOEFERRY_ERROR_TYPE, name_, " must be float32, float16 or bfloat16, but is ", text(array_.dtype));
   }
   expect_aligned();
+  if (wide) return MOEFERRY_FLOAT64;
   if (array_.dtype.code == MOEFERRY_BFLOAT) return MOEFERRY_BFLOAT16;
   return array_.dtype.bits == 16 ? MOEFERRY_FLOAT16 : MOEFERRY_FLOAT32;
 }

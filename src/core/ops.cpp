@@ -1,4 +1,4 @@
-// route, dispatch and combine: check the arguments against each other, then call the device's back end.
+// Each operation checks its arguments against each other, then calls the device's back end.
 #include <algorithm>
 
 #include "core/argument.hpp"
@@ -79,6 +79,32 @@ moeferry_plan plan_for(const Argument& ids, int64_t experts, int64_t align) {
   return {rows, backend_for(ids.device()).scratch_size(ids.rows() * ids.columns(), experts)};
 }
 
+// Checks one matrix against the other and the layout. `first` is one of the two, and sets the type and width.
+moeferry_weighted_args weighted_args(const Argument& tokens, const Argument& rows, const Argument& first,
+                                     const Layout& layout) {
+  const moeferry_float type = first.float_type();
+  const Argument& second = &first == &rows ? tokens : rows;
+  second.expect_type_of(first);
+  second.expect_device_of(first);
+  second.float_type();
+  const bool from_rows = &first == &rows;
+  rows.expect_shape({layout.routing.num_rows, first.columns()},
+                    from_rows ? "the layout's num_rows" : "the layout's num_rows, as wide as x");
+  tokens.expect_shape({layout.routing.tokens, first.columns()}, from_rows
+                                                                    ? "a row for each token, as wide as rows"
+                                                                    : "a row for each token of the layout");
+  return {layout.routing, tokens.matrix(), rows.matrix(), {}, first.row_bytes(), type, type};
+}
+
+void add_weights(moeferry_weighted_args& args, const Argument& weights, const Argument& first) {
+  weights.expect_device_of(first);
+  args.weight_type = weights.float_type();
+  if (args.row_type == MOEFERRY_FLOAT64 || args.weight_type == MOEFERRY_FLOAT64)
+    weights.expect_type_of(first);
+  weights.expect_shape({args.routing.tokens, args.routing.topk}, "that of topk_ids");
+  args.weights = weights.matrix();
+}
+
 }  // namespace
 }  // namespace moeferry
 
@@ -140,26 +166,47 @@ moeferry_status moeferry_combine(const moeferry_array* raw_rows, const moeferry_
                                  const moeferry_array* raw_weights, const moeferry_array* raw_out,
                                  void* stream) try {
   const Argument rows("rows", raw_rows, 2);
-  const moeferry_float type = rows.float_type();
   const Layout layout(required("layout", raw_layout), rows);
-  rows.expect_shape({layout.routing.num_rows, rows.columns()}, "the layout's num_rows");
   const Argument out("out", raw_out, 2);
-  out.expect_type_of(rows);
-  out.float_type();
-  out.expect_shape({layout.routing.tokens, rows.columns()}, "a row for each token, as wide as rows");
+  moeferry_weighted_args args = weighted_args(out, rows, rows, layout);
   expect_output(out, rows, layout);
-
-  moeferry_combine_args args{layout.routing, rows.matrix(), {}, out.matrix(), rows.row_bytes(), type, type};
   if (raw_weights) {
     const Argument weights("weights", raw_weights, 2);
-    args.weight_type = weights.float_type();
-    weights.expect_shape({layout.routing.tokens, layout.routing.topk}, "that of topk_ids");
-    weights.expect_device_of(rows);
+    add_weights(args, weights, rows);
     out.expect_apart_from(weights);
-    args.weights = weights.matrix();
   }
   if (out.empty()) return MOEFERRY_OK;
   return run(backend_for(rows.device()).combine, args, rows.device(), stream);
+} catch (...) {
+  return report_exception();
+}
+
+moeferry_status moeferry_dispatch_weighted(const moeferry_array* raw_x, const moeferry_layout* raw_layout,
+                                           const moeferry_array* raw_weights, const moeferry_array* raw_out,
+                                           void* stream) try {
+  const Argument x("x", raw_x, 2), weights("weights", raw_weights, 2), out("out", raw_out, 2);
+  const Layout layout(required("layout", raw_layout), x);
+  moeferry_weighted_args args = weighted_args(x, out, x, layout);
+  add_weights(args, weights, x);
+  expect_output(out, x, layout);
+  out.expect_apart_from(weights);
+  if (out.empty()) return MOEFERRY_OK;
+  return run(backend_for(x.device()).dispatch_weighted, args, x.device(), stream);
+} catch (...) {
+  return report_exception();
+}
+
+moeferry_status moeferry_dot_rows(const moeferry_array* raw_x, const moeferry_array* raw_rows,
+                                  const moeferry_layout* raw_layout, const moeferry_array* raw_out,
+                                  void* stream) try {
+  const Argument x("x", raw_x, 2), rows("rows", raw_rows, 2), out("out", raw_out, 2);
+  const Layout layout(required("layout", raw_layout), x);
+  moeferry_weighted_args args = weighted_args(x, rows, x, layout);
+  add_weights(args, out, x);
+  expect_output(out, x, layout);
+  out.expect_apart_from(rows);
+  if (out.empty()) return MOEFERRY_OK;
+  return run(backend_for(x.device()).dot_rows, args, x.device(), stream);
 } catch (...) {
   return report_exception();
 }

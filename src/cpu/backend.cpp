@@ -85,6 +85,19 @@ moeferry_status route(const moeferry_route_args* args, moeferry_queue, moeferry_
   return (args->id_bits == 32 ? sort<int32_t> : sort<int64_t>)(args->routing, args->ids, message);
 }
 
+// Zeroes this thread's share of the rows that get no token.
+void zero_unused(const moeferry_routing& r, moeferry_matrix rows, int64_t bytes, Share share) {
+  const auto clamp = [&](int64_t index) { return std::clamp<int64_t>(index, 0, r.num_rows); };
+  const auto zero = [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) std::memset(row(rows, i), 0, bytes);
+  };
+  for (int64_t e = share.begin(r.experts), end = share.end(r.experts); e < end; ++e) {
+    zero(clamp(int64_t{r.offsets[e]} + r.counts[e]), clamp(r.offsets[e + 1]));
+  }
+  const int64_t used = clamp(r.offsets[r.experts]);
+  zero(used + share.begin(r.num_rows - used), used + share.end(r.num_rows - used));
+}
+
 moeferry_status dispatch(const moeferry_dispatch_args* args, moeferry_queue, moeferry_message* message) {
   const Isa* isa = chosen_isa(message);
   if (!isa) return MOEFERRY_ERROR_PLUGIN;
@@ -105,21 +118,12 @@ moeferry_status dispatch(const moeferry_dispatch_args* args, moeferry_queue, moe
       }
     }
     if (streaming) isa->kernels->fence();
-
-    const auto clamp = [&](int64_t index) { return std::clamp<int64_t>(index, 0, r.num_rows); };
-    const auto zero = [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) std::memset(row(args->out, i), 0, bytes);
-    };
-    for (int64_t e = share.begin(r.experts), end = share.end(r.experts); e < end; ++e) {
-      zero(clamp(int64_t{r.offsets[e]} + r.counts[e]), clamp(r.offsets[e + 1]));
-    }
-    const int64_t used = clamp(r.offsets[r.experts]);
-    zero(used + share.begin(r.num_rows - used), used + share.end(r.num_rows - used));
+    zero_unused(r, args->out, bytes, share);
   });
   return MOEFERRY_OK;
 }
 
-moeferry_status combine(const moeferry_combine_args* args, moeferry_queue, moeferry_message* message) {
+moeferry_status combine(const moeferry_weighted_args* args, moeferry_queue, moeferry_message* message) {
   const Isa* isa = chosen_isa(message);
   if (!isa) return MOEFERRY_ERROR_PLUGIN;
   const Kernels& kernels = *isa->kernels;
@@ -137,11 +141,54 @@ moeferry_status combine(const moeferry_combine_args* args, moeferry_queue, moefe
       for (int32_t k = 0; k < r.topk; ++k) {
         const int32_t slot = r.slots[t * r.topk + k];
         if (slot < 0 || slot >= r.num_rows) continue;
-        const float weight =
+        const double weight =
             args->weights.data ? kernels.read_float(args->weight_type, row(args->weights, t), k) : 1;
         terms[count++] = {row(args->rows, slot), weight};
       }
-      kernels.sum_rows(args->row_type, row(args->out, t), terms, count, args->row_bytes);
+      kernels.sum_rows(args->row_type, row(args->tokens, t), terms, count, args->row_bytes);
+    }
+  });
+  return MOEFERRY_OK;
+}
+
+moeferry_status dispatch_weighted(const moeferry_weighted_args* args, moeferry_queue,
+                                  moeferry_message* message) {
+  const Isa* isa = chosen_isa(message);
+  if (!isa) return MOEFERRY_ERROR_PLUGIN;
+  const Kernels& kernels = *isa->kernels;
+  const moeferry_routing& r = args->routing;
+
+  in_parallel(threads_for(r.num_rows * args->row_bytes), [&](Share share) {
+    for (int64_t t = share.begin(r.tokens), end = share.end(r.tokens); t < end; ++t) {
+      for (int32_t k = 0; k < r.topk; ++k) {
+        const int32_t slot = r.slots[t * r.topk + k];
+        if (slot < 0 || slot >= r.num_rows) continue;
+        const Term term{row(args->tokens, t),
+                        kernels.read_float(args->weight_type, row(args->weights, t), k)};
+        kernels.sum_rows(args->row_type, row(args->rows, slot), &term, 1, args->row_bytes);
+      }
+    }
+    zero_unused(r, args->rows, args->row_bytes, share);
+  });
+  return MOEFERRY_OK;
+}
+
+moeferry_status dot_rows(const moeferry_weighted_args* args, moeferry_queue, moeferry_message* message) {
+  const Isa* isa = chosen_isa(message);
+  if (!isa) return MOEFERRY_ERROR_PLUGIN;
+  const Kernels& kernels = *isa->kernels;
+  const moeferry_routing& r = args->routing;
+
+  in_parallel(threads_for(r.tokens * args->row_bytes * (r.topk + 1.0)), [&](Share share) {
+    for (int64_t t = share.begin(r.tokens), end = share.end(r.tokens); t < end; ++t) {
+      for (int32_t k = 0; k < r.topk; ++k) {
+        const int32_t slot = r.slots[t * r.topk + k];
+        double sum = 0;
+        if (slot >= 0 && slot < r.num_rows && args->row_bytes > 0) {
+          sum = kernels.dot(args->row_type, row(args->tokens, t), row(args->rows, slot), args->row_bytes);
+        }
+        kernels.write_float(args->weight_type, row(args->weights, t), k, sum);
+      }
     }
   });
   return MOEFERRY_OK;
@@ -154,7 +201,7 @@ moeferry_status probe(moeferry_message* message) {
   return MOEFERRY_OK;
 }
 
-constexpr moeferry_backend kBackend = {scratch_size, route, dispatch, combine};
+constexpr moeferry_backend kBackend = {scratch_size, route, dispatch, combine, dispatch_weighted, dot_rows};
 
 }  // namespace
 

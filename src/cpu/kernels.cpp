@@ -26,7 +26,24 @@ Pair read_part(const char* from, int64_t bytes) {
   return Format::read(padded);
 }
 
-float read_float(moeferry_float type, const char* row, int64_t index) {
+template <class Format>
+void write_first(char* to, int bytes, float value) {
+  Pair pair{};
+  pair.a[0] = value;
+  char padded[Format::kBytes];
+  Format::write(padded, {with_one_nan(pair.a), pair.b});
+  std::memcpy(to, padded, bytes);
+}
+
+void write_float(moeferry_float type, char* row, int64_t index, double value) {
+  if (type == MOEFERRY_FLOAT64) return store(row + 8 * index, value);
+  if (type == MOEFERRY_FLOAT32) return write_first<Float32>(row + 4 * index, 4, value);
+  if (type == MOEFERRY_FLOAT16) return write_first<Float16>(row + 2 * index, 2, value);
+  write_first<BFloat16>(row + 2 * index, 2, value);
+}
+
+double read_float(moeferry_float type, const char* row, int64_t index) {
+  if (type == MOEFERRY_FLOAT64) return load<double>(row + 8 * index);
   if (type == MOEFERRY_FLOAT32) return load<float>(row + 4 * index);
   if (type == MOEFERRY_FLOAT16) return read_part<Float16>(row + 2 * index, 2).a[0];
   return read_part<BFloat16>(row + 2 * index, 2).a[0];
@@ -41,10 +58,11 @@ void sum_columns(char* out, const Term* terms, int count, int64_t at, Read read)
     for (int i = 0; i < kPairs * Format::kBytes; i += kCacheLine) {
       __builtin_prefetch(terms[k].row + at + i + kPrefetchBytes);
     }
+    const float weight = terms[k].weight;
     for (int i = 0; i < kPairs; ++i) {
       const Pair value = read(terms[k].row + at + i * Format::kBytes);
-      sums[i].a += value.a * terms[k].weight;
-      sums[i].b += value.b * terms[k].weight;
+      sums[i].a += value.a * weight;
+      sums[i].b += value.b * weight;
     }
   }
   for (int i = 0; i < kPairs; ++i) {
@@ -67,14 +85,68 @@ void sum_rows_as(char* out, const Term* terms, int count, int64_t bytes) {
   }
 }
 
+// float64 is there to check gradients, so its loops are plain.
+void sum_doubles(char* out, const Term* terms, int count, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += sizeof(double)) {
+    double sum = 0;
+    for (int k = 0; k < count; ++k) sum += load<double>(terms[k].row + at) * terms[k].weight;
+    store(out + at, sum == sum ? sum : __builtin_nan(""));
+  }
+}
+
 void sum_rows(moeferry_float type, char* out, const Term* terms, int count, int64_t bytes) {
+  if (type == MOEFERRY_FLOAT64) return sum_doubles(out, terms, count, bytes);
   if (type == MOEFERRY_FLOAT32) return sum_rows_as<Float32>(out, terms, count, bytes);
   if (type == MOEFERRY_FLOAT16) return sum_rows_as<Float16>(out, terms, count, bytes);
   sum_rows_as<BFloat16>(out, terms, count, bytes);
 }
 
+// Keeps one sum for each element of a fixed block, so that the width of a vector cannot change the result.
+template <class Format>
+float dot_as(const char* a, const char* b, int64_t bytes) {
+  constexpr int kBlock = 128, kPairs = kBlock / Format::kBytes, kLanes = kVectorBytes / sizeof(float);
+  Pair sums[kPairs] = {};
+  const auto add_block = [&](const char* left, const char* right) {
+    for (int i = 0; i < kPairs; ++i) {
+      const Pair x = Format::read(left + i * Format::kBytes), y = Format::read(right + i * Format::kBytes);
+      sums[i].a += x.a * y.a;
+      sums[i].b += x.b * y.b;
+    }
+  };
+  int64_t at = 0;
+  for (; at + kBlock <= bytes; at += kBlock) add_block(a + at, b + at);
+  if (at < bytes) {
+    char left[kBlock] = {}, right[kBlock] = {};
+    std::memcpy(left, a + at, bytes - at);
+    std::memcpy(right, b + at, bytes - at);
+    add_block(left, right);
+  }
+
+  float ordered[kPairs * 2 * kLanes];
+  for (int i = 0; i < kPairs; ++i) {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      float* to = ordered + i * 2 * kLanes + (Format::kInterleaved ? 2 * lane : lane);
+      to[0] = sums[i].a[lane];
+      to[Format::kInterleaved ? 1 : kLanes] = sums[i].b[lane];
+    }
+  }
+  for (int half = kPairs * kLanes; half > 0; half /= 2) {
+    for (int i = 0; i < half; ++i) ordered[i] += ordered[i + half];
+  }
+  return ordered[0];
+}
+
+double dot(moeferry_float type, const char* a, const char* b, int64_t bytes) {
+  if (type == MOEFERRY_FLOAT32) return dot_as<Float32>(a, b, bytes);
+  if (type == MOEFERRY_FLOAT16) return dot_as<Float16>(a, b, bytes);
+  if (type == MOEFERRY_BFLOAT16) return dot_as<BFloat16>(a, b, bytes);
+  double sum = 0;
+  for (int64_t at = 0; at < bytes; at += sizeof sum) sum += load<double>(a + at) * load<double>(b + at);
+  return sum;
+}
+
 }  // namespace
 
-const Kernels MOEFERRY_ISA = {stream_row, fence, read_float, sum_rows};
+const Kernels MOEFERRY_ISA = {stream_row, fence, read_float, write_float, sum_rows, dot};
 
 }  // namespace moeferry::cpu

@@ -7,15 +7,17 @@ namespace moeferry::cpu {
 
 struct Term {
   const char* row;
-  float weight;
+  double weight;  // Holds a float, unless the row is float64.
 };
 
 struct Kernels {
   // Like memcpy, but the destination bypasses the cache. Other threads see it only after `fence`.
   void (*stream_row)(char* to, const char* from, int64_t bytes);
   void (*fence)();
-  float (*read_float)(moeferry_float type, const char* row, int64_t index);
+  double (*read_float)(moeferry_float type, const char* row, int64_t index);
+  void (*write_float)(moeferry_float type, char* row, int64_t index, double value);
   void (*sum_rows)(moeferry_float type, char* out, const Term* terms, int count, int64_t bytes);
+  double (*dot)(moeferry_float type, const char* a, const char* b, int64_t bytes);
 };
 
 extern const Kernels baseline, avx2, avx512;

@@ -58,14 +58,15 @@ inline void fence() {
 // Which payload survives when two NaNs meet depends on operand order, which the compiler may choose.
 inline Floats with_one_nan(Floats value) { return value == value ? value : Floats(Bits{} + 0x7fc00000); }
 
-// A format reads kBytes into a Pair and writes them back. Element 0 comes first; the rest may be in any
-// order.
+// A format reads kBytes into a Pair and writes them back. `a` and `b` hold the even and the odd elements if
+// kInterleaved, and otherwise the two halves.
 struct Pair {
   Floats a, b;
 };
 
 struct Float32 {
   static constexpr int kBytes = 2 * kVectorBytes;
+  static constexpr bool kInterleaved = false;
   static Pair read(const char* from) { return {load<Floats>(from), load<Floats>(from + kVectorBytes)}; }
   static void write(char* to, Pair pair) {
     store(to, pair.a);
@@ -77,6 +78,7 @@ struct Float32 {
 template <Floats (*widen)(Bits), Bits (*narrow)(Floats)>
 struct Interleaved {
   static constexpr int kBytes = kVectorBytes;
+  static constexpr bool kInterleaved = true;
   static Pair read(const char* from) {
     return {widen(load<Bits>(from) & 0xffff), widen(load<Bits>(from) >> 16)};
   }
@@ -89,14 +91,14 @@ inline Bits round_off(Bits bits, int low) {
 }
 
 inline Floats from_bfloat16(Bits bits) { return Floats(bits << 16); }
-inline Bits to_bfloat16(Floats value) {
-  return round_off(Bits(value), 16);
-}  // with_one_nan's NaN survives this.
+// with_one_nan's NaN survives this.
+inline Bits to_bfloat16(Floats value) { return round_off(Bits(value), 16); }
 using BFloat16 = Interleaved<from_bfloat16, to_bfloat16>;
 
 #if defined(__AVX2__)
 struct Float16 {
   static constexpr int kBytes = kVectorBytes;
+  static constexpr bool kInterleaved = false;
 #if defined(__AVX512F__)
   // The masked forms, because gcc warns of an undefined value inside the plain ones.
   static Floats widen(const char* from) { return _mm512_maskz_cvtph_ps(0xffff, load<__m256i>(from)); }

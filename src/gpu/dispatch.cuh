@@ -1,9 +1,31 @@
 // Reads each token once and writes it to each of its rows. The same threads zero the rows that get no token.
 #pragma once
 
+#include "formats.cuh"
 #include "tiling.cuh"
 
 namespace moeferry::gpu {
+
+template <class V>
+__device__ void zero_unused(const moeferry_routing& r, int64_t used, const Columns<V>& columns,
+                            moeferry_matrix rows) {
+  const auto zero = [&](int64_t begin, int64_t end, int64_t step) {
+#pragma unroll 1
+    for (int64_t row = begin < 0 ? 0 : begin; row < end && row < r.num_rows; row += step) {
+      columns.store(rows, row, {});
+    }
+  };
+  zero(used + first_row(), r.num_rows, row_step());
+  if (r.align == 1) return;
+  for (int64_t e = first_row(); e < r.experts; e += row_step()) {
+    zero(int64_t{r.offsets[e]} + r.counts[e], r.offsets[e + 1], 1);
+  }
+}
+
+// A few tokens can come with much padding, which then needs threads of its own.
+inline int rows_of_threads(const moeferry_routing& r) {
+  return r.align > 1 && r.experts > r.tokens ? r.experts : r.tokens;
+}
 
 template <class V>
 __global__ void __launch_bounds__(kRowThreads) dispatch_kernel(moeferry_dispatch_args args) {
@@ -26,26 +48,12 @@ __global__ void __launch_bounds__(kRowThreads) dispatch_kernel(moeferry_dispatch
       }
     }
   }
-
-  const auto zero = [&](int64_t begin, int64_t end, int64_t step) {
-#pragma unroll 1
-    for (int64_t row = begin < 0 ? 0 : begin; row < end && row < r.num_rows; row += step) {
-      columns.store(args.out, row, {});
-    }
-  };
-  zero(used + first_row(), r.num_rows, row_step());
-  if (r.align == 1) return;
-  for (int64_t e = first_row(); e < r.experts; e += row_step()) {
-    zero(int64_t{r.offsets[e]} + r.counts[e], r.offsets[e + 1], 1);
-  }
+  zero_unused(r, used, columns, args.out);
 }
 
 template <class V>
 Error dispatch_as(const moeferry_dispatch_args& args, Stream stream) {
-  // A few tokens can come with much padding, which then needs threads of its own.
-  const moeferry_routing& r = args.routing;
-  const int rows = r.align > 1 && r.experts > r.tokens ? r.experts : r.tokens;
-  return launch_over_rows(dispatch_kernel<V>, args, rows, sizeof(V), stream);
+  return launch_over_rows(dispatch_kernel<V>, args, rows_of_threads(args.routing), sizeof(V), stream);
 }
 
 inline Error dispatch(const moeferry_dispatch_args& args, Stream stream) {
@@ -54,6 +62,37 @@ inline Error dispatch(const moeferry_dispatch_args& args, Stream stream) {
   if (alignment >= 4) return dispatch_as<uint32_t>(args, stream);
   if (alignment == 2) return dispatch_as<uint16_t>(args, stream);
   return dispatch_as<uint8_t>(args, stream);
+}
+
+template <class Format, class V>
+__global__ void __launch_bounds__(kRowThreads) dispatch_weighted_kernel(moeferry_weighted_args args) {
+  constexpr int kBatch = 2;
+  const moeferry_routing& r = args.routing;
+  const Columns<V> columns(args.row_bytes);
+  const int64_t used = r.offsets[r.experts];
+
+  for (int64_t token = first_row(); token < r.tokens; token += row_step()) {
+    const auto values = columns.load(args.tokens, token);
+#pragma unroll 1
+    for (uint32_t k = 0; k < static_cast<uint32_t>(r.topk); k += kBatch) {
+      const Choices<kBatch> choices(args, token, k);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (!is_row(choices.slots[i], r)) continue;
+        Sums<Format, typename Columns<V>::Values> product;
+        product.add(choices.weight(args, i), values);
+        columns.store(args.rows, choices.slots[i], product.rounded());
+      }
+    }
+  }
+  zero_unused(r, used, columns, args.rows);
+}
+
+inline Error dispatch_weighted(const moeferry_weighted_args& args, Stream stream) {
+  return with_types(args, [&](auto format, auto vector) {
+    return launch_over_rows(dispatch_weighted_kernel<decltype(format), decltype(vector)>, args,
+                            rows_of_threads(args.routing), sizeof vector, stream);
+  });
 }
 
 }  // namespace moeferry::gpu

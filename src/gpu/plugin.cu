@@ -7,6 +7,7 @@
 
 #include "combine.cuh"
 #include "dispatch.cuh"
+#include "dot.cuh"
 #include "route.cuh"
 
 namespace moeferry::gpu {
@@ -94,9 +95,12 @@ moeferry_status on_device(const Args* args, moeferry_queue queue, moeferry_messa
 
 const moeferry_plugin* moeferry_plugin_entry() {
   using namespace moeferry::gpu;
-  static const moeferry_backend backend = {scratch_size, on_device<moeferry_route_args, route>,
+  static const moeferry_backend backend = {scratch_size,
+                                           on_device<moeferry_route_args, route>,
                                            on_device<moeferry_dispatch_args, dispatch>,
-                                           on_device<moeferry_combine_args, combine>};
+                                           on_device<moeferry_weighted_args, combine>,
+                                           on_device<moeferry_weighted_args, dispatch_weighted>,
+                                           on_device<moeferry_weighted_args, dot_rows>};
   static const moeferry_plugin plugin = {MOEFERRY_PLUGIN_ABI,    kName, MOEFERRY_VERSION, MOEFERRY_BUILT_WITH,
                                          MOEFERRY_ARCHITECTURES, probe, &backend};
   return &plugin;

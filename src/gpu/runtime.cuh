@@ -41,6 +41,9 @@ inline bool runs_on(const char* code, const char* arch) {
 __device__ inline int warp_size() { return __builtin_amdgcn_wavefrontsize(); }
 __device__ inline uint64_t ballot(bool vote) { return __builtin_amdgcn_uicmp(vote, 0, /* not equal */ 33); }
 __device__ inline int count_bits(uint64_t mask) { return __builtin_popcountll(mask); }
+__device__ inline uint32_t from_lane(uint32_t value, int lane) {
+  return __builtin_amdgcn_ds_bpermute(4 * lane, value);
+}
 __device__ inline float from_float16(uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
 __device__ inline uint16_t to_float16(float value) { return __builtin_bit_cast(uint16_t, _Float16(value)); }
 
@@ -80,6 +83,7 @@ inline bool runs_on(const char* code, const char* arch) {
 __device__ inline int warp_size() { return 32; }
 __device__ inline uint64_t ballot(bool vote) { return __ballot_sync(~0u, vote); }
 __device__ inline int count_bits(uint64_t mask) { return __popcll(mask); }
+__device__ inline uint32_t from_lane(uint32_t value, int lane) { return __shfl_sync(~0u, value, lane); }
 
 // Two instructions, in place of cuda_fp16.h and the time that it takes to compile for each architecture.
 __device__ inline float from_float16(uint16_t bits) {
@@ -97,6 +101,21 @@ __device__ inline uint16_t to_float16(float value) {
 __device__ inline float add_product(float sum, float a, float b) { return __fadd_rn(sum, __fmul_rn(a, b)); }
 
 #endif
+
+// `low` and `high` in one word, with ties rounded to even.
+__device__ inline uint32_t to_bfloat16_pair(float low, float high) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  const auto narrow = [](float value) -> uint32_t {
+    const uint32_t bits = __float_as_uint(value);
+    return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0;
+  };
+  return narrow(low) | narrow(high) << 16;
+#endif
+}
 
 using Error = GPU(Error_t);
 using Stream = GPU(Stream_t);

@@ -19,6 +19,11 @@ struct alignas(sizeof(Word) * kWords) Vector {
   Word words[kWords];
 };
 
+template <class V, int kCount>
+struct Vectors {
+  V vectors[kCount];
+};
+
 // The largest power of two, up to 16, that every row of both matrices starts and ends at a multiple of.
 inline int common_alignment(moeferry_matrix a, moeferry_matrix b, int64_t row_bytes) {
   const uint64_t bits = reinterpret_cast<uintptr_t>(a.data) | reinterpret_cast<uintptr_t>(b.data) | a.stride |
@@ -48,9 +53,7 @@ __device__ inline bool is_row(int32_t slot, const moeferry_routing& r) {
 template <class V>
 class Columns {
  public:
-  struct Values {
-    V vectors[kVectorsPerThread];
-  };
+  using Values = Vectors<V, kVectorsPerThread>;
 
   __device__ explicit Columns(int64_t row_bytes)
       : start_((int64_t{blockIdx.x} * kVectorsPerThread * blockDim.x + threadIdx.x) * sizeof(V)),

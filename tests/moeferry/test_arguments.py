@@ -28,7 +28,7 @@ WRONG_TYPES = {
     "layout must be a Layout": lambda: dispatch(X, IDS),
     "layout.slots must be int32, but is int64": lambda: dispatch(X, LAYOUT._replace(slots=IDS)),
     "out must be float32 like x, but is int32": lambda: dispatch(X, LAYOUT, out=ROWS.astype("i4")),
-    "rows must be float32, float16 or bfloat16, but is float64": lambda: combine(ROWS.astype("f8"), LAYOUT),
+    "rows must be float32, float16 or bfloat16, but is int16": lambda: combine(ROWS.astype("i2"), LAYOUT),
     "weights must be float32, float16 or bfloat16, but is int64": lambda: combine(ROWS, LAYOUT, IDS),
 }
 WRONG_VALUES = {

@@ -38,21 +38,29 @@ typedef struct moeferry_route_args {
   int32_t* scratch;
 } moeferry_route_args;
 
-/* `out` is never empty here or in combine. */
+/* The output is never empty, here or below. */
 typedef struct moeferry_dispatch_args {
   moeferry_routing routing;
   moeferry_matrix x, out;
   int64_t row_bytes;
 } moeferry_dispatch_args;
 
-typedef enum moeferry_float { MOEFERRY_FLOAT32, MOEFERRY_FLOAT16, MOEFERRY_BFLOAT16 } moeferry_float;
+/* Only the CPU gets float64, and then for the rows and the weights alike. */
+typedef enum moeferry_float {
+  MOEFERRY_FLOAT32,
+  MOEFERRY_FLOAT16,
+  MOEFERRY_BFLOAT16,
+  MOEFERRY_FLOAT64
+} moeferry_float;
 
-typedef struct moeferry_combine_args {
+/* Each operation writes one matrix from the other two: combine `tokens`, dispatch_weighted `rows`, and
+ * dot_rows `weights`. weights.data may be NULL in combine, and row_bytes may be 0 in dot_rows. */
+typedef struct moeferry_weighted_args {
   moeferry_routing routing;
-  moeferry_matrix rows, weights, out; /* weights.data may be NULL. */
+  moeferry_matrix tokens, rows, weights;
   int64_t row_bytes;
   moeferry_float row_type, weight_type;
-} moeferry_combine_args;
+} moeferry_weighted_args;
 
 typedef struct moeferry_queue {
   int32_t device;
@@ -63,7 +71,9 @@ typedef struct moeferry_backend {
   int64_t (*scratch_size)(int32_t choices, int32_t experts);
   moeferry_status (*route)(const moeferry_route_args*, moeferry_queue, moeferry_message*);
   moeferry_status (*dispatch)(const moeferry_dispatch_args*, moeferry_queue, moeferry_message*);
-  moeferry_status (*combine)(const moeferry_combine_args*, moeferry_queue, moeferry_message*);
+  moeferry_status (*combine)(const moeferry_weighted_args*, moeferry_queue, moeferry_message*);
+  moeferry_status (*dispatch_weighted)(const moeferry_weighted_args*, moeferry_queue, moeferry_message*);
+  moeferry_status (*dot_rows)(const moeferry_weighted_args*, moeferry_queue, moeferry_message*);
 } moeferry_backend;
 
 typedef struct moeferry_plugin {
