@@ -7,10 +7,16 @@ cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport int32_t, int64_t, uintptr_t
-from posix.dlfcn cimport Dl_info, dladdr
 
 from moeferry._c_api cimport *
 from moeferry._dlpack cimport *
+
+
+cdef extern from "<dlfcn.h>":
+    ctypedef struct Dl_info:
+        const char* dli_fname
+
+    int dladdr(const void*, Dl_info*)
 
 
 class PluginError(RuntimeError):
