@@ -57,8 +57,16 @@ def python() -> Callable[..., str]:
 
     def run(*arguments: str, **variables: str) -> str:
         command = [sys.executable, *arguments]
-        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=60)
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=240)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
     return run
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request: pytest.FixtureRequest) -> str:
+    """For the tests of moeferry.torch."""
+    backend = make_backend(f"torch-{request.param}")
+    backend.module.manual_seed(0)
+    return request.param

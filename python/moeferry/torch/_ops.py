@@ -1,0 +1,98 @@
+"""Gives the ops their shapes for tracing, and their gradients.
+
+dispatch (weighted), combine and dot_rows are the three partial derivatives of one sum, over t and k, of
+weights[t, k] * <x[t], rows[slots[t, k]]>. So each one's gradients are the other two, to any order.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from moeferry.torch._extension import ops
+from torch import Tensor
+
+# The ops take two arrays, and then a layout as (counts, offsets, slots, invalid, align).
+Op = Callable[..., Tensor]
+
+
+def count_rows(slots: Tensor, experts: int, align: int) -> int:
+    """As the C library does, but also for symbolic shapes."""
+    choices: int = slots.numel()
+    if align == 1:
+        return choices
+    return (choices + torch.sym_min(experts, choices) * (align - 1)) // align * align  # type: ignore[no-any-return]
+
+
+@torch.library.register_fake("moeferry::route")
+def _route_shapes(topk_ids: Tensor, num_experts: int, align: int) -> tuple[Tensor, ...]:
+    shapes = (num_experts,), (num_experts + 1,), topk_ids.shape, (2,)
+    return tuple(topk_ids.new_empty(shape, dtype=torch.int32) for shape in shapes)
+
+
+def _dispatch_shape(x: Tensor, _: object, *layout: Any) -> Tensor:
+    counts, _, slots, _, align = layout
+    return x.new_empty((count_rows(slots, counts.shape[0], align), x.shape[1]))
+
+
+def _combine_shape(rows: Tensor, _: object, *layout: Any) -> Tensor:
+    return rows.new_empty((layout[2].shape[0], rows.shape[1]))
+
+
+def _dot_rows_shape(x: Tensor, _: object, *layout: Any) -> Tensor:
+    return x.new_empty(layout[2].shape, dtype=torch.promote_types(x.dtype, torch.float32))
+
+
+def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op:
+    """Each gradient takes the result's gradient, the op's other array and the layout."""
+    op, no_grad = getattr(ops, name).default, getattr(ops, name).no_grad
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: object = None) -> None:
+        first, second, *arrays, ctx.align = inputs
+        ctx.wanted = first.requires_grad, second is not None and second.requires_grad
+        # An array is needed only for the other's gradient. Keeping it otherwise would pin large activations.
+        ctx.save_for_backward(first if ctx.wanted[1] else None, second if ctx.wanted[0] else None, *arrays)
+
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        first, second, *arrays = ctx.saved_tensors
+        return (
+            first_gradient(grad, second, *arrays, ctx.align) if ctx.wanted[0] else None,
+            second_gradient(grad, first, *arrays, ctx.align) if ctx.wanted[1] else None,
+            *(None,) * 5,
+        )
+
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        save(ctx, inputs)
+        return no_grad(*inputs)
+
+    torch.library.register_fake(op, shape)
+    torch.library.register_fake(no_grad, shape)
+    torch.library.register_autograd(op, backward, setup_context=save)
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    apply = type(f"moeferry_{name}", (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
+
+    def call(first: Tensor, second: Tensor | None, *layout: Any) -> Tensor:
+        """Tracers get the op. Eager calls get the same result by ways that cost the host much less."""
+        if torch.compiler.is_compiling():
+            return op(first, second, *layout)
+        if (first.requires_grad or (second is not None and second.requires_grad)) and torch.is_grad_enabled():
+            return apply(first, second, *layout)
+        return no_grad(first, second, *layout)
+
+    return call
+
+
+dispatch: Op = _define(
+    "dispatch",
+    _dispatch_shape,
+    lambda grad, weights, *layout: combine(grad, weights, *layout),
+    lambda grad, x, *layout: dot_rows(x, grad, *layout),
+)
+combine: Op = _define(
+    "combine", _combine_shape, dispatch, lambda grad, rows, *layout: dot_rows(grad, rows, *layout)
+)
+dot_rows: Op = _define(
+    "dot_rows",
+    _dot_rows_shape,
+    lambda grad, rows, *layout: combine(rows, grad, *layout),
+    lambda grad, x, *layout: dispatch(x, grad, *layout),
+)

@@ -1,0 +1,140 @@
+import pytest
+
+torch = pytest.importorskip("torch")
+
+import torch_reference as reference
+from torch.testing import assert_close
+
+import moeferry
+from moeferry.torch import combine, dispatch, route
+
+
+def layer(ids, x, weights, align=1):
+    layout = route(ids, 6, align)
+    return combine(reference.run_experts(dispatch(x, layout), layout.offsets), layout, weights)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "hidden", "align"), [(37, 40, 1), (300, 7, 16), (1, 1, 4), (0, 8, 4), (65, 4104, 1)]
+)
+def test_a_layer_and_its_gradients_match_plain_torch(device, tokens, hidden, align):
+    ids, x, weights = reference.problem(device, tokens, hidden=hidden)
+    ours, theirs = layer(ids, x, weights, align), reference.layer(ids, x, weights)
+    grad = torch.randn_like(ours)
+    assert_close(ours, theirs)
+    assert_close(
+        *(torch.autograd.grad(out, (x, weights), grad) for out in (ours, theirs)), atol=1e-4, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("weight_type", [None, torch.float32])
+@pytest.mark.parametrize("hidden", [33, 7168])
+def test_16_bit_gradients_are_summed_in_float32(device, dtype, weight_type, hidden):
+    ids, grad, weights = reference.problem(device, topk=8, hidden=hidden, dtype=dtype)
+    weights = weights.detach().to(weight_type or dtype).requires_grad_()
+    layout = route(ids, 6, align=8)
+    rows = torch.randn(layout.num_rows, hidden, device=device).to(dtype).requires_grad_()
+    ours = torch.autograd.grad(combine(rows, layout, weights), (rows, weights), grad)
+    exact = (rows.double()[layout.slots.long()] * (weights.double() * (ids >= 0))[:, :, None]).sum(1)
+    theirs = torch.autograd.grad(exact, (rows, weights), grad.double())
+    assert_close(ours[0], theirs[0])
+    assert_close(ours[1], theirs[1], atol=1e-3, rtol=2 * torch.finfo(weights.dtype).eps)
+
+
+def test_gradcheck_passes_to_the_second_order():
+    ids, x, weights = reference.problem("cpu", tokens=5, hidden=3, dtype=torch.float64)
+    for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+        assert check(lambda x, weights: layer(ids, x, weights, align=2), (x, weights))
+
+
+@pytest.mark.parametrize("align", [1, 4])
+def test_opcheck_passes(device, align):
+    ids, x, weights = reference.problem(device, tokens=9, hidden=8)
+    layout = route(ids, 6, align)
+    rows = torch.randn(layout.num_rows, 8, device=device, requires_grad=True)
+    ops = torch.ops.moeferry
+    cases = [(ops.dispatch, x, None), (ops.dispatch, x, weights), (ops.combine, rows, None)]
+    cases += [(ops.combine, rows, weights), (ops.dot_rows, x, rows)]
+    results = [torch.library.opcheck(op.default, (*arrays, *layout[:5])) for op, *arrays in cases]
+    results.append(torch.library.opcheck(ops.route.default, (ids, 6, align)))
+    assert {verdict for result in results for verdict in result.values()} == {"SUCCESS"}
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float8_e4m3fn, torch.int8, torch.bool, torch.complex64, torch.bfloat16]
+)
+def test_the_ops_give_the_bits_of_the_array_api(device, dtype):
+    ids = reference.problem(device)[0]
+    x = torch.randn(37, 24, device=device).to(dtype)
+    ours, theirs = route(ids, 6, 4), moeferry.route(ids, 6, 4)
+    assert_close(tuple(ours), tuple(theirs))
+    assert torch.equal(dispatch(x, ours).view(torch.uint8), moeferry.dispatch(x, theirs).view(torch.uint8))
+
+
+def test_any_strides_work_as_in_the_gradient_of_a_sum(device):
+    ids, x, weights = reference.problem(device)
+    turned = [array.t().contiguous().t() for array in (ids, x, weights)]
+    ours, theirs = layer(*turned).sum(), reference.layer(ids, x, weights).sum()
+    assert_close(*(torch.autograd.grad(out, (x, weights)) for out in (ours, theirs)))
+
+
+def test_autocast_experts_may_give_16_bit_rows_beside_float32_weights(device):
+    ids, x, weights = reference.problem(device)
+    matrix, layout = torch.randn(40, 40, device=device) / 6, route(ids, 6)
+    with torch.autocast(device, torch.bfloat16):
+        out = combine(dispatch(x, layout) @ matrix, layout, weights)
+    exact = (x @ matrix) * (weights * (ids >= 0)).sum(1, keepdim=True)
+    assert out.dtype == torch.bfloat16
+    grads = [torch.autograd.grad(one.sum(), (x, weights)) for one in (out, exact)]
+    assert_close((out.float(), grads[0]), (exact, grads[1]), atol=0.1, rtol=0.03)
+
+
+def test_activations_that_no_gradient_needs_are_not_kept(device):
+    ids, x, weights = reference.problem(device)
+    layout, kept = route(ids, 6), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda one: kept.append(one.shape) or one, lambda one: one):
+        combine(dispatch(x, layout), layout, weights.detach())
+    assert weights.shape in kept and not [shape for shape in kept if shape[-1] == 40]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda ids, x, layout: route(ids.float(), 6), "topk_ids"),
+        (lambda ids, x, layout: route(ids, 2), r"topk_ids\[\d+, \d\] is"),
+        (lambda ids, x, layout: route(ids, -3), "num_experts"),
+        (lambda ids, x, layout: dispatch(x[None], layout), "^x must"),
+        (lambda ids, x, layout: dispatch(x[1:], layout), "^x must"),
+        (lambda ids, x, layout: dispatch(x.tolist(), layout), "^x must be a tensor"),
+        (lambda ids, x, layout: dispatch(x, ids), "^layout must"),
+        (lambda ids, x, layout: combine(dispatch(x, layout).int(), layout), "^rows"),
+        (lambda ids, x, layout: combine(dispatch(x, layout), layout, x), "^weights"),
+        (lambda ids, x, layout: combine(x, layout, group=object()), "pass the handle"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, message):
+    ids, x, _ = reference.problem("cpu")
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(ids, x, route(ids, 6))
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("tokens", [37, 5000])
+def test_a_captured_forward_and_backward_replays_with_new_data(device, tokens):
+    ids, x, weights = reference.problem(device, tokens)
+
+    def step(function):
+        out = function(ids, x, weights)
+        return out.detach(), *torch.autograd.grad(out.square().sum(), (x, weights))
+
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step(layer)
+    with torch.cuda.graph(graph, stream=stream):
+        results = step(layer)
+    for array, new in zip((ids, x, weights), reference.problem(device, tokens), strict=True):
+        array.detach().copy_(new.detach())
+    graph.replay()
+    assert_close(results, step(reference.layer), atol=1e-4, rtol=1e-4)

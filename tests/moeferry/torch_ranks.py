@@ -1,0 +1,62 @@
+"""Run by torchrun. Every rank makes the whole problem, takes its share, and compares with one process."""
+
+import os
+import sys
+
+import pytest
+import torch.distributed as dist
+import torch_reference as reference
+from torch.testing import assert_close
+
+import torch
+from moeferry.torch import combine, dispatch, route
+
+EXPERTS = 8
+
+
+def check(device, shares, align, only_expert=None):
+    rank, group = dist.get_rank(), dist.group.WORLD
+    ids, x, weights = reference.problem(device, sum(shares), experts=EXPERTS)
+    ids = ids if only_expert is None else torch.full_like(ids, only_expert)
+    own, block = slice(sum(shares[:rank]), sum(shares[: rank + 1])), EXPERTS // len(shares)
+
+    rows, handle = dispatch(x[own], route(ids[own], EXPERTS, align), group=group)
+    whole = route(ids, EXPERTS, align)
+    first, last = whole.offsets[[rank * block, (rank + 1) * block]].tolist()
+    assert torch.equal(handle.counts, whole.counts[rank * block :][:block])
+    assert torch.equal(rows[: last - first], dispatch(x, whole)[first:last])
+
+    ours = combine(
+        reference.run_experts(rows, handle.offsets, rank * block), handle, weights[own], group=group
+    )
+    theirs = reference.layer(ids, x, weights)[own]
+    assert_close(ours, theirs)
+    grads = [torch.autograd.grad(out.square().sum(), (x, weights)) for out in (ours, theirs)]
+    assert_close(*grads, atol=1e-4, rtol=1e-4)
+
+
+def main(device):
+    if device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl" if device == "cuda" else "gloo")
+    rank, ranks, group = dist.get_rank(), dist.get_world_size(), dist.group.WORLD
+    torch.manual_seed(0)
+    for shares in ([16] * 4, [31, 1, 9, 2], [0, 40, 0, 5], [0] * 4):
+        for align, only_expert in ((1, None), (8, None), (1, 0), (4, EXPERTS - 1), (1, -1)):
+            check(device, shares[:ranks], align, only_expert)
+
+    ids = torch.arange(EXPERTS, device=device)[:, None]
+    x = torch.full((EXPERTS, 5), rank, device=device).to(torch.float8_e4m3fn)
+    rows, _ = dispatch(x, route(ids, EXPERTS), group=group)
+    assert rows[:, 0].float().tolist() == list(range(ranks)) * (EXPERTS // ranks)
+    if ranks > 1:
+        with pytest.raises(ValueError, match=r"rank 0 has width 5.*rank 1 has width 4"):
+            dispatch(x[:, rank:], route(ids, EXPERTS), group=group)
+        with pytest.raises(ValueError, match="cannot share equally"):
+            dispatch(x, route(ids, EXPERTS + 1), group=group)
+    print(f"rank {rank} of {ranks} passed")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
