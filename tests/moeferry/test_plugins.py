@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import moeferry
+from moeferry import _native
 
 # Only the device field of the capsule is changed. Nothing reads the data, as no plugin is there to do it.
 ROUTE_ON_DEVICE = """
@@ -72,6 +73,15 @@ def test_import_loads_no_plugin_driver_or_array_library(python: Callable[..., st
     mapped = python("-c", "import moeferry; print(open('/proc/self/maps').read())")
     assert "/libmoeferry.so" in mapped
     assert [name for name in ("/libmoeferry_", "/libcuda", "/libamdhip", "/numpy/") if name in mapped] == []
+
+
+def test_the_library_is_found_by_its_real_path(library: str) -> None:
+    assert _native.library_path() == library
+
+
+def test_a_hip_runtime_that_is_not_there_is_refused(tmp_path: Path) -> None:
+    with pytest.raises(ValueError, match=r"must name the file of a HIP runtime.*No such file"):
+        _native.prefer_hip_runtime(str(tmp_path / "libamdhip64.so"))
 
 
 def test_the_report_gives_the_version_and_each_plugins_state(python: Callable[..., str]) -> None:
