@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -29,14 +30,23 @@ def run(*command, status=0, env=None, cwd=None, timeout=1200):
     return done
 
 
-def create(
-    installer, prefix, *specs, channels=(DIST, "conda-forge"), driver="", env=None, dry=False, status=0
-):
+def create(installer, prefix, *specs, **options):
     """Makes an environment with conda or micromamba. Returns {name: record} of what it chose."""
+    return transact(installer, "create", prefix, *specs, **options)
+
+
+def install(installer, prefix, *specs, **options):
+    """Adds to an environment. Returns {name: record} of what it added or replaced."""
+    return transact(installer, "install", prefix, *specs, **options)
+
+
+def transact(
+    installer, verb, prefix, *specs, channels=(DIST, "conda-forge"), driver="", env=None, dry=False, status=0
+):
     flags = [word for channel in channels for word in ("-c", channel)] + ["--dry-run"] * dry
     command = [
         installer,
-        "create",
+        verb,
         "--yes",
         "--json",
         "--prefix",
@@ -46,6 +56,7 @@ def create(
         *specs,
     ]
     settings = {"CONDA_OVERRIDE_CUDA": driver, "CONDA_REGISTER_ENVS": "false", **(env or {})}
+    settings["MAMBA_COMPILE_PYC"] = "false"  # a test imports a small part of what it installs
     if bundle := os.environ.get("SSL_CERT_FILE"):  # micromamba would trust only its own environment's bundle
         settings["MAMBA_SSL_VERIFY"] = bundle
     done = run(*command, env=settings, status=status)
@@ -53,6 +64,18 @@ def create(
         return done.stdout + done.stderr
     linked = json.loads(done.stdout)["actions"]["LINK"]
     return {record["name"]: record | {"build": record["build_string"]} for record in linked}
+
+
+def run_library_tests(prefix, folder, *arguments):
+    """Runs a copy of tests/moeferry on what is installed. All that is chosen must run, and pass."""
+    for name in ("tests/moeferry", "examples"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    env = {"PATH": f"{prefix}/bin:/usr/bin:/bin", "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor")}
+    command = [prefix / "bin/python", "-m", "pytest", "-m", "not gpu", *arguments]
+    done = run(*command, cwd=folder / "tests/moeferry", env=env)
+    summary = done.stdout.splitlines()[-1]
+    assert " passed" in summary and " skipped" not in summary, done.stdout
+    return done.stdout
 
 
 def indexed(channel):

@@ -1,11 +1,10 @@
 """Installs from dist/ into fresh environments outside the checkout, and runs what was installed."""
 
 import json
-import shutil
 
 import pytest
 
-from tests.support import ROOT, create, run
+from tests.support import create, run, run_library_tests
 
 pytestmark = pytest.mark.slow
 
@@ -16,27 +15,13 @@ def plugins(prefix):
 
 
 @pytest.mark.parametrize(("installer", "python"), [("conda", "3.11"), ("micromamba", "3.14")])
-def test_the_librarys_own_tests_pass(tmp_path, installer, python):
-    prefix = tmp_path / "env"
+def test_the_librarys_own_tests_pass(tmp_path, prefix, installer, python):
     tools = ["pytest", "numpy", "hypothesis", "ml_dtypes", "gcc=14"]
     create(installer, prefix, "moeferry", f"python={python}", *tools)
     # Python's own run path would hide a wrong one in the module, until another program embeds it.
     (module,) = prefix.glob(f"lib/python{python}/site-packages/moeferry/_native*.so")
     assert "not found" not in run("ldd", module).stdout
-    tests = shutil.copytree(ROOT / "tests/moeferry", tmp_path / "tests")
-    path = f"{prefix}/bin:/usr/bin:/bin"
-    done = run(
-        prefix / "bin/python",
-        "-m",
-        "pytest",
-        "-m",
-        "not gpu",
-        "-k",
-        "not torch",
-        cwd=tests,
-        env={"PATH": path},
-    )
-    assert " passed" in done.stdout and " skipped" not in done.stdout.splitlines()[-1], done.stdout
+    run_library_tests(prefix, tmp_path, "-k", "not torch", "--ignore-glob=*/test_torch_*")
 
 
 @pytest.mark.parametrize(
@@ -67,12 +52,12 @@ def test_the_librarys_own_tests_pass(tmp_path, installer, python):
     ],
 )
 def test_a_plugin_alone_installs_loads_and_says_that_there_is_no_device(
-    tmp_path, monkeypatch, installer, spec, driver, toolkit, code
+    prefix, monkeypatch, installer, spec, driver, toolkit, code
 ):
     for hidden in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
         monkeypatch.setenv(hidden, "-1")
-    create(installer, tmp_path / "env", spec, driver=driver)
-    found = plugins(tmp_path / "env")
+    create(installer, prefix, spec, driver=driver)
+    found = plugins(prefix)
     plugin, other = (found["cuda"], found["rocm"]) if driver else (found["rocm"], found["cuda"])
     assert found["cpu"]["usable"] and not plugin["usable"]
     assert plugin["built_with"].startswith(toolkit) and code <= set(plugin["architectures"])

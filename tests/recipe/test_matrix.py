@@ -35,6 +35,8 @@ def test_the_matrix_adds_instead_of_multiplying():
         "moeferry-cuda": 2,
         "moeferry-rocm": 3,
         "moeferry": 3,
+        "moeferry-torch-ext": 1,
+        "moeferry-torch": 3,
     }
 
 
@@ -71,7 +73,8 @@ def test_the_matrix_renders_for_arm():
     [
         ("src/gpu/combine.cuh", PLUGINS),
         ("python/moeferry/_ops.py", {"moeferry-core"}),
-        ("src/cpu/kernels.cpp", {"libmoeferry", "moeferry-core"}),
+        ("src/cpu/kernels.cpp", {"libmoeferry", "moeferry-core", "moeferry-torch-ext"}),
+        ("src/torch/CMakeLists.txt", {"moeferry-torch-ext"}),
         ("README.md", set()),
     ],
 )
