@@ -20,6 +20,10 @@ case $PART in
       )
     fi
     ;;
+  TORCH)
+    # Torch's headers put __FILE__ in their messages. With the prefix in it, each install would patch the file.
+    export CXXFLAGS="$CXXFLAGS -fmacro-prefix-map=$PREFIX/include/="
+    ;;
 esac
 
 # CMAKE_ARGS is a list of words from the compilers' activation scripts.
