@@ -5,7 +5,7 @@ import sys
 
 from moeferry import _native
 
-# This runs on every `import moeferry`, and pathlib alone takes longer to import than all the rest.
+# This runs on every `import moeferry`, so it does without pathlib, which is slow to import.
 # ruff: noqa: PTH118, PTH113, PTH208
 
 

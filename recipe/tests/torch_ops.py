@@ -1,8 +1,7 @@
 """Sends tokens to their experts and back through the installed extension, and checks the gradients."""
 
-import torch
-
 import moeferry.torch
+import torch
 
 torch.manual_seed(0)
 ids = torch.randint(8, (300, 2))

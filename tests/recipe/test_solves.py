@@ -52,6 +52,7 @@ def test_the_cuda_plugin_is_refused_without_a_driver(tmp_path, installer):
     [
         ("", ["moeferry-torch"], "cpu"),
         ("12.4", ["moeferry-torch"], "cuda129"),
+        ("13.0", ["moeferry-torch"], "cuda129"),
         ("13.0", ["moeferry-torch", "python=3.13"], "cuda129"),
         ("13.0", ["moeferry-torch", "python=3.12"], "cpu"),
         ("13.0", ["moeferry-torch[build=cuda*]"], "cuda129"),
