@@ -19,15 +19,17 @@ from torch import Tensor
 def experts_forward(
     self: MixtralExperts, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
-    layout = moeferry.torch.route(top_k_index, self.num_experts)
+    # Under expert parallelism, transformers drops a choice by giving it the id num_experts.
+    ids = top_k_index.masked_fill(top_k_index == self.num_experts, -1)
+    layout = moeferry.torch.route(ids, self.num_experts)
     rows = moeferry.torch.dispatch(hidden_states, layout)
+    *slices, unused = rows.tensor_split(layout.offsets[1:].tolist())
     results = []
-    for own, gate_up, down in zip(
-        rows.split(layout.counts.tolist()), self.gate_up_proj, self.down_proj, strict=True
-    ):
+    for own, gate_up, down in zip(slices, self.gate_up_proj, self.down_proj, strict=True):
         gate, up = linear(own, gate_up).chunk(2, dim=-1)
         results.append(linear(self.act_fn(gate) * up, down))
-    return moeferry.torch.combine(torch.cat(results), layout, top_k_weights).to(hidden_states.dtype)
+    rows = torch.cat([*results, unused.to(results[0].dtype)])
+    return moeferry.torch.combine(rows, layout, top_k_weights).to(hidden_states.dtype)
 
 
 ExpertsInterface.register("moeferry", experts_forward)

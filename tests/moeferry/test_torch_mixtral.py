@@ -26,3 +26,11 @@ def test_the_drop_in_gives_transformers_own_logits_and_gradients(device, length)
     ours, ops = step()
     assert ops == {f"moeferry::{name}" for name in ("route", "dispatch", "combine", "dot_rows")}
     torch.testing.assert_close(ours, theirs, atol=1e-6, rtol=1e-4)
+
+
+def test_a_dropped_choice_counts_as_one_of_weight_zero(device):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/mixtral.py"))
+    experts = example["small_model"]().to(device).model.layers[0].mlp.experts
+    x, ids = torch.randn(2, 64, device=device), torch.tensor([[0, 8], [-1, 3]], device=device)
+    ours = example["experts_forward"](experts, x, ids, torch.ones(2, 2, device=device))
+    torch.testing.assert_close(ours, experts(x, ids % 8, torch.eye(2, device=device)))

@@ -107,6 +107,8 @@ def test_activations_that_no_gradient_needs_are_not_kept(device):
         (lambda ids, x, layout: dispatch(x[None], layout), "^x must"),
         (lambda ids, x, layout: dispatch(x[1:], layout), "^x must"),
         (lambda ids, x, layout: dispatch(x.tolist(), layout), "^x must be a tensor"),
+        (lambda ids, x, layout: route(ids.tolist(), 6), "^topk_ids must be a tensor"),
+        (lambda ids, x, layout: dispatch(x, route(ids.to("meta"), 6)), "^counts is on meta"),
         (lambda ids, x, layout: dispatch(x, ids), "^layout must"),
         (lambda ids, x, layout: combine(dispatch(x, layout).int(), layout), "^rows"),
         (lambda ids, x, layout: combine(dispatch(x, layout), layout, x), "^weights"),
@@ -138,3 +140,23 @@ def test_a_captured_forward_and_backward_replays_with_new_data(device, tokens):
         array.detach().copy_(new.detach())
     graph.replay()
     assert_close(results, step(reference.layer), atol=1e-4, rtol=1e-4)
+
+
+def test_forward_mode_is_refused_instead_of_giving_zeros():
+    ids, x, weights = reference.problem("cpu")
+    with pytest.raises(RuntimeError, match="no forward mode"):
+        torch.func.jvp(lambda x: layer(ids, x, weights.detach()), (x.detach(),), (x.detach(),))
+
+
+def test_a_graph_traced_by_make_fx_can_be_trained():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    ids, x, weights = reference.problem("cpu")
+    traced = make_fx(lambda *arrays: layer(*arrays))(ids, x.detach(), weights.detach())
+    assert_close(*(torch.autograd.grad(one(ids, x, weights).sum(), (x, weights)) for one in (traced, layer)))
+
+
+def test_the_gradient_of_fp8_rows_is_summed_in_float32():
+    x = torch.ones(1, 4, requires_grad=True)
+    dispatch(x.to(torch.float8_e4m3fn), route(torch.tensor([[0, 1, 1]]), 2)).float().sum().backward()
+    assert x.grad.tolist() == [[3] * 4]

@@ -35,6 +35,18 @@ def check(device, shares, align, only_expert=None):
     assert_close(*grads, atol=1e-4, rtol=1e-4)
 
 
+def check_idle_ranks(device, frozen):
+    """Only rank 0's expert gets rows. The others skip theirs, and so leave the autograd graph."""
+    x = torch.ones(3, 4, device=device, requires_grad=not frozen)
+    scale, residual = (torch.tensor(2.0, device=device, requires_grad=True) for _ in range(2))
+    ids = torch.zeros(3, 1, dtype=torch.int32, device=device)
+    rows, handle = dispatch(x, route(ids, EXPERTS), group=dist.group.WORLD)
+    results = rows * scale if len(rows) else torch.zeros_like(rows)
+    (x * residual + combine(results, handle)).sum().backward()
+    assert frozen or x.grad.unique().tolist() == [4]
+    assert dist.get_rank() > 0 or scale.grad == 12 * dist.get_world_size()
+
+
 def main(device):
     if device == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
@@ -45,13 +57,18 @@ def main(device):
         for align, only_expert in ((1, None), (8, None), (1, 0), (4, EXPERTS - 1), (1, -1)):
             check(device, shares[:ranks], align, only_expert)
 
+    check_idle_ranks(device, frozen=False)
+    check_idle_ranks(device, frozen=True)
+
     ids = torch.arange(EXPERTS, device=device)[:, None]
     x = torch.full((EXPERTS, 5), rank, device=device).to(torch.float8_e4m3fn)
-    rows, _ = dispatch(x, route(ids, EXPERTS), group=group)
+    rows, handle = dispatch(x, route(ids, EXPERTS), group=group)
     assert rows[:, 0].float().tolist() == list(range(ranks)) * (EXPERTS // ranks)
     if ranks > 1:
-        with pytest.raises(ValueError, match=r"rank 0 has width 5.*rank 1 has width 4"):
+        with pytest.raises(ValueError, match=r"^x must .* rank 0 has rows of 5 .* rank 1 rows of 4"):
             dispatch(x[:, rank:], route(ids, EXPERTS), group=group)
+        with pytest.raises(ValueError, match=r"^rows must .*\.bfloat16.*\.float16"):
+            combine(rows.to(torch.float16 if rank else torch.bfloat16), handle)
         with pytest.raises(ValueError, match="cannot share equally"):
             dispatch(x, route(ids, EXPERTS + 1), group=group)
     print(f"rank {rank} of {ranks} passed")

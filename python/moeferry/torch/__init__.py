@@ -29,8 +29,9 @@ def dispatch(
 ) -> "Tensor | tuple[Tensor, Handle]":
     """Copies each token of `x` ([T, H], any type) to its rows. Returns [layout.num_rows, H].
 
-    With `group`, every rank calls this with its own tokens. Each gets `(rows, handle)`: the rows of its own
-    experts from all ranks, by expert, rank and token, and their `handle.counts` and `handle.offsets`.
+    With `group` (`torch.distributed.group.WORLD` for all ranks), every rank calls this with its own tokens.
+    Each gets `(rows, handle)`: the rows of its own experts from all ranks, by expert, rank and token, and
+    their `handle.counts` and `handle.offsets`.
     """
     return _local.dispatch(x, layout) if group is None else _group.dispatch(x, layout, group)
 

@@ -14,6 +14,8 @@ def route(topk_ids: Tensor, num_experts: int, align: int = 1) -> Layout[Tensor]:
     An id of -1 drops that choice. Any other id outside [0, num_experts) raises on the CPU; a GPU drops it,
     and `Layout.check` reports it. Each expert's rows start at a multiple of `align`.
     """
+    if not isinstance(topk_ids, Tensor):
+        raise TypeError(f"topk_ids must be a tensor, but is a {type(topk_ids).__name__}")
     counts, offsets, slots, invalid = _route(topk_ids, num_experts, align)
     return Layout(counts, offsets, slots, invalid, align, _ops.count_rows(slots, num_experts, align))
 
@@ -34,7 +36,5 @@ def check(name: str, array: object, layout: object) -> None:
     """Only what must hold to reach the C library, which checks the rest."""
     if not isinstance(array, Tensor):
         raise TypeError(f"{name} must be a tensor, but is a {type(array).__name__}")
-    if not isinstance(layout, Layout):
-        raise TypeError(
-            f"layout must be a Layout from moeferry.torch.route, but is a {type(layout).__name__}"
-        )
+    if not (isinstance(layout, Layout) and isinstance(layout.slots, Tensor)):
+        raise TypeError("layout must be a Layout of tensors; make it with moeferry.torch.route")

@@ -7,12 +7,19 @@ weights[t, k] * <x[t], rows[slots[t, k]]>. So each one's gradients are the other
 from collections.abc import Callable
 from typing import Any
 
+from torch.autograd import forward_ad
+
 import torch
 from moeferry.torch._extension import ops
 from torch import Tensor
 
 # The ops take two arrays, and then a layout as (counts, offsets, slots, invalid, align).
 Op = Callable[..., Tensor]
+
+
+# Private to torch, and so looked up with care: without them the shortcuts below lose only their guards.
+_in_transform = getattr(torch._C, "_are_functorch_transforms_active", bool)
+_in_mode = getattr(torch._C, "_len_torch_dispatch_stack", bool)
 
 
 def count_rows(slots: Tensor, experts: int, align: int) -> int:
@@ -54,6 +61,7 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
 
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         first, second, *arrays = ctx.saved_tensors
+        grad = grad.float() if grad.element_size() == 1 else grad  # fp8 can be moved, but not summed
         return (
             first_gradient(grad, second, *arrays, ctx.align) if ctx.wanted[0] else None,
             second_gradient(grad, first, *arrays, ctx.align) if ctx.wanted[1] else None,
@@ -64,8 +72,17 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
         save(ctx, inputs)
         return no_grad(*inputs)
 
-    torch.library.register_fake(op, shape)
-    torch.library.register_fake(no_grad, shape)
+    def fake(*inputs: Any) -> Tensor:
+        # This also serves meta tensors. One of those among real ones would give uninitialised memory.
+        for argument, value in zip(op._schema.arguments, inputs, strict=True):
+            if isinstance(value, Tensor) and value.device != inputs[0].device:
+                raise ValueError(
+                    f"{argument.name} is on {value.device}, not {inputs[0].device}; move it there"
+                )
+        return shape(*inputs)
+
+    torch.library.register_fake(op, fake)
+    torch.library.register_fake(no_grad, fake)
     torch.library.register_autograd(op, backward, setup_context=save)
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     apply = type(f"moeferry_{name}", (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
@@ -73,6 +90,12 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
     def call(first: Tensor, second: Tensor | None, *layout: Any) -> Tensor:
         """Tracers get the op. Eager calls get the same result by ways that cost the host much less."""
         if torch.compiler.is_compiling():
+            return op(first, second, *layout)
+        if _in_transform() or getattr(forward_ad, "_current_level", -1) >= 0:
+            raise RuntimeError(
+                f"moeferry's {name} has no forward mode and no torch.func rules; use backward()"
+            )
+        if _in_mode():
             return op(first, second, *layout)
         if (first.requires_grad or (second is not None and second.requires_grad)) and torch.is_grad_enabled():
             return apply(first, second, *layout)
