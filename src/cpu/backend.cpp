@@ -16,7 +16,8 @@ namespace {
 
 // Less than this is moved sooner than threads wake.
 constexpr int64_t kParallelBytes = 256 << 10;
-// An output this large leaves the cache before anyone reads it, so fetching its old contents is wasted.
+// This many bytes of rows push an output out of the cache before it is read, so fetching its old contents is
+// wasted.
 constexpr int64_t kStreamingBytes = 32 << 20;
 
 // GNU OpenMP in a forked child waits forever for its parent's threads, so a child works alone.
@@ -26,6 +27,10 @@ bool forked = false;
 int max_threads() { return forked ? 1 : omp_get_max_threads(); }
 
 int threads_for(double bytes) { return bytes < kParallelBytes ? 1 : max_threads(); }
+
+bool should_stream(const moeferry_routing& r, int64_t row_bytes) {
+  return r.num_rows * row_bytes >= kStreamingBytes && row_bytes >= 1024;
+}
 
 struct Share {
   int thread, threads;
@@ -103,7 +108,7 @@ moeferry_status dispatch(const moeferry_dispatch_args* args, moeferry_queue, moe
   if (!isa) return MOEFERRY_ERROR_PLUGIN;
   const moeferry_routing& r = args->routing;
   const int64_t bytes = args->row_bytes, total = r.num_rows * bytes;
-  const bool streaming = total >= kStreamingBytes && bytes >= 1024;
+  const bool streaming = should_stream(r, bytes);
 
   in_parallel(threads_for(total), [&](Share share) {
     for (int64_t t = share.begin(r.tokens), end = share.end(r.tokens); t < end; ++t) {
@@ -133,6 +138,8 @@ moeferry_status combine(const moeferry_weighted_args* args, moeferry_queue, moef
   // lines.
   const int64_t spacing = r.topk + int64_t{8};
   std::vector<Term> all_terms(threads * spacing);
+  // malloc maps a large result anew, and each page is then still in the cache from being zeroed.
+  const bool streaming = should_stream(r, args->row_bytes) && r.tokens * args->row_bytes < kStreamingBytes;
 
   in_parallel(threads, [&](Share share) {
     Term* terms = &all_terms[share.thread * spacing];
@@ -145,8 +152,9 @@ moeferry_status combine(const moeferry_weighted_args* args, moeferry_queue, moef
             args->weights.data ? kernels.read_float(args->weight_type, row(args->weights, t), k) : 1;
         terms[count++] = {row(args->rows, slot), weight};
       }
-      kernels.sum_rows(args->row_type, row(args->tokens, t), terms, count, args->row_bytes);
+      kernels.sum_rows(args->row_type, row(args->tokens, t), terms, count, args->row_bytes, streaming);
     }
+    if (streaming) kernels.fence();
   });
   return MOEFERRY_OK;
 }
@@ -157,6 +165,7 @@ moeferry_status dispatch_weighted(const moeferry_weighted_args* args, moeferry_q
   if (!isa) return MOEFERRY_ERROR_PLUGIN;
   const Kernels& kernels = *isa->kernels;
   const moeferry_routing& r = args->routing;
+  const bool streaming = should_stream(r, args->row_bytes);
 
   in_parallel(threads_for(r.num_rows * args->row_bytes), [&](Share share) {
     for (int64_t t = share.begin(r.tokens), end = share.end(r.tokens); t < end; ++t) {
@@ -165,9 +174,10 @@ moeferry_status dispatch_weighted(const moeferry_weighted_args* args, moeferry_q
         if (slot < 0 || slot >= r.num_rows) continue;
         const Term term{row(args->tokens, t),
                         kernels.read_float(args->weight_type, row(args->weights, t), k)};
-        kernels.sum_rows(args->row_type, row(args->rows, slot), &term, 1, args->row_bytes);
+        kernels.sum_rows(args->row_type, row(args->rows, slot), &term, 1, args->row_bytes, streaming);
       }
     }
+    if (streaming) kernels.fence();
     zero_unused(r, args->rows, args->row_bytes, share);
   });
   return MOEFERRY_OK;

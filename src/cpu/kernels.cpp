@@ -71,10 +71,17 @@ void sum_columns(char* out, const Term* terms, int count, int64_t at, Read read)
 }
 
 template <class Format>
-void sum_rows_as(char* out, const Term* terms, int count, int64_t bytes) {
+void sum_rows_as(char* out, const Term* terms, int count, int64_t bytes, bool streaming) {
   constexpr int kStep = Format::kBytes;
   const auto read = [](const char* from) { return Format::read(from); };
   int64_t at = 0;
+  if (streaming && reinterpret_cast<uintptr_t>(out) % kCacheLine == 0) {
+    for (; at + 4 * kStep <= bytes; at += 4 * kStep) {
+      char lines[4 * kStep];
+      sum_columns<Format, 4>(lines, terms, count, at, read);
+      for (int i = 0; i < 4 * kStep; i += kVectorBytes) stream(out + at + i, load<Floats>(lines + i));
+    }
+  }
   for (; at + 4 * kStep <= bytes; at += 4 * kStep) sum_columns<Format, 4>(out + at, terms, count, at, read);
   for (; at + kStep <= bytes; at += kStep) sum_columns<Format, 1>(out + at, terms, count, at, read);
   if (const int64_t rest = bytes - at) {
@@ -94,11 +101,11 @@ void sum_doubles(char* out, const Term* terms, int count, int64_t bytes) {
   }
 }
 
-void sum_rows(moeferry_float type, char* out, const Term* terms, int count, int64_t bytes) {
+void sum_rows(moeferry_float type, char* out, const Term* terms, int count, int64_t bytes, bool streaming) {
   if (type == MOEFERRY_FLOAT64) return sum_doubles(out, terms, count, bytes);
-  if (type == MOEFERRY_FLOAT32) return sum_rows_as<Float32>(out, terms, count, bytes);
-  if (type == MOEFERRY_FLOAT16) return sum_rows_as<Float16>(out, terms, count, bytes);
-  sum_rows_as<BFloat16>(out, terms, count, bytes);
+  if (type == MOEFERRY_FLOAT32) return sum_rows_as<Float32>(out, terms, count, bytes, streaming);
+  if (type == MOEFERRY_FLOAT16) return sum_rows_as<Float16>(out, terms, count, bytes, streaming);
+  sum_rows_as<BFloat16>(out, terms, count, bytes, streaming);
 }
 
 // Keeps one sum for each element of a fixed block, so that the width of a vector cannot change the result.

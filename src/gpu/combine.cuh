@@ -7,13 +7,13 @@
 namespace moeferry::gpu {
 
 // kBatch rows are requested before the first is used, which hides the latency of memory.
-template <class Format, class V, int kBatch>
+template <class Format, class Tile, int kBatch>
 __global__ void __launch_bounds__(kRowThreads) combine_kernel(moeferry_weighted_args args) {
-  using Values = typename Columns<V>::Values;
+  using Values = typename Tile::Values;
   const moeferry_routing& r = args.routing;
-  const Columns<V> columns(args.row_bytes);
+  const Tile columns(args.row_bytes);
 
-  for (int64_t token = first_row(); token < r.tokens; token += row_step()) {
+  if (const int64_t token = own_row(); token < r.tokens) {
     Sums<Format, Values> sums;
 #pragma unroll 1
     for (uint32_t k = 0; k < static_cast<uint32_t>(r.topk); k += kBatch) {
@@ -32,16 +32,20 @@ __global__ void __launch_bounds__(kRowThreads) combine_kernel(moeferry_weighted_
   }
 }
 
+template <class Format, class Tile, int kBatch>
+Error combine_as(const moeferry_weighted_args& args, Stream stream) {
+  return launch_over_rows<Tile>(combine_kernel<Format, Tile, kBatch>, args, args.routing.tokens, stream);
+}
+
 inline Error combine(const moeferry_weighted_args& args, Stream stream) {
   return with_types(args, [&](auto format, auto vector) {
     using Format = decltype(format);
     using V = decltype(vector);
-    auto kernel = combine_kernel<Format, V, 4>;
-    // Registers for rows that do not exist would only keep other threads off the multiprocessor.
+    // Four loads in flight fill the memory system. Registers for more would keep other threads off the chip.
     if constexpr (sizeof(V) == 16) {
-      if (args.routing.topk <= 2) kernel = combine_kernel<Format, V, 2>;
+      if (args.routing.topk > 2) return combine_as<Format, Columns<V, 1>, 4>(args, stream);
     }
-    return launch_over_rows(kernel, args, args.routing.tokens, sizeof(V), stream);
+    return combine_as<Format, Columns<V, 2>, 2>(args, stream);
   });
 }
 

@@ -6,8 +6,12 @@
 
 namespace moeferry::gpu {
 
+// Small tiles keep the most threads on the chip, but narrow vectors need more of them in flight.
 template <class V>
-__device__ void zero_unused(const moeferry_routing& r, int64_t used, const Columns<V>& columns,
+using DispatchTile = Columns<V, sizeof(V) == 16 ? 1 : 2>;
+
+template <class Tile>
+__device__ void zero_unused(const moeferry_routing& r, int64_t used, const Tile& columns,
                             moeferry_matrix rows) {
   const auto zero = [&](int64_t begin, int64_t end, int64_t step) {
 #pragma unroll 1
@@ -15,9 +19,9 @@ __device__ void zero_unused(const moeferry_routing& r, int64_t used, const Colum
       columns.store(rows, row, {});
     }
   };
-  zero(used + first_row(), r.num_rows, row_step());
+  zero(used + own_row(), r.num_rows, grid_rows());
   if (r.align == 1) return;
-  for (int64_t e = first_row(); e < r.experts; e += row_step()) {
+  for (int64_t e = own_row(); e < r.experts; e += grid_rows()) {
     zero(int64_t{r.offsets[e]} + r.counts[e], r.offsets[e + 1], 1);
   }
 }
@@ -32,11 +36,11 @@ __global__ void __launch_bounds__(kRowThreads) dispatch_kernel(moeferry_dispatch
   // Slots are loaded in batches: the compiler may not move a load ahead of the stores before it.
   constexpr int kBatch = 8;
   const moeferry_routing& r = args.routing;
-  const Columns<V> columns(args.row_bytes);
+  const DispatchTile<V> columns(args.row_bytes);
   const int64_t used = r.offsets[r.experts];
 
-  for (int64_t token = first_row(); token < r.tokens; token += row_step()) {
-    const auto values = columns.load(args.x, token);
+  if (const int64_t token = own_row(); token < r.tokens) {
+    const auto values = columns.template load<true>(args.x, token);
     const int32_t* own_slots = r.slots + token * r.topk;
     for (int left = r.topk; left > 0; left -= kBatch, own_slots += kBatch) {
       int32_t slots[kBatch];
@@ -53,7 +57,7 @@ __global__ void __launch_bounds__(kRowThreads) dispatch_kernel(moeferry_dispatch
 
 template <class V>
 Error dispatch_as(const moeferry_dispatch_args& args, Stream stream) {
-  return launch_over_rows(dispatch_kernel<V>, args, rows_of_threads(args.routing), sizeof(V), stream);
+  return launch_over_rows<DispatchTile<V>>(dispatch_kernel<V>, args, rows_of_threads(args.routing), stream);
 }
 
 inline Error dispatch(const moeferry_dispatch_args& args, Stream stream) {
@@ -68,10 +72,10 @@ template <class Format, class V>
 __global__ void __launch_bounds__(kRowThreads) dispatch_weighted_kernel(moeferry_weighted_args args) {
   constexpr int kBatch = 2;
   const moeferry_routing& r = args.routing;
-  const Columns<V> columns(args.row_bytes);
+  const Columns<V, 2> columns(args.row_bytes);
   const int64_t used = r.offsets[r.experts];
 
-  for (int64_t token = first_row(); token < r.tokens; token += row_step()) {
+  if (const int64_t token = own_row(); token < r.tokens) {
     const auto values = columns.load(args.tokens, token);
 #pragma unroll 1
     for (uint32_t k = 0; k < static_cast<uint32_t>(r.topk); k += kBatch) {
@@ -79,7 +83,7 @@ __global__ void __launch_bounds__(kRowThreads) dispatch_weighted_kernel(moeferry
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         if (!is_row(choices.slots[i], r)) continue;
-        Sums<Format, typename Columns<V>::Values> product;
+        Sums<Format, typename Columns<V, 2>::Values> product;
         product.add(choices.weight(args, i), values);
         columns.store(args.rows, choices.slots[i], product.rounded());
       }
@@ -90,8 +94,9 @@ __global__ void __launch_bounds__(kRowThreads) dispatch_weighted_kernel(moeferry
 
 inline Error dispatch_weighted(const moeferry_weighted_args& args, Stream stream) {
   return with_types(args, [&](auto format, auto vector) {
-    return launch_over_rows(dispatch_weighted_kernel<decltype(format), decltype(vector)>, args,
-                            rows_of_threads(args.routing), sizeof vector, stream);
+    return launch_over_rows<Columns<decltype(vector), 2>>(
+        dispatch_weighted_kernel<decltype(format), decltype(vector)>, args, rows_of_threads(args.routing),
+        stream);
   });
 }
 

@@ -10,7 +10,6 @@ namespace moeferry::gpu {
 
 constexpr int kDotThreads = 256;
 constexpr int kDotBatch = 4;
-constexpr int kNarrowestWarp = 32, kWidestWarp = 64;
 
 __device__ inline float sum_over_warp(float value) {
   const int lane = threadIdx.x % warp_size();

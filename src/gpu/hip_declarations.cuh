@@ -37,12 +37,15 @@ hipError_t hipLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arg
 const char* hipGetErrorString(hipError_t error);
 }
 
-#define MOEFERRY_DIM3(name) dim3(__builtin_amdgcn_##name##_x(), __builtin_amdgcn_##name##_y())
+#define MOEFERRY_DIM3(name) \
+  dim3(__builtin_amdgcn_##name##_x(), __builtin_amdgcn_##name##_y(), __builtin_amdgcn_##name##_z())
 #define threadIdx MOEFERRY_DIM3(workitem_id)
 #define blockIdx MOEFERRY_DIM3(workgroup_id)
 #define blockDim MOEFERRY_DIM3(workgroup_size)
 // AMD counts a grid in threads.
-#define gridDim dim3(MOEFERRY_DIM3(grid_size).x / blockDim.x, MOEFERRY_DIM3(grid_size).y / blockDim.y)
+#define gridDim                                                                          \
+  dim3(MOEFERRY_DIM3(grid_size).x / blockDim.x, MOEFERRY_DIM3(grid_size).y / blockDim.y, \
+       MOEFERRY_DIM3(grid_size).z / blockDim.z)
 
 __device__ inline void __syncthreads() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");

@@ -58,9 +58,9 @@ __global__ void __launch_bounds__(kRouteThreads) count_kernel(moeferry_route_arg
 }
 
 struct RouteMemory {
-  int total[kMaxBins];  // The size of each bin.
+  int total[kMaxBins];  // The size of each bin. take_place reuses the memory.
   int next[kMaxBins];   // The row for this block's next choice in each bin.
-  int exchange[kRouteThreads];
+  int exchange[kRouteThreads / kNarrowestWarp];
 };
 
 // Sets `total`, and sets `next` to the choices that come before this block's span.
@@ -74,7 +74,7 @@ __device__ inline void gather_counts(const moeferry_route_args& args, Spans span
     for (int i = threadIdx.x; i < bins * sharers; i += kRouteThreads) {
       const int bin = i % bins;
       int total = 0, before = 0;
-#pragma unroll 4
+#pragma unroll 8
       for (uint32_t span = i / bins; span < spans.count; span += sharers) {
         const int count = args.scratch[span * bins + bin];
         total += count;
@@ -101,13 +101,15 @@ __device__ inline void add_offsets(const moeferry_routing& r, RouteMemory& share
   int own = 0;
   for (int e = first; e < end; ++e) own += padded(e);
 
+  const int lane = thread % warp_size(), warp = thread / warp_size();
   int sum = own;
-  for (int step = 1; step * kExpertsPerThread < r.experts; step *= 2) {
-    shared.exchange[thread] = sum;
-    __syncthreads();
-    if (thread >= step) sum += shared.exchange[thread - step];
-    __syncthreads();
+  for (int step = 1; step < warp_size(); step *= 2) {
+    const int earlier = from_lane(sum, lane - step);
+    if (lane >= step) sum += earlier;
   }
+  if (lane == warp_size() - 1) shared.exchange[warp] = sum;
+  __syncthreads();
+  for (int earlier = 0; earlier < warp && first < end; ++earlier) sum += shared.exchange[earlier];
 
   int offset = sum - own;
   for (int e = first; e < end; ++e) {
@@ -136,36 +138,54 @@ __device__ inline uint64_t peers_of(int key, int largest) {
   return peers;
 }
 
-// Gives each of the first `size` threads the next place in its bin, in the order of the threads.
-__device__ inline int take_place(int bin, int bins, int size, RouteMemory& shared) {
-  const int lane = threadIdx.x % warp_size(), warp_start = threadIdx.x - lane;
+// Gives each thread the next place in its bin, in the order of the threads.
+//
+// Atomics would hand out places in an order that changes from run to run. So each warp posts its count for
+// each bin in a byte, and a thread adds up the bytes of the warps before its own. With many bins only some
+// warps' bytes fit, and they go in rounds.
+__device__ inline int take_place(int bin, int bins, RouteMemory& shared) {
+  const int lane = threadIdx.x % warp_size(), warps = kRouteThreads / warp_size();
   const uint64_t peers = peers_of(bin + 1, bins);
   const int rank = count_bits(peers & ((uint64_t{1} << lane) - 1));
-  const int leader = count_bits(~peers & (peers - 1));
-  // Warps take turns, because atomics would hand out places in an order that changes from run to run.
-  for (int turn = 0; turn < size; turn += warp_size()) {
-    if (turn == warp_start && rank == 0 && bin >= 0) {
-      shared.exchange[threadIdx.x] = shared.next[bin];
-      shared.next[bin] += count_bits(peers);
+  const int words = bins * (warps / 4) <= kMaxBins ? warps / 4 : bins * 2 <= kMaxBins ? 2 : 1;
+  int place = -1;
+#pragma unroll 1
+  for (int first = 0; first < warps; first += 4 * words) {
+    const int warp = static_cast<int>(threadIdx.x / warp_size()) - first;
+    const bool active = bin >= 0 && warp >= 0 && warp < 4 * words;
+#pragma unroll 1
+    for (int i = threadIdx.x; i < words * bins; i += kRouteThreads) shared.total[i] = 0;
+    __syncthreads();
+    if (active && rank == 0)
+      reinterpret_cast<unsigned char*>(&shared.total[warp / 4 * bins + bin])[warp % 4] = count_bits(peers);
+    __syncthreads();
+    if (active) {
+      const auto pair_sums = [](uint32_t bytes) { return (bytes & 0xff00ff) + (bytes >> 8 & 0xff00ff); };
+      uint32_t sums = pair_sums(shared.total[warp / 4 * bins + bin] & ((1u << warp % 4 * 8) - 1));
+#pragma unroll 1
+      for (int word = 0; word < warp / 4; ++word) sums += pair_sums(shared.total[word * bins + bin]);
+      place = shared.next[bin] + (sums & 0xffff) + (sums >> 16) + rank;
     }
     __syncthreads();
+    if (active && rank == 0) atomicAdd(&shared.next[bin], count_bits(peers));
   }
-  const int place = bin >= 0 ? shared.exchange[warp_start + leader] + rank : -1;
-  __syncthreads();
   return place;
 }
 
 __global__ void __launch_bounds__(kRouteThreads) place_kernel(moeferry_route_args args, Spans spans) {
   __shared__ RouteMemory shared;
   const moeferry_routing& r = args.routing;
+  const auto bin_in_span = [&](uint32_t choice) { return choice < spans.end() ? bin_of(args, choice) : -1; };
+  // Each id is fetched a step early, so that it arrives while the block counts.
+  int next_bin = bin_in_span(spans.begin() + threadIdx.x);
   gather_counts(args, spans, shared);
   add_offsets(r, shared);
   for (uint32_t tile = spans.begin(); tile < spans.end(); tile += kRouteThreads) {
-    const uint32_t size = spans.end() - tile < kRouteThreads ? spans.end() - tile : kRouteThreads;
     const uint32_t choice = tile + threadIdx.x;
-    const int bin = threadIdx.x < size ? bin_of(args, choice) : -1;
-    const int place = take_place(bin, r.experts + 1, size, shared);
-    if (threadIdx.x < size) r.slots[choice] = bin == r.experts ? -1 : place;
+    const int bin = next_bin;
+    next_bin = bin_in_span(choice + kRouteThreads);
+    const int place = take_place(bin, r.experts + 1, shared);
+    if (choice < spans.end()) r.slots[choice] = bin == r.experts ? -1 : place;
     if (bin == r.experts && place == 0) r.invalid[1] = choice;
   }
 }

@@ -17,6 +17,7 @@
 namespace moeferry::gpu {
 
 using ArchName = char[256];
+constexpr int kNarrowestWarp = 32, kWidestWarp = 64;
 
 #ifdef __HIP__
 
@@ -101,6 +102,18 @@ __device__ inline uint16_t to_float16(float value) {
 __device__ inline float add_product(float sum, float a, float b) { return __fadd_rn(sum, __fmul_rn(a, b)); }
 
 #endif
+
+// Loads what will not be read again, so that the cache gives it up first.
+template <class V>
+__device__ V load_once(const V* from) {
+#ifndef __HIP__
+  if constexpr (sizeof(V) == sizeof(uint4)) {
+    const uint4 words = __ldcs(reinterpret_cast<const uint4*>(from));
+    return {{words.x, words.y, words.z, words.w}};
+  } else
+#endif
+    return *from;
+}
 
 // `low` and `high` in one word, with ties rounded to even.
 __device__ inline uint32_t to_bfloat16_pair(float low, float high) {

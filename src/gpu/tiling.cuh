@@ -1,7 +1,7 @@
 // How dispatch and combine spread rows over threads.
 //
-// x runs along a row and y over the tokens. A long row is split among blocks, so that a few tokens still fill
-// the chip; short rows share a block.
+// x runs along a row, and y and z over the tokens. A thread has one token: a loop would cost registers.
+// A long row is split among blocks, so that a few tokens still fill the chip; short rows share a block.
 #pragma once
 
 #include <moeferry/plugin.h>
@@ -11,7 +11,6 @@
 namespace moeferry::gpu {
 
 constexpr int kRowThreads = 128;
-constexpr int kVectorsPerThread = 2;
 
 // What one instruction loads or stores.
 template <class Word, int kWords>
@@ -31,26 +30,29 @@ inline int common_alignment(moeferry_matrix a, moeferry_matrix b, int64_t row_by
   return bits & -bits;
 }
 
-template <class Args>
-Error launch_over_rows(void (*kernel)(Args), const Args& args, int64_t rows, int vector_bytes,
-                       Stream stream) {
+// `Tile` is the kernel's Columns.
+template <class Tile, class Args>
+Error launch_over_rows(void (*kernel)(Args), const Args& args, int64_t rows, Stream stream) {
   constexpr int64_t kMaxGridY = 65535;
-  const int64_t threads_per_row = (args.row_bytes / vector_bytes - 1) / kVectorsPerThread + 1;
+  const int64_t threads_per_row = (args.row_bytes - 1) / sizeof(typename Tile::Values) + 1;
   dim3 block(kRowThreads, 1);
   while (block.x / 2 >= threads_per_row) block = dim3(block.x / 2, block.y * 2);
   const int64_t groups = (rows - 1) / block.y + 1;
-  const dim3 grid((threads_per_row - 1) / block.x + 1, groups < kMaxGridY ? groups : kMaxGridY);
+  const int64_t layers = (groups - 1) / kMaxGridY + 1;
+  const dim3 grid((threads_per_row - 1) / block.x + 1, (groups - 1) / layers + 1, layers);
   return launch(kernel, grid, block, stream, args);
 }
 
-__device__ inline uint32_t first_row() { return blockIdx.y * blockDim.y + threadIdx.y; }
-__device__ inline uint32_t row_step() { return gridDim.y * blockDim.y; }
+__device__ inline uint32_t own_row() {
+  return (blockIdx.z * gridDim.y + blockIdx.y) * blockDim.y + threadIdx.y;
+}
+__device__ inline uint32_t grid_rows() { return gridDim.z * gridDim.y * blockDim.y; }
 __device__ inline bool is_row(int32_t slot, const moeferry_routing& r) {
   return static_cast<uint32_t>(slot) < static_cast<uint32_t>(r.num_rows);
 }
 
 // This thread's vectors: the same ones in every row.
-template <class V>
+template <class V, int kVectorsPerThread>
 class Columns {
  public:
   using Values = Vectors<V, kVectorsPerThread>;
@@ -61,12 +63,14 @@ class Columns {
         left_(row_bytes - start_) {}
 
   // Zeros stand in for what lies past the end of the row.
+  template <bool kOnce = false>
   __device__ Values load(moeferry_matrix from, int64_t row) const {
     const char* at = from.data + row * from.stride + start_;
     Values values{};
 #pragma unroll
     for (int i = 0; i < kVectorsPerThread; ++i) {
-      if (i * step_ < left_) values.vectors[i] = *reinterpret_cast<const V*>(at + i * step_);
+      const V* vector = reinterpret_cast<const V*>(at + i * step_);
+      if (i * step_ < left_) values.vectors[i] = kOnce ? load_once(vector) : *vector;
     }
     return values;
   }
