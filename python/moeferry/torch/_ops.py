@@ -53,6 +53,8 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
     """Each gradient takes the result's gradient, the op's other array and the layout."""
     op, no_grad = getattr(ops, name).default, getattr(ops, name).no_grad
 
+    kernel = getattr(no_grad, "_op", no_grad)  # without the Python frame around it
+
     def save(ctx: Any, inputs: tuple[Any, ...], output: object = None) -> None:
         first, second, *arrays, ctx.align = inputs
         ctx.wanted = first.requires_grad, second is not None and second.requires_grad
@@ -70,7 +72,7 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
 
     def forward(ctx: Any, *inputs: Any) -> Tensor:
         save(ctx, inputs)
-        return no_grad(*inputs)
+        return kernel(*inputs)
 
     def fake(*inputs: Any) -> Tensor:
         # This also serves meta tensors. One of those among real ones would give uninitialised memory.
@@ -85,7 +87,9 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
     torch.library.register_fake(no_grad, fake)
     torch.library.register_autograd(op, backward, setup_context=save)
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    apply = type(f"moeferry_{name}", (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
+    function: Any = type(f"moeferry_{name}", (torch.autograd.Function,), methods)
+    # Function.apply only adds support for torch.func, which is refused below, at a third of the call's cost.
+    apply = super(torch.autograd.Function, function).apply
 
     def call(first: Tensor, second: Tensor | None, *layout: Any) -> Tensor:
         """Tracers get the op. Eager calls get the same result by ways that cost the host much less."""
@@ -99,7 +103,7 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
             return op(first, second, *layout)
         if (first.requires_grad or (second is not None and second.requires_grad)) and torch.is_grad_enabled():
             return apply(first, second, *layout)
-        return no_grad(first, second, *layout)
+        return kernel(first, second, *layout)
 
     return call
 
