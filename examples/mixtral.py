@@ -6,14 +6,14 @@ the choices once, and each expert gets a slice. Importing this file registers it
     model.set_experts_implementation("moeferry")
 """
 
+import torch
+from torch import Tensor
 from torch.nn.functional import linear
 from transformers import MixtralConfig, MixtralForCausalLM
 from transformers.integrations.moe import ExpertsInterface
 from transformers.models.mixtral.modeling_mixtral import MixtralExperts
 
 import moeferry.torch
-import torch
-from torch import Tensor
 
 
 def experts_forward(

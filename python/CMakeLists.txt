@@ -7,7 +7,7 @@ find_package(moeferry ${SKBUILD_PROJECT_VERSION} CONFIG REQUIRED)
 add_custom_command(
   OUTPUT _native.c
   COMMAND Python::Interpreter -m cython -3 moeferry/_native.pyx -o ${PROJECT_BINARY_DIR}/_native.c
-  DEPENDS moeferry/_native.pyx moeferry/_c_api.pxd moeferry/_dlpack.pxd
+  DEPENDS moeferry/_native.pyx moeferry/_native_group.pxi moeferry/_c_api.pxd moeferry/_dlpack.pxd
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   VERBATIM)
 

@@ -18,7 +18,7 @@ outputs:
       name: libmoeferry
     source:
       - path: ../src
-        filter: [CMakeLists.txt, cmake/, include/, core/, cpu/]
+        filter: [CMakeLists.txt, cmake/, include/, core/, cpu/, group/]
     build:
       script:
         file: build-native.sh

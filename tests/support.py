@@ -9,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
 DIST = ROOT / "dist"
 GPUFORGE = [sys.executable, "-m", "gpuforge"]
@@ -28,6 +30,11 @@ def run(*command, status=0, env=None, cwd=None, timeout=1200):
         f"{command} gave {done.returncode}\n{done.stdout}\n{done.stderr}"
     )
     return done
+
+
+def unavailable(reason):
+    """Skips a test for want of something that .ci/run provides, where a skip would hide a fault."""
+    (pytest.fail if os.environ.get("NO_SKIPS") else pytest.skip)(reason)
 
 
 def create(installer, prefix, *specs, **options):

@@ -8,6 +8,8 @@ cdef extern from "moeferry/moeferry.h" nogil:
         MOEFERRY_ERROR_VALUE
         MOEFERRY_ERROR_PLUGIN
         MOEFERRY_ERROR_MEMORY
+        MOEFERRY_ERROR_GROUP
+        MOEFERRY_ERROR_INTERRUPTED
 
     enum:
         MOEFERRY_CPU
@@ -57,3 +59,33 @@ cdef extern from "moeferry/moeferry.h" nogil:
     moeferry_status moeferry_prefer_hip_runtime(const char*)
     const char* moeferry_last_error()
     const char* moeferry_version()
+
+
+cdef extern from "moeferry/group.h" nogil:
+    ctypedef struct moeferry_group
+    ctypedef struct moeferry_handle
+
+    ctypedef struct moeferry_group_options:
+        int32_t rank, size
+        const char* transport
+        const char* store
+        const char* job
+        double timeout
+        int32_t (*interrupted)() noexcept nogil
+
+    moeferry_status moeferry_group_options_from_env(moeferry_group_options*)
+    moeferry_status moeferry_group_open(const moeferry_group_options*, moeferry_group**)
+    void moeferry_group_close(moeferry_group*)
+    const char* moeferry_group_transport(const moeferry_group*)
+    moeferry_status moeferry_group_barrier(moeferry_group*)
+    moeferry_status moeferry_group_decline(moeferry_group*, const char*)
+    moeferry_status moeferry_group_route(
+        moeferry_group*, const moeferry_array*, int64_t, int64_t, const moeferry_array*, const moeferry_array*,
+        void*, moeferry_handle**)
+    int64_t moeferry_handle_rows(const moeferry_handle*)
+    void moeferry_handle_free(moeferry_handle*)
+    moeferry_status moeferry_group_dispatch(
+        moeferry_group*, const moeferry_handle*, const moeferry_array*, const moeferry_array*, void*)
+    moeferry_status moeferry_group_combine(
+        moeferry_group*, const moeferry_handle*, const moeferry_array*, const moeferry_array*,
+        const moeferry_array*, void*)

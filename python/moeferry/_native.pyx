@@ -25,6 +25,12 @@ class PluginError(RuntimeError):
     __module__ = "moeferry"
 
 
+class GroupError(RuntimeError):
+    """A rank or the store was lost, or did not answer in time. The group can only be closed."""
+
+    __module__ = "moeferry"
+
+
 cdef str text(const char* value):
     return value.decode("utf-8", "replace")
 
@@ -32,7 +38,11 @@ cdef str text(const char* value):
 cdef int check(moeferry_status status) except -1:
     if status == MOEFERRY_OK:
         return 0
+    if status == MOEFERRY_ERROR_INTERRUPTED:
+        return -1  # A signal handler has raised.
     message = text(moeferry_last_error())
+    if status == MOEFERRY_ERROR_GROUP:
+        raise GroupError(message)
     if status == MOEFERRY_ERROR_TYPE:
         raise TypeError(message)
     if status == MOEFERRY_ERROR_VALUE:
@@ -215,3 +225,6 @@ def library_path():
 
 def version():
     return text(moeferry_version())
+
+
+include "_native_group.pxi"

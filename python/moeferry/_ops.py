@@ -64,7 +64,7 @@ def route(
         return library.empty(topk_ids, shape, int32=True)
 
     ids = view("topk_ids", topk_ids)
-    experts, align = _integer("num_experts", num_experts), _integer("align", align)
+    experts, align = integer("num_experts", num_experts), integer("align", align)
     num_rows, scratch_size = _native.route_plan(ids, experts, align)
     if out is None:
         out = Layout(
@@ -119,7 +119,7 @@ def combine(
     return result
 
 
-def _integer(name: str, value: SupportsIndex) -> int:
+def integer(name: str, value: SupportsIndex) -> int:
     try:
         number = operator.index(value)
     except TypeError:

@@ -6,7 +6,7 @@ from moeferry import _native
 
 
 class Plugin(NamedTuple):
-    """One back end. The fields from `path` on are empty unless it loaded; the built-in one has no path."""
+    """A back end, store or transport. From `path` on, fields are empty unless it loaded from a file."""
 
     name: str
     usable: bool

@@ -1,7 +1,8 @@
 """Sends tokens to their experts and back through the installed extension, and checks the gradients."""
 
-import moeferry.torch
 import torch
+
+import moeferry.torch
 
 torch.manual_seed(0)
 ids = torch.randint(8, (300, 2))

@@ -73,6 +73,8 @@ Argument::Argument(const char* name, const moeferry_array* array, int ndim)
   end_ = end;
 }
 
+std::string Argument::type_name() const { return text(array_.dtype); }
+
 int32_t Argument::id_bits() const {
   if (!is(MOEFERRY_INT, 32) && !is(MOEFERRY_INT, 64)) {
     fail(MOEFERRY_ERROR_TYPE, name_, " must be int32 or int64, but is ", text(array_.dtype));

@@ -4,6 +4,7 @@
 #include <moeferry/plugin.h>
 
 #include <initializer_list>
+#include <string>
 
 namespace moeferry {
 
@@ -18,6 +19,7 @@ class Argument {
   int64_t row_bytes() const { return row_bytes_; }
   bool empty() const { return rows() == 0 || columns() == 0; }
   moeferry_device device() const { return array_.device; }
+  std::string type_name() const;
   moeferry_matrix matrix() const { return {static_cast<char*>(array_.data), stride()}; }
 
   // The contents as the kernels take them. Each checks the element type and its alignment.

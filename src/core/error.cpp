@@ -5,16 +5,17 @@
 namespace moeferry {
 namespace {
 
-thread_local char last_error[MOEFERRY_MESSAGE_SIZE];
-
-moeferry_status record(moeferry_status status, const char* message) {
-  std::snprintf(last_error, sizeof last_error, "%s", message);
-  return status;
-}
+thread_local moeferry_message last_error;
 
 }  // namespace
 
-moeferry_status report_exception() noexcept {
+moeferry_status report_exception() noexcept { return report_exception(&last_error); }
+
+moeferry_status report_exception(moeferry_message* message) noexcept {
+  const auto record = [&](moeferry_status status, const char* text) {
+    std::snprintf(message->text, sizeof message->text, "%s", text);
+    return status;
+  };
   try {
     throw;
   } catch (const Error& error) {
@@ -30,4 +31,4 @@ moeferry_status report_exception() noexcept {
 
 }  // namespace moeferry
 
-const char* moeferry_last_error() { return moeferry::last_error; }
+const char* moeferry_last_error() { return moeferry::last_error.text; }

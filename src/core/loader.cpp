@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <climits>
 #include <cstdio>
@@ -16,6 +17,7 @@
 #include "core/error.hpp"
 #include "core/hip_runtime.hpp"
 #include "cpu/backend.hpp"
+#include "group/builtin.hpp"
 
 namespace moeferry {
 namespace {
@@ -23,7 +25,7 @@ namespace {
 struct Entry {
   const char* name;
   const char* package;
-  int32_t device_type;
+  int32_t device_type = 0;  // Only for a back end.
   std::atomic<const moeferry_plugin*> plugin{nullptr};
   char path[PATH_MAX] = "";  // Written once, before `plugin`.
 };
@@ -32,6 +34,10 @@ Entry entries[] = {
     {"cpu", "libmoeferry", MOEFERRY_CPU, &cpu::plugin},
     {"cuda", "moeferry-cuda", MOEFERRY_CUDA},
     {"rocm", "moeferry-rocm", MOEFERRY_ROCM},
+    {"shm", "libmoeferry", 0, &shm_plugin},
+    {"rpc", "moeferry-rpc"},
+    {"rdma", "moeferry-rdma"},
+    {"mpi", "moeferry-mpi"},
 };
 std::mutex loading;
 
@@ -101,6 +107,11 @@ const moeferry_plugin& load(Entry& entry) {
 }
 
 }  // namespace
+
+const moeferry_plugin& plugin_named(std::string_view name) {
+  return load(
+      *std::find_if(std::begin(entries), std::end(entries), [&](Entry& one) { return one.name == name; }));
+}
 
 const moeferry_backend& backend_for(moeferry_device device) {
   for (Entry& entry : entries) {

@@ -66,10 +66,7 @@ void expect_output(const Argument& out, const Argument& input, const Layout& lay
 
 template <class Function, class Args>
 moeferry_status run(Function function, const Args& args, moeferry_device device, void* stream) {
-  moeferry_message message;
-  message.text[0] = '\0';
-  const moeferry_status status = function(&args, {device.id, stream}, &message);
-  if (status != MOEFERRY_OK) throw Error(status, message.text);
+  call(function, &args, moeferry_queue{device.id, stream});
   return MOEFERRY_OK;
 }
 

@@ -129,34 +129,7 @@ moeferry_status dispatch(const moeferry_dispatch_args* args, moeferry_queue, moe
 }
 
 moeferry_status combine(const moeferry_weighted_args* args, moeferry_queue, moeferry_message* message) {
-  const Isa* isa = chosen_isa(message);
-  if (!isa) return MOEFERRY_ERROR_PLUGIN;
-  const Kernels& kernels = *isa->kernels;
-  const moeferry_routing& r = args->routing;
-  const int threads = threads_for(r.tokens * args->row_bytes * (r.topk + 1.0));
-  // Allocated here, as no exception may leave a parallel region. The gap keeps threads off each other's
-  // lines.
-  const int64_t spacing = r.topk + int64_t{8};
-  std::vector<Term> all_terms(threads * spacing);
-  // malloc maps a large result anew, and each page is then still in the cache from being zeroed.
-  const bool streaming = should_stream(r, args->row_bytes) && r.tokens * args->row_bytes < kStreamingBytes;
-
-  in_parallel(threads, [&](Share share) {
-    Term* terms = &all_terms[share.thread * spacing];
-    for (int64_t t = share.begin(r.tokens), end = share.end(r.tokens); t < end; ++t) {
-      int count = 0;
-      for (int32_t k = 0; k < r.topk; ++k) {
-        const int32_t slot = r.slots[t * r.topk + k];
-        if (slot < 0 || slot >= r.num_rows) continue;
-        const double weight =
-            args->weights.data ? kernels.read_float(args->weight_type, row(args->weights, t), k) : 1;
-        terms[count++] = {row(args->rows, slot), weight};
-      }
-      kernels.sum_rows(args->row_type, row(args->tokens, t), terms, count, args->row_bytes, streaming);
-    }
-    if (streaming) kernels.fence();
-  });
-  return MOEFERRY_OK;
+  return combine_into(args->row_type, args, message);
 }
 
 moeferry_status dispatch_weighted(const moeferry_weighted_args* args, moeferry_queue,
@@ -174,7 +147,8 @@ moeferry_status dispatch_weighted(const moeferry_weighted_args* args, moeferry_q
         if (slot < 0 || slot >= r.num_rows) continue;
         const Term term{row(args->tokens, t),
                         kernels.read_float(args->weight_type, row(args->weights, t), k)};
-        kernels.sum_rows(args->row_type, row(args->rows, slot), &term, 1, args->row_bytes, streaming);
+        kernels.sum_rows(args->row_type, args->row_type, row(args->rows, slot), &term, 1, args->row_bytes,
+                         streaming);
       }
     }
     if (streaming) kernels.fence();
@@ -211,9 +185,43 @@ moeferry_status probe(moeferry_message* message) {
   return MOEFERRY_OK;
 }
 
-constexpr moeferry_backend kBackend = {scratch_size, route, dispatch, combine, dispatch_weighted, dot_rows};
+constexpr moeferry_backend kBackend = {scratch_size, route,   dispatch, combine, dispatch_weighted,
+                                       dot_rows,     nullptr, nullptr,  nullptr};
 
 }  // namespace
+
+moeferry_status combine_into(moeferry_float out_type, const moeferry_weighted_args* args,
+                             moeferry_message* message) {
+  const Isa* isa = chosen_isa(message);
+  if (!isa) return MOEFERRY_ERROR_PLUGIN;
+  const Kernels& kernels = *isa->kernels;
+  const moeferry_routing& r = args->routing;
+  const int threads = threads_for(r.tokens * args->row_bytes * (r.topk + 1.0));
+  // Allocated here, as no exception may leave a parallel region. The gap keeps threads off each other's
+  // lines.
+  const int64_t spacing = r.topk + int64_t{8};
+  std::vector<Term> all_terms(threads * spacing);
+  // malloc maps a large result anew, and each page is then still in the cache from being zeroed.
+  const bool streaming = should_stream(r, args->row_bytes) && r.tokens * args->row_bytes < kStreamingBytes;
+
+  in_parallel(threads, [&](Share share) {
+    Term* terms = &all_terms[share.thread * spacing];
+    for (int64_t t = share.begin(r.tokens), end = share.end(r.tokens); t < end; ++t) {
+      int count = 0;
+      for (int32_t k = 0; k < r.topk; ++k) {
+        const int32_t slot = r.slots[t * r.topk + k];
+        if (slot < 0 || slot >= r.num_rows) continue;
+        const double weight =
+            args->weights.data ? kernels.read_float(args->weight_type, row(args->weights, t), k) : 1;
+        terms[count++] = {row(args->rows, slot), weight};
+      }
+      kernels.sum_rows(args->row_type, out_type, row(args->tokens, t), terms, count, args->row_bytes,
+                       streaming);
+    }
+    if (streaming) kernels.fence();
+  });
+  return MOEFERRY_OK;
+}
 
 const moeferry_plugin plugin = {MOEFERRY_PLUGIN_ABI, "cpu", MOEFERRY_VERSION, MOEFERRY_BUILT_WITH,
                                 MOEFERRY_ISA_NAMES,  probe, &kBackend};

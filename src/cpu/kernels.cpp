@@ -50,7 +50,7 @@ double read_float(moeferry_float type, const char* row, int64_t index) {
 }
 
 // Sums kPairs pairs across all the rows in registers, so that `out` is written once and never read.
-template <class Format, int kPairs, class Read>
+template <class Format, class Out, int kPairs, class Read>
 void sum_columns(char* out, const Term* terms, int count, int64_t at, Read read) {
   Pair sums[kPairs] = {};
   for (int k = 0; k < count; ++k) {
@@ -66,30 +66,38 @@ void sum_columns(char* out, const Term* terms, int count, int64_t at, Read read)
     }
   }
   for (int i = 0; i < kPairs; ++i) {
-    Format::write(out + i * Format::kBytes, {with_one_nan(sums[i].a), with_one_nan(sums[i].b)});
+    Out::write(out + i * Out::kBytes, {with_one_nan(sums[i].a), with_one_nan(sums[i].b)});
+  }
+}
+
+template <class Format, class Out>
+void sum_rows_as(char* out, const Term* terms, int count, int64_t bytes, bool streaming) {
+  constexpr int kStep = Format::kBytes, kOut = Out::kBytes;
+  const auto read = [](const char* from) { return Format::read(from); };
+  int64_t at = 0;
+  if (streaming && reinterpret_cast<uintptr_t>(out) % kCacheLine == 0) {
+    for (; at + 4 * kStep <= bytes; at += 4 * kStep, out += 4 * kOut) {
+      char lines[4 * kOut];
+      sum_columns<Format, Out, 4>(lines, terms, count, at, read);
+      for (int i = 0; i < 4 * kOut; i += kVectorBytes) stream(out + i, load<Floats>(lines + i));
+    }
+  }
+  for (; at + 4 * kStep <= bytes; at += 4 * kStep, out += 4 * kOut)
+    sum_columns<Format, Out, 4>(out, terms, count, at, read);
+  for (; at + kStep <= bytes; at += kStep, out += kOut)
+    sum_columns<Format, Out, 1>(out, terms, count, at, read);
+  if (const int64_t rest = bytes - at) {
+    char last[kOut];
+    sum_columns<Format, Out, 1>(last, terms, count, at,
+                                [=](const char* from) { return read_part<Format>(from, rest); });
+    std::memcpy(out, last, rest * kOut / kStep);
   }
 }
 
 template <class Format>
-void sum_rows_as(char* out, const Term* terms, int count, int64_t bytes, bool streaming) {
-  constexpr int kStep = Format::kBytes;
-  const auto read = [](const char* from) { return Format::read(from); };
-  int64_t at = 0;
-  if (streaming && reinterpret_cast<uintptr_t>(out) % kCacheLine == 0) {
-    for (; at + 4 * kStep <= bytes; at += 4 * kStep) {
-      char lines[4 * kStep];
-      sum_columns<Format, 4>(lines, terms, count, at, read);
-      for (int i = 0; i < 4 * kStep; i += kVectorBytes) stream(out + at + i, load<Floats>(lines + i));
-    }
-  }
-  for (; at + 4 * kStep <= bytes; at += 4 * kStep) sum_columns<Format, 4>(out + at, terms, count, at, read);
-  for (; at + kStep <= bytes; at += kStep) sum_columns<Format, 1>(out + at, terms, count, at, read);
-  if (const int64_t rest = bytes - at) {
-    char last[kStep];
-    sum_columns<Format, 1>(last, terms, count, at,
-                           [=](const char* from) { return read_part<Format>(from, rest); });
-    std::memcpy(out + at, last, rest);
-  }
+auto sum_for(moeferry_float type, moeferry_float out_type) {
+  if (type == out_type) return sum_rows_as<Format, Format>;
+  return out_type == MOEFERRY_FLOAT32 ? sum_rows_as<Format, Wide<Format>> : sum_rows_as<Wide<Format>, Format>;
 }
 
 // float64 is there to check gradients, so its loops are plain.
@@ -101,11 +109,14 @@ void sum_doubles(char* out, const Term* terms, int count, int64_t bytes) {
   }
 }
 
-void sum_rows(moeferry_float type, char* out, const Term* terms, int count, int64_t bytes, bool streaming) {
+void sum_rows(moeferry_float type, moeferry_float out_type, char* out, const Term* terms, int count,
+              int64_t bytes, bool streaming) {
   if (type == MOEFERRY_FLOAT64) return sum_doubles(out, terms, count, bytes);
-  if (type == MOEFERRY_FLOAT32) return sum_rows_as<Float32>(out, terms, count, bytes, streaming);
-  if (type == MOEFERRY_FLOAT16) return sum_rows_as<Float16>(out, terms, count, bytes, streaming);
-  sum_rows_as<BFloat16>(out, terms, count, bytes, streaming);
+  const moeferry_float narrow = type == MOEFERRY_FLOAT32 ? out_type : type;
+  const auto sum = narrow == MOEFERRY_FLOAT32   ? sum_rows_as<Float32, Float32>
+                   : narrow == MOEFERRY_FLOAT16 ? sum_for<Float16>(type, out_type)
+                                                : sum_for<BFloat16>(type, out_type);
+  sum(out, terms, count, bytes, streaming);
 }
 
 // Keeps one sum for each element of a fixed block, so that the width of a vector cannot change the result.

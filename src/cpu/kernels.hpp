@@ -16,9 +16,9 @@ struct Kernels {
   void (*fence)();
   double (*read_float)(moeferry_float type, const char* row, int64_t index);
   void (*write_float)(moeferry_float type, char* row, int64_t index, double value);
-  // With `streaming`, it may write as stream_row does.
-  void (*sum_rows)(moeferry_float type, char* out, const Term* terms, int count, int64_t bytes,
-                   bool streaming);
+  // With `streaming`, it may write as stream_row does. Types that differ are float32 and a 16-bit one.
+  void (*sum_rows)(moeferry_float type, moeferry_float out_type, char* out, const Term* terms, int count,
+                   int64_t bytes, bool streaming);
   double (*dot)(moeferry_float type, const char* a, const char* b, int64_t bytes);
 };
 

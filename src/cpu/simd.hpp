@@ -4,6 +4,8 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
+#include <utility>
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -84,6 +86,29 @@ struct Interleaved {
   }
   static void write(char* to, Pair pair) { store(to, narrow(pair.a) | narrow(pair.b) << 16); }
 };
+
+// float32, in the order of lanes that a 16-bit format has.
+struct InterleavedFloat32 {
+  static constexpr int kBytes = Float32::kBytes, kLanes = kVectorBytes / sizeof(float);
+  template <int... i>
+  static Pair unzip(Pair x, std::integer_sequence<int, i...>) {
+    return {__builtin_shufflevector(x.a, x.b, 2 * i...), __builtin_shufflevector(x.a, x.b, (2 * i + 1)...)};
+  }
+  template <int... i>
+  static Pair zip(Pair x, std::integer_sequence<int, i...>) {
+    return {__builtin_shufflevector(x.a, x.b, (i / 2 + i % 2 * kLanes)...),
+            __builtin_shufflevector(x.a, x.b, ((i + kLanes) / 2 + i % 2 * kLanes)...)};
+  }
+  static Pair read(const char* from) {
+    return unzip(Float32::read(from), std::make_integer_sequence<int, kLanes>());
+  }
+  static void write(char* to, Pair pair) {
+    Float32::write(to, zip(pair, std::make_integer_sequence<int, kLanes>()));
+  }
+};
+
+template <class Format>
+using Wide = std::conditional_t<Format::kInterleaved, InterleavedFloat32, Float32>;
 
 // Drops the low bits, rounding to nearest with ties to even.
 inline Bits round_off(Bits bits, int low) {

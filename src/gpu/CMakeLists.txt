@@ -5,16 +5,11 @@ function(add_plugin name language built_with architectures)
   string(TOLOWER ${language} extension)
   string(REPLACE cuda cu extension ${extension})
   file(CONFIGURE OUTPUT ${name}.${extension} CONTENT "#include \"plugin.cu\"\n")
-  add_library(${target} MODULE ${CMAKE_CURRENT_BINARY_DIR}/${name}.${extension})
+  moeferry_add_plugin(${name} ${CMAKE_CURRENT_BINARY_DIR}/${name}.${extension})
   list(JOIN architectures " " architectures)
   target_include_directories(${target} PRIVATE .)
   target_compile_definitions(
     ${target} PRIVATE MOEFERRY_BUILT_WITH="${built_with}" MOEFERRY_ARCHITECTURES="${architectures}")
-  target_link_options(
-    ${target} PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:--no-undefined)
-  set_target_properties(
-    ${target} PROPERTIES INSTALL_RPATH "$ORIGIN/.." LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/moeferry)
-  install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/moeferry)
 endfunction()
 
 if(MOEFERRY_CUDA)

@@ -17,6 +17,7 @@ struct dim3 {
 };
 
 enum hipError_t : int { hipSuccess = 0, hipErrorInsufficientDriver = 35, hipErrorNoDevice = 100 };
+enum hipMemcpyKind : int { hipMemcpyDefault = 4 };
 using hipStream_t = struct ihipStream_t*;
 
 // The R0600 layout, which the symbol's name pins.
@@ -34,6 +35,12 @@ hipError_t hipSetDevice(int device);
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int device);
 hipError_t hipLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** args, size_t shared,
                            hipStream_t);
+hipError_t hipHostMalloc(void** memory, size_t bytes, unsigned flags);
+hipError_t hipHostFree(void* memory);
+hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, hipMemcpyKind, hipStream_t);
+hipError_t hipMemcpy2DAsync(void* to, size_t to_stride, const void* from, size_t from_stride,
+                            size_t row_bytes, size_t rows, hipMemcpyKind, hipStream_t);
+hipError_t hipStreamSynchronize(hipStream_t);
 const char* hipGetErrorString(hipError_t error);
 }
 

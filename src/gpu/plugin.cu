@@ -9,6 +9,7 @@
 #include "dispatch.cuh"
 #include "dot.cuh"
 #include "route.cuh"
+#include "transfer.cuh"
 
 namespace moeferry::gpu {
 namespace {
@@ -100,7 +101,10 @@ const moeferry_plugin* moeferry_plugin_entry() {
                                            on_device<moeferry_dispatch_args, dispatch>,
                                            on_device<moeferry_weighted_args, combine>,
                                            on_device<moeferry_weighted_args, dispatch_weighted>,
-                                           on_device<moeferry_weighted_args, dot_rows>};
+                                           on_device<moeferry_weighted_args, dot_rows>,
+                                           on_device<moeferry_pin_args, pin>,
+                                           unpin,
+                                           on_device<moeferry_copy_args, copy>};
   static const moeferry_plugin plugin = {MOEFERRY_PLUGIN_ABI,    kName, MOEFERRY_VERSION, MOEFERRY_BUILT_WITH,
                                          MOEFERRY_ARCHITECTURES, probe, &backend};
   return &plugin;

@@ -24,6 +24,11 @@ constexpr int kNarrowestWarp = 32, kWidestWarp = 64;
 #define GPU(name) hip##name
 constexpr char kName[] = "rocm";
 
+inline hipError_t allocate_pinned(void** memory, size_t bytes) {
+  return hipHostMalloc(memory, bytes, /* portable */ 1);
+}
+inline hipError_t free_pinned(void* memory) { return hipHostFree(memory); }
+
 inline hipError_t get_arch(int device, ArchName& name) {
   hipDeviceProp_t properties{};
   const hipError_t error = hipGetDeviceProperties(&properties, device);
@@ -59,6 +64,11 @@ __device__ inline float add_product(float sum, float a, float b) {
 
 #define GPU(name) cuda##name
 constexpr char kName[] = "cuda";
+
+inline cudaError_t allocate_pinned(void** memory, size_t bytes) {
+  return cudaHostAlloc(memory, bytes, cudaHostAllocPortable);
+}
+inline cudaError_t free_pinned(void* memory) { return cudaFreeHost(memory); }
 
 inline cudaError_t get_arch(int device, ArchName& name) {
   int major = 0, minor = 0;

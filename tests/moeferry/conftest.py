@@ -2,10 +2,12 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import pytest
 from backends import Backend, CuPy, Torch
+from group_jobs import Job
 from hypothesis import HealthCheck, configuration, settings
 
 import moeferry
@@ -57,7 +59,9 @@ def python() -> Callable[..., str]:
 
     def run(*arguments: str, **variables: str) -> str:
         command = [sys.executable, *arguments]
-        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=240)
+        done = subprocess.run(
+            command, env=os.environ | variables, capture_output=True, text=True, timeout=240
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -70,3 +74,10 @@ def device(request: pytest.FixtureRequest) -> str:
     backend = make_backend(f"torch-{request.param}")
     backend.module.manual_seed(0)
     return request.param
+
+
+@pytest.fixture
+def job(tmp_path: Path) -> Iterator[Job]:
+    job = Job(tmp_path)
+    yield job
+    job.stop()

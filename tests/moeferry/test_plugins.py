@@ -87,7 +87,15 @@ def test_a_hip_runtime_that_is_not_there_is_refused(tmp_path: Path) -> None:
 def test_the_report_gives_the_version_and_each_plugins_state(python: Callable[..., str]) -> None:
     report = json.loads(python("-m", "moeferry", "--json"))
     assert (report["schema"], report["version"]) == (1, moeferry.__version__)
-    assert [plugin["name"] for plugin in report["plugins"]] == ["cpu", "cuda", "rocm"]
+    assert [plugin["name"] for plugin in report["plugins"]] == [
+        "cpu",
+        "cuda",
+        "rocm",
+        "shm",
+        "rpc",
+        "rdma",
+        "mpi",
+    ]
     assert report["plugins"][0]["usable"]
 
     text = python("-m", "moeferry")

@@ -4,11 +4,11 @@ import os
 import sys
 
 import pytest
+import torch
 import torch.distributed as dist
 import torch_reference as reference
 from torch.testing import assert_close
 
-import torch
 from moeferry.torch import combine, dispatch, route
 
 EXPERTS = 8

@@ -21,7 +21,13 @@ def test_the_librarys_own_tests_pass(tmp_path, prefix, installer, python):
     # Python's own run path would hide a wrong one in the module, until another program embeds it.
     (module,) = prefix.glob(f"lib/python{python}/site-packages/moeferry/_native*.so")
     assert "not found" not in run("ldd", module).stdout
-    run_library_tests(prefix, tmp_path, "-k", "not torch", "--ignore-glob=test_torch_*")
+    run_library_tests(
+        prefix,
+        tmp_path,
+        "-k",
+        "not (torch or grpc or rdma-folder or mpi-launcher)",
+        "--ignore-glob=test_torch_*",
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import PurePath
 import pytest
 from conda_package_streaming.package_streaming import stream_conda_component
 
-from tests.support import DIST, create, install, run, run_library_tests
+from tests.support import DIST, create, install, run, run_library_tests, unavailable
 
 pytestmark = pytest.mark.slow
 
@@ -72,7 +72,8 @@ def test_the_ops_pass_beside_pips_torch_which_is_left_alone(tmp_path, prefix):
     create("micromamba", prefix, "moeferry-core", "python=3.11", "pip", *TOOLS)
     pip = [prefix / "bin/python", "-m", "pip", "install", "--no-compile", "--only-binary=:all:"]
     done = run(*pip, f"torch=={PIP_TORCH}", status=None)
-    assert done.returncode == 0, f"{done.stderr}\nSet PIP_EXTRA_INDEX_URL to PyTorch's index of CPU wheels."
+    if done.returncode:
+        unavailable(f"set PIP_EXTRA_INDEX_URL to PyTorch's index of CPU wheels: {done.stderr[-300:]}")
     assert "conda install moeferry-torch-ext" in import_error(prefix)
 
     def torchs_files():

@@ -13,9 +13,8 @@ from moeferry.torch._group import Handle
 from moeferry.torch._local import route
 
 if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
-
     from torch import Tensor
+    from torch.distributed import ProcessGroup
 
 __all__ = ["Handle", "Layout", "combine", "dispatch", "route"]
 

@@ -7,12 +7,12 @@ one, on the receiving side, turns (rank, expert) order into (expert, rank) order
 from dataclasses import dataclass
 from typing import Any
 
-import torch.distributed as dist
-
 import torch
+import torch.distributed as dist
+from torch import Tensor
+
 from moeferry._ops import Layout
 from moeferry.torch import _local
-from torch import Tensor
 
 _TYPES = sorted({value for value in vars(torch).values() if isinstance(value, torch.dtype)}, key=str)
 

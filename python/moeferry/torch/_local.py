@@ -1,9 +1,10 @@
 """route, dispatch and combine on one device."""
 
+from torch import Tensor
+
 from moeferry._ops import Layout
 from moeferry.torch import _ops
 from moeferry.torch._extension import ops
-from torch import Tensor
 
 _route = ops.route.default
 

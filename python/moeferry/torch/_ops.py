@@ -7,11 +7,11 @@ weights[t, k] * <x[t], rows[slots[t, k]]>. So each one's gradients are the other
 from collections.abc import Callable
 from typing import Any
 
+import torch
+from torch import Tensor
 from torch.autograd import forward_ad
 
-import torch
 from moeferry.torch._extension import ops
-from torch import Tensor
 
 # The ops take two arrays, and then a layout as (counts, offsets, slots, invalid, align).
 Op = Callable[..., Tensor]

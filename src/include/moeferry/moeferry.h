@@ -20,10 +20,12 @@ extern "C" {
 
 typedef enum moeferry_status {
   MOEFERRY_OK = 0,
-  MOEFERRY_ERROR_TYPE = 1,   /* An argument has the wrong element type. */
-  MOEFERRY_ERROR_VALUE = 2,  /* An argument has the wrong shape, strides, device or value. */
-  MOEFERRY_ERROR_PLUGIN = 3, /* A plugin is missing or unusable, or its runtime refused the work. */
-  MOEFERRY_ERROR_MEMORY = 4  /* The host is out of memory. */
+  MOEFERRY_ERROR_TYPE = 1,       /* An argument has the wrong element type. */
+  MOEFERRY_ERROR_VALUE = 2,      /* An argument has the wrong shape, strides, device or value. */
+  MOEFERRY_ERROR_PLUGIN = 3,     /* A plugin is missing or unusable, or its runtime refused the work. */
+  MOEFERRY_ERROR_MEMORY = 4,     /* The host is out of memory. */
+  MOEFERRY_ERROR_GROUP = 5,      /* A rank or the store was lost, or did not answer in time. */
+  MOEFERRY_ERROR_INTERRUPTED = 6 /* The caller asked a wait to end. */
 } moeferry_status;
 
 /* Device types and type codes have DLPack's numbers. Dispatch takes DLPack's other type codes too. */

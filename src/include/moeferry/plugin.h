@@ -62,6 +62,17 @@ typedef struct moeferry_weighted_args {
   moeferry_float row_type, weight_type;
 } moeferry_weighted_args;
 
+typedef struct moeferry_pin_args {
+  int64_t bytes;
+  void** memory;
+} moeferry_pin_args;
+
+/* One side is host memory, and the other the device's. Neither is empty. */
+typedef struct moeferry_copy_args {
+  moeferry_matrix from, to;
+  int64_t rows, row_bytes;
+} moeferry_copy_args;
+
 typedef struct moeferry_queue {
   int32_t device;
   void* stream;
@@ -74,6 +85,10 @@ typedef struct moeferry_backend {
   moeferry_status (*combine)(const moeferry_weighted_args*, moeferry_queue, moeferry_message*);
   moeferry_status (*dispatch_weighted)(const moeferry_weighted_args*, moeferry_queue, moeferry_message*);
   moeferry_status (*dot_rows)(const moeferry_weighted_args*, moeferry_queue, moeferry_message*);
+  /* For groups, and NULL on the CPU: pinned host memory, and a copy that waits for the stream. */
+  moeferry_status (*pin)(const moeferry_pin_args*, moeferry_queue, moeferry_message*);
+  void (*unpin)(void* memory);
+  moeferry_status (*copy)(const moeferry_copy_args*, moeferry_queue, moeferry_message*);
 } moeferry_backend;
 
 typedef struct moeferry_plugin {
@@ -84,7 +99,8 @@ typedef struct moeferry_plugin {
   const char* architectures;
   /* Whether the plugin can work on this machine. On success the message says what it runs on. */
   moeferry_status (*probe)(moeferry_message*);
-  /* The table for this kind of plugin, which its name implies: a moeferry_backend for cpu, cuda and rocm. */
+  /* The table for this kind of plugin, which its name implies: a moeferry_backend for cpu, cuda and rocm.
+   * comm.h has the others. */
   const void* functions;
 } moeferry_plugin;
 

@@ -1,0 +1,66 @@
+#include "group/environment.hpp"
+
+#include <moeferry/group.h>
+
+#include <cstdlib>
+#include <locale>
+
+#include "core/error.hpp"
+
+namespace moeferry {
+namespace {
+
+constexpr double kDefaultTimeout = 300;
+
+const char* variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value && *value ? value : nullptr;
+}
+
+template <class Number>
+Number number(const char* name) {
+  if (!variable(name)) fail(MOEFERRY_ERROR_VALUE, name, " is not set; set it beside the rank or the size");
+  std::istringstream text(variable(name));
+  text.imbue(std::locale::classic());
+  Number value;
+  if (!(text >> value) || !(text >> std::ws).eof()) {
+    fail(MOEFERRY_ERROR_VALUE, name, " is '", variable(name), "'; set it to a number");
+  }
+  return value;
+}
+
+// The innermost launcher comes first: torchrun and mpirun are often started by Slurm.
+constexpr const char* kLaunchers[][2] = {{"RANK", "WORLD_SIZE"},
+                                         {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                         {"PMI_RANK", "PMI_SIZE"},
+                                         {"SLURM_PROCID", "SLURM_NTASKS"}};
+
+}  // namespace
+
+bool launched_by_mpi() {
+  return variable("OMPI_COMM_WORLD_SIZE") || variable("PMI_SIZE") || variable("PMIX_RANK");
+}
+
+}  // namespace moeferry
+
+using namespace moeferry;
+
+moeferry_status moeferry_group_options_from_env(moeferry_group_options* options) try {
+  const double timeout = variable("MOEFERRY_TIMEOUT") ? number<double>("MOEFERRY_TIMEOUT") : kDefaultTimeout;
+  const char* job = variable(variable("MOEFERRY_JOB") ? "MOEFERRY_JOB" : "SLURM_JOB_ID");
+  for (const auto& [rank, size] : kLaunchers) {
+    if (!variable(rank)) continue;
+    required("options", options) = {number<int32_t>(rank),
+                                    number<int32_t>(size),
+                                    nullptr,
+                                    variable("MOEFERRY_STORE"),
+                                    job,
+                                    timeout,
+                                    nullptr};
+    return MOEFERRY_OK;
+  }
+  fail(MOEFERRY_ERROR_VALUE,
+       "this process has no rank; set RANK and WORLD_SIZE, or start it with torchrun, mpirun or srun");
+} catch (...) {
+  return report_exception();
+}

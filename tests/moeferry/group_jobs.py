@@ -1,0 +1,90 @@
+"""Starts ranks as a launcher would, on loopback, and ends whatever is left."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+SCRIPT = Path(__file__).with_name("group_ranks.py")
+PATIENCE = 600  # seconds; enough for an emulated machine
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Job:
+    def __init__(self, folder):
+        self.folder, self.logs = folder, {}
+        self.env = {"MOEFERRY_STORE": f"file://{folder}/store", "OMP_NUM_THREADS": "1"}
+
+    def spawn(self, *command, **env):
+        log = self.folder / f"{len(self.logs)}.log"
+        with log.open("w") as stream:
+            process = subprocess.Popen(
+                list(map(str, command)), env=os.environ | self.env | env, stdout=stream, stderr=stream
+            )
+        self.logs[process] = log
+        return process
+
+    def master(self):
+        address = f"127.0.0.1:{free_port()}"
+        self.env["MOEFERRY_STORE"] = f"grpc://{address}"
+        return self.spawn(BIN / "moeferry-master", "--listen", address)
+
+    def rank(self, rank, size, transport, *scenarios, **env):
+        return self.spawn(
+            sys.executable, SCRIPT, transport, size, *scenarios, RANK=str(rank), WORLD_SIZE=str(size), **env
+        )
+
+    def ranks(self, size, transport, *scenarios):
+        """One process for each rank or, for MPI, the launcher alone."""
+        if transport != "mpi":
+            return [self.rank(rank, size, transport, *scenarios) for rank in range(size)]
+        return [self.mpirun(size, sys.executable, SCRIPT, transport, size, *scenarios)]
+
+    def mpirun(self, size, *command, launcher=BIN / "mpiexec"):
+        flags = ["-launcher", "fork", "-hosts", "127.0.0.1"]
+        if launcher.with_name("ompi_info").exists():
+            flags = [
+                "--allow-run-as-root",
+                "--oversubscribe",
+                "--mca",
+                "pml",
+                "ob1",
+                "--mca",
+                "btl",
+                "self,sm",
+            ]
+        local = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
+        return self.spawn(launcher, *flags, "-n", size, *command, MOEFERRY_STORE="", **local)
+
+    def output(self, *processes):
+        return "".join(self.logs[process].read_text() for process in processes or self.logs)
+
+    def wait_for(self, pattern, count):
+        """The matches, once the processes have printed so many."""
+        deadline = time.monotonic() + PATIENCE
+        while len(found := re.findall(pattern, self.output())) < count:
+            assert time.monotonic() < deadline and not any(one.poll() for one in self.logs), self.output()
+            time.sleep(0.05)
+        return found
+
+    def finish(self, processes):
+        """The exit statuses."""
+        return [process.wait(PATIENCE) for process in processes]
+
+    def stop(self):
+        for process in self.logs:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+            process.kill()
+            process.wait()
