@@ -240,6 +240,119 @@ outputs:
     about:
       summary: Mixture-of-Experts dispatch and combine (torch operators, for a torch from conda or pip)
 
+  - package:
+      name: moeferry-rpc
+    source:
+      - path: ../src
+        filter: [CMakeLists.txt, include/, rpc/]
+    build:
+      string: grpc${{ libgrpc | version_to_buildstring }}_h${{ hash }}_${{ rebuild }}
+      script:
+        file: build-native.sh
+        env:
+          PART: RPC
+          CCACHE_DIR: ${{ env.get("CCACHE_DIR", default="") }}
+    requirements:
+      build:
+        - ${{ compiler('c') }}
+        - ${{ compiler('cxx') }}
+        - ${{ stdlib('c') }}
+        - ccache
+        - cmake >=3.25
+        - ninja
+        - if: build_platform != target_platform
+          then: [libgrpc, libprotobuf]
+      host:
+        - libabseil
+        - libgrpc
+        - libprotobuf
+        - zlib
+      run:
+        - ${{ pin_subpackage('moeferry-core', upper_bound='x.x') }}
+      # Only gRPC's CMake config asks for it.
+      ignore_run_exports:
+        from_package:
+          - zlib
+    tests:
+      - script:
+          - python tests/rpc.py
+        files:
+          recipe: [tests/rpc.py]
+        requirements:
+          run:
+            - numpy
+    about:
+      summary: Mixture-of-Experts dispatch and combine (gRPC rendezvous and moeferry-master)
+
+  - package:
+      name: moeferry-rdma
+    source:
+      - path: ../src
+        filter: [CMakeLists.txt, include/, rdma/]
+    build:
+      script:
+        file: build-native.sh
+        env:
+          PART: RDMA
+          CCACHE_DIR: ${{ env.get("CCACHE_DIR", default="") }}
+    requirements:
+      build:
+        - ${{ compiler('c') }}
+        - ${{ compiler('cxx') }}
+        - ${{ stdlib('c') }}
+        - ccache
+        - cmake >=3.25
+        - ninja
+      host:
+        - rdma-core
+      run:
+        - ${{ pin_subpackage('moeferry-core', upper_bound='x.x') }}
+    tests:
+      - script:
+          - python tests/rdma.py
+        files:
+          recipe: [tests/rdma.py]
+        requirements:
+          run:
+            - numpy
+    about:
+      summary: Mixture-of-Experts dispatch and combine (RDMA transport)
+
+  - package:
+      name: moeferry-mpi
+    source:
+      - path: ../src
+        filter: [CMakeLists.txt, include/, mpi/]
+    build:
+      string: mpi_${{ mpi }}_h${{ hash }}_${{ rebuild }}
+      script:
+        file: build-native.sh
+        env:
+          PART: MPI
+          CCACHE_DIR: ${{ env.get("CCACHE_DIR", default="") }}
+    requirements:
+      build:
+        - ${{ compiler('c') }}
+        - ${{ compiler('cxx') }}
+        - ${{ stdlib('c') }}
+        - ccache
+        - cmake >=3.25
+        - ninja
+      host:
+        - ${{ mpi }}
+      run:
+        - ${{ pin_subpackage('moeferry-core', upper_bound='x.x') }}
+    tests:
+      - script:
+          - python tests/mpi.py
+        files:
+          recipe: [tests/mpi.py]
+        requirements:
+          run:
+            - numpy
+    about:
+      summary: Mixture-of-Experts dispatch and combine (MPI transport)
+
   # No tests here: they would download all that it pulls in. tests/recipe checks it by solving.
   - package:
       name: moeferry

@@ -32,3 +32,26 @@ rocm_archs:
 # conda-forge has the ROCm 6 runtime and no hipcc, so plain clang compiles the kernels.
 rocm_clang_version:
   - "19"
+
+# One build of moeferry-rpc for each protobuf that a supported pytorch pins: 2.10, and 2.13 on.
+libgrpc:
+  - "1.80"
+  - "1.83"
+libprotobuf:
+  - "6.33.5"
+  - "7.35.1"
+libabseil:
+  - "20260107"
+  - "20260526"
+zip_keys:
+  - - libgrpc
+    - libprotobuf
+    - libabseil
+
+mpi:
+  - openmpi
+  - mpich
+openmpi:
+  - "5"
+mpich:
+  - "4"
