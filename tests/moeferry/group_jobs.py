@@ -12,6 +12,12 @@ from pathlib import Path
 BIN = Path(sys.executable).parent
 SCRIPT = Path(__file__).with_name("group_ranks.py")
 PATIENCE = 600  # seconds; enough for an emulated machine
+# Any user, more ranks than cores, no need of ssh, and nothing but shared memory and loopback.
+OPEN_MPI_FLAGS = (
+    "--allow-run-as-root --oversubscribe --bind-to none "
+    "--mca plm_ssh_agent false --mca pml ob1 --mca btl self,sm"
+)
+MPICH_FLAGS = "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1"
 
 
 def free_port():
@@ -51,20 +57,9 @@ class Job:
         return [self.mpirun(size, sys.executable, SCRIPT, transport, size, *scenarios)]
 
     def mpirun(self, size, *command, launcher=BIN / "mpiexec"):
-        flags = ["-launcher", "fork", "-hosts", "127.0.0.1"]
-        if launcher.with_name("ompi_info").exists():
-            flags = [
-                "--allow-run-as-root",
-                "--oversubscribe",
-                "--mca",
-                "pml",
-                "ob1",
-                "--mca",
-                "btl",
-                "self,sm",
-            ]
+        flags = OPEN_MPI_FLAGS if launcher.with_name("ompi_info").exists() else MPICH_FLAGS
         local = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
-        return self.spawn(launcher, *flags, "-n", size, *command, MOEFERRY_STORE="", **local)
+        return self.spawn(launcher, *flags.split(), "-n", size, *command, MOEFERRY_STORE="", **local)
 
     def output(self, *processes):
         return "".join(self.logs[process].read_text() for process in processes or self.logs)
