@@ -187,15 +187,20 @@ std::shared_ptr<grpc::Channel> channel_to(const Address& address) {
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   auto credentials = grpc::InsecureChannelCredentials();
   if (const std::string path = variable("MOEFERRY_TLS_CA"); !path.empty()) {
-    credentials = grpc::SslCredentials({read_file(path, "MOEFERRY_TLS_CA"), "", ""});
+    const std::string roots = read_file(path, "MOEFERRY_TLS_CA");
+    // gRPC would say only that it has no address to try.
+    if (roots.find("CERTIFICATE-----") == roots.npos) {
+      fail(MOEFERRY_ERROR_VALUE, "MOEFERRY_TLS_CA '", path,
+           "' holds no PEM certificate; name the one that signed the master's");
+    }
+    credentials = grpc::SslCredentials({roots, "", ""});
   }
   return grpc::CreateCustomChannel("dns:///" + address.text(), credentials, arguments);
 }
 
 // gRPC reports these as UNAVAILABLE, like a master that has yet to start, but waiting will not mend them.
 bool tls_is_at_fault(const grpc::Status& status) {
-  for (const char* sign : {"CERTIFICATE_VERIFY_FAILED", "WRONG_VERSION_NUMBER", "ostname Verification",
-                           "is not in peer certificate", "Failed to create secure client channel"}) {
+  for (const char* sign : {"certificate verify failed", "not in peer certificate", "wrong version number"}) {
     if (status.error_message().find(sign) != std::string::npos) return true;
   }
   return false;
