@@ -2,10 +2,11 @@
 
 Needs moeferry-mpi and pytorch. One job times every contender, in turn, on the same data:
 
-    mpiexec -n 2 python benchmarks/group.py
+    OMP_NUM_THREADS=1 mpiexec -n 2 python benchmarks/group.py
 """
 
 import os
+import shutil
 import statistics
 import tempfile
 import time
@@ -98,6 +99,9 @@ def main() -> None:
         print("\n".join(lines))
     dist.destroy_process_group()
     shm.close()
+    mpi.barrier()
+    if mpi.rank == 0:
+        shutil.rmtree(folder)
     mpi.close()
 
 
