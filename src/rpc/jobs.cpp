@@ -12,6 +12,8 @@ namespace {
 
 // Well below the 4 MiB that a gRPC client accepts.
 constexpr size_t kPageBytes = 1 << 20;
+// A larger job is told less often, or telling its ranks would leave no time to admit the rest.
+constexpr size_t kRanksPerTurn = 32;
 
 template <class... Parts>
 [[noreturn]] void refuse(Refusal::Kind kind, const Parts&... parts) {
@@ -115,7 +117,9 @@ void Jobs::leave(Member& member) {
 
 void Jobs::announce() {
   for (auto& [name, job] : jobs_) {
-    if (!std::exchange(job.changed, false)) continue;
+    if (!job.changed || ++job.turns_waited * kRanksPerTurn < job.members.size()) continue;
+    job.changed = false;
+    job.turns_waited = 0;
     for (const auto& [rank, member] : job.members) wake(*member);
   }
 }

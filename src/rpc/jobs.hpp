@@ -63,6 +63,7 @@ class Jobs {
     std::map<std::string, Key> keys;
     uint64_t version = 0;  // of `members`
     bool changed = false;
+    size_t turns_waited = 0;
   };
 
   void join(Member& member, const Request::Join& request);
