@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import torch
 import torch._functorch.config
 from kernels_timing import Call, captured, on_gpu, on_host
+from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 import moeferry
 import moeferry.torch
-import torch
-from torch import Tensor
 
 OURS = "moeferry"
 

@@ -3,10 +3,9 @@
 # Triton's decorator has no types.
 # mypy: allow-untyped-decorators
 
+import torch
 import triton
 import triton.language as tl
-
-import torch
 
 
 @triton.jit

@@ -91,13 +91,13 @@ class Group:
         """Sums each of this rank's tokens' rows, wherever they are, times its `weights` ([T, K])."""
         with self._using() as link:
             with _declining(link):
-                if not isinstance(handle, Handle):
+                if not (isinstance(handle, Handle) and isinstance(handle.routing, _native.Routing)):
                     raise TypeError(f"handle must be from Group.dispatch, but is a {type(handle).__name__}")
                 library, source = library_of(rows), view("rows", rows)
                 factors = None if weights is None else view("weights", weights)
                 result: Array = library.empty(rows, (handle.tokens, source.width)) if out is None else out
-                target = view("out", result)
-            link.combine(handle.routing, source, factors, target, library.current_stream(rows))
+                target, stream = view("out", result), library.current_stream(rows)
+            link.combine(handle.routing, source, factors, target, stream)
         return result
 
     def barrier(self) -> None:

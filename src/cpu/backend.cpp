@@ -2,6 +2,7 @@
 
 #include <omp.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cinttypes>
@@ -30,6 +31,15 @@ int threads_for(double bytes) { return bytes < kParallelBytes ? 1 : max_threads(
 
 bool should_stream(const moeferry_routing& r, int64_t row_bytes) {
   return r.num_rows * row_bytes >= kStreamingBytes && row_bytes >= 1024;
+}
+
+// malloc maps a large result anew, and with small pages the faults cost more than filling it. NumPy gives the
+// same advice for its own arrays; torch does not.
+void advise_huge_pages(moeferry_matrix out, int64_t rows, int64_t row_bytes) {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  if (rows * row_bytes < kStreamingBytes || out.stride != row_bytes) return;
+  const uintptr_t skip = -reinterpret_cast<uintptr_t>(out.data) % kHugePage;
+  madvise(out.data + skip, (rows * row_bytes - skip) / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
 struct Share {
@@ -109,6 +119,7 @@ moeferry_status dispatch(const moeferry_dispatch_args* args, moeferry_queue, moe
   const moeferry_routing& r = args->routing;
   const int64_t bytes = args->row_bytes, total = r.num_rows * bytes;
   const bool streaming = should_stream(r, bytes);
+  advise_huge_pages(args->out, r.num_rows, bytes);
 
   in_parallel(threads_for(total), [&](Share share) {
     for (int64_t t = share.begin(r.tokens), end = share.end(r.tokens); t < end; ++t) {
@@ -139,6 +150,7 @@ moeferry_status dispatch_weighted(const moeferry_weighted_args* args, moeferry_q
   const Kernels& kernels = *isa->kernels;
   const moeferry_routing& r = args->routing;
   const bool streaming = should_stream(r, args->row_bytes);
+  advise_huge_pages(args->rows, r.num_rows, args->row_bytes);
 
   in_parallel(threads_for(r.num_rows * args->row_bytes), [&](Share share) {
     for (int64_t t = share.begin(r.tokens), end = share.end(r.tokens); t < end; ++t) {
@@ -201,6 +213,7 @@ moeferry_status combine_into(moeferry_float out_type, const moeferry_weighted_ar
   // lines.
   const int64_t spacing = r.topk + int64_t{8};
   std::vector<Term> all_terms(threads * spacing);
+  advise_huge_pages(args->tokens, r.tokens, args->row_bytes / bytes_of(args->row_type) * bytes_of(out_type));
   // malloc maps a large result anew, and each page is then still in the cache from being zeroed.
   const bool streaming = should_stream(r, args->row_bytes) && r.tokens * args->row_bytes < kStreamingBytes;
 

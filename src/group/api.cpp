@@ -1,4 +1,6 @@
 // The C ABI of groups: checks each rank's arguments, and moves GPU arrays to the host and back.
+#include <unistd.h>
+
 #include <cstring>
 #include <optional>
 
@@ -10,7 +12,7 @@ using namespace moeferry;
 namespace {
 
 const moeferry_handle& handle_of(const moeferry_group& group, const moeferry_handle* handle) {
-  if (required("handle", handle).owner != &group)
+  if (required("handle", handle).owner != group.serial)
     fail(MOEFERRY_ERROR_VALUE, "handle is from another group; pass one of this group's");
   return *handle;
 }
@@ -42,7 +44,11 @@ moeferry_status moeferry_group_open(const moeferry_group_options* options, moefe
   return report_exception();
 }
 
-void moeferry_group_close(moeferry_group* group) { delete group; }
+void moeferry_group_close(moeferry_group* group) {
+  // In a forked child, closing would take the parent out of the group.
+  if (group && group->process == getpid()) delete group;
+}
+
 const char* moeferry_group_transport(const moeferry_group* group) { return group->transport_name; }
 int64_t moeferry_handle_rows(const moeferry_handle* handle) { return handle->num_rows(); }
 void moeferry_handle_free(moeferry_handle* handle) { delete handle; }

@@ -50,6 +50,11 @@ moeferry_status moeferry_group_options_from_env(moeferry_group_options* options)
   const char* job = variable(variable("MOEFERRY_JOB") ? "MOEFERRY_JOB" : "SLURM_JOB_ID");
   for (const auto& [rank, size] : kLaunchers) {
     if (!variable(rank)) continue;
+    static thread_local std::string step;  // Several steps of one Slurm job may run at once.
+    if (job && !variable("MOEFERRY_JOB") && rank == std::string("SLURM_PROCID") &&
+        variable("SLURM_STEP_ID")) {
+      job = (step = join(job, ".", variable("SLURM_STEP_ID"))).c_str();
+    }
     required("options", options) = {number<int32_t>(rank),
                                     number<int32_t>(size),
                                     nullptr,

@@ -25,7 +25,7 @@ int32_t as_rows(int64_t rows) {
 
 moeferry_handle::moeferry_handle(moeferry_group& group, const Argument& topk_ids, moeferry_matrix ids,
                                  int32_t num_experts, int32_t align)
-    : owner(&group),
+    : owner(group.serial),
       number(group.routings),
       tokens(topk_ids.rows()),
       topk(topk_ids.columns()),
@@ -56,7 +56,7 @@ moeferry_handle::moeferry_handle(moeferry_group& group, const Argument& topk_ids
 
 // With no experts and one offset at the end, the kernel zeroes no row of the buffer.
 moeferry_routing moeferry_handle::to_ranks() const {
-  return {tokens,        topk,   0, 1, buffer_rows(), nullptr, data(outgoing_start_) + owner->size,
+  return {tokens,        topk,   0, 1, buffer_rows(), nullptr, data(outgoing_start_) + tokens_for.size(),
           data(places_), nullptr};
 }
 

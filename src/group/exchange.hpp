@@ -20,8 +20,7 @@ struct moeferry_handle {
 
   int32_t num_rows() const { return offsets.back(); }
 
-  const moeferry_group* const owner;
-  const int64_t number;
+  const int64_t owner, number;                 // The group's serial, and this handle's among the group's.
   const int32_t tokens, topk, experts, align;  // `experts` counts one rank's.
   std::vector<int64_t> tokens_for;
   std::vector<int32_t> counts, offsets;

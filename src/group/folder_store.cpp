@@ -1,9 +1,12 @@
 // A store in a folder. Each rank appends its keys to a file of its own, and its lease is a lock on that file,
 // which the kernel drops when the rank dies.
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <mutex>
+#include <set>
 #include <string>
 
 #include "group/builtin.hpp"
@@ -23,6 +26,17 @@ struct Record {
 
 flock lock_on(Byte byte) { return {F_WRLCK, SEEK_SET, byte, 1, 0}; }
 
+// A forked child shares its parent's locks, and would keep the lease alive after the parent's death.
+std::mutex leases_mutex;
+std::set<int> leases;
+void drop_leases_in_child() {
+  for (const int descriptor : leases) close(descriptor);
+  leases.clear();
+  leases_mutex.unlock();
+}
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork([] { leases_mutex.lock(); }, [] { leases_mutex.unlock(); }, drop_leases_in_child);
+
 class FolderStore {
  public:
   FolderStore(const std::string& folder, const moeferry_member& member) : folder_(folder), member_(member) {
@@ -37,9 +51,15 @@ class FolderStore {
     } while (fstat(file_, &held) == 0 && (stat(own.c_str(), &named) != 0 || named.st_ino != held.st_ino));
     if (ftruncate(file_, 0) != 0) fail_with_errno("clear " + own, kFix);
     take(kLease);
+    const std::lock_guard lock(leases_mutex);
+    leases.insert(file_);
   }
 
-  ~FolderStore() { unlink(path(member_.rank).c_str()); }
+  ~FolderStore() {
+    unlink(path(member_.rank).c_str());
+    const std::lock_guard lock(leases_mutex);
+    leases.erase(file_);
+  }
 
   void set(const char* key, const void* value, int64_t bytes) {
     Record record{{}, bytes};

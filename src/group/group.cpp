@@ -1,6 +1,9 @@
 #include "group/group.hpp"
 
+#include <sys/prctl.h>
+
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <filesystem>
 #include <fstream>
@@ -51,6 +54,7 @@ Hello introduce(int size, int wanted) {
   std::error_code ignored;
   copy(hello.host, boot + std::filesystem::read_symlink("/proc/self/ns/pid", ignored).string() +
                        std::to_string(getuid()));
+  if (size > 1 && prctl(PR_GET_DUMPABLE) != 1) copy(hello.host, join("closed to others ", getpid()));
   if (wanted != kAuto) copy(hello.lacks[wanted], why_unusable(wanted));
   return hello;
 }
@@ -102,6 +106,8 @@ int choose_or_linger(Meeting& meeting, int size, int wanted) try {
   throw;
 }
 
+std::atomic<int64_t> groups_opened{0};
+
 struct Header {
   int64_t count;
   moeferry_status status;
@@ -114,7 +120,7 @@ struct Header {
 using namespace moeferry;
 
 moeferry_group::moeferry_group(const moeferry_group_options& options)
-    : rank(options.rank), size(options.size) {
+    : rank(options.rank), size(options.size), serial(++groups_opened), process(getpid()) {
   if (size < 1 || size > MOEFERRY_MAX_RANKS || rank < 0 || rank >= size) {
     fail(MOEFERRY_ERROR_VALUE, "rank ", rank, " of size ", size, " is impossible; size is from 1 to ",
          MOEFERRY_MAX_RANKS, ", and rank counts from 0");
@@ -164,6 +170,8 @@ void moeferry_group::collective(const std::function<Proposal()>& propose,
                                 const std::function<void(const std::vector<int64_t>&)>& work) {
   const std::unique_lock lock(busy_, std::try_to_lock);
   if (!lock) fail(MOEFERRY_ERROR_VALUE, "another thread is using this group; give each thread its own");
+  if (getpid() != process)
+    fail(MOEFERRY_ERROR_VALUE, "this group was opened before a fork; open one in this process");
   if (!link_) fail(MOEFERRY_ERROR_GROUP, "this group failed earlier, so open a new one: ", failure_);
 
   Proposal proposal;

@@ -28,6 +28,8 @@ struct moeferry_group {
   void barrier();
 
   const int rank, size;
+  const int64_t serial;  // Tells it from a later group at the same address.
+  const int process;
   const char* transport_name = nullptr;
   int64_t routings = 0;
   // Kept between calls, because new pages cost more than the copy that fills them.

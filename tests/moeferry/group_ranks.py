@@ -132,6 +132,20 @@ def gpu_arrays(group):
         same_as_one_process(group, shares, ids, put=view, get=lambda array: array.get())
 
 
+def forks(group):
+    """One child closes the group and exits. Another stays for as long as the test runs."""
+    if os.fork() == 0:
+        group.close()
+        os._exit(0)
+    os.wait()
+    other = os.environ["MOEFERRY_STORE"].removeprefix("file://") + f"/default+0.{1 - group.rank}"
+    if os.fork() == 0:
+        deadline = time.monotonic() + 400
+        while group.rank == 1 and os.path.exists(other) and time.monotonic() < deadline:  # noqa: PTH110
+            time.sleep(0.1)
+        os._exit(0)
+
+
 def forever(group):
     """Until a failure. The test kills something once every rank has said that it is under way."""
     x, ids = np.ones((64, 256), np.float32), random_ids(64)

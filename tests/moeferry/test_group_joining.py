@@ -134,3 +134,17 @@ def test_a_store_that_is_removed_is_named(job):
     job.wait_for("running", 2)
     shutil.rmtree(job.folder / "store")
     assert job.finish(ranks) == [1, 1] and job.output().count("cannot find the store") == 2
+
+
+def test_a_closed_groups_handle_is_refused_by_the_next():
+    with Group(0, 1) as group:
+        rows, handle = group.dispatch(np.ones((1, 1), np.float32), np.array([[0]]), 1)
+    with Group(0, 1) as group, pytest.raises(ValueError, match="handle is from another group"):
+        group.combine(rows, handle)
+
+
+def test_a_forked_child_neither_ends_its_parents_lease_nor_prolongs_it(job):
+    ranks = job.ranks(2, "shm", "forks", "forever")
+    job.wait_for("running", 2)
+    ranks[1].kill()
+    assert job.finish(ranks[:1]) == [1] and "rank 1 died or left" in job.output(ranks[0])

@@ -29,7 +29,7 @@ typedef struct moeferry_group_options {
 } moeferry_group_options;
 
 /* Takes rank and size from RANK and WORLD_SIZE, Open MPI, MPICH or Slurm, in that order, and the rest from
- * MOEFERRY_STORE, MOEFERRY_JOB and MOEFERRY_TIMEOUT. The strings point into the environment. */
+ * MOEFERRY_STORE, MOEFERRY_JOB and MOEFERRY_TIMEOUT. The strings last until the next call. */
 MOEFERRY_API moeferry_status moeferry_group_options_from_env(moeferry_group_options* options);
 
 MOEFERRY_API moeferry_status moeferry_group_open(const moeferry_group_options* options,
