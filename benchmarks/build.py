@@ -3,37 +3,18 @@
 Both start with no packages and no compiler cache. Run `pixi run build` first, so that downloads are cached.
 """
 
-import contextlib
 import json
 import os
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import psutil
-
+from benchmarks.measure import ROOT, measure
 from gpuforge.project import Project
 from gpuforge.variants import OFF, load_variants
 
-ROOT = Path(__file__).parent.parent
 NO_NETWORK = dict.fromkeys(("https_proxy", "HTTPS_PROXY"), "http://127.0.0.1:9")
-
-
-def measure(command: Sequence[str], env: Mapping[str, str], log: Path) -> tuple[float, int]:
-    """Wall seconds, and the peak resident bytes of the process itself."""
-    start, peak = time.perf_counter(), 0
-    with log.open("w") as stream:
-        process = psutil.Popen(command, cwd=ROOT, env={**os.environ, **env}, stdout=stream, stderr=stream)
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                peak = max(peak, process.memory_info().rss)
-            time.sleep(0.02)
-    if process.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{log.read_text()[-3000:]}")
-    return time.perf_counter() - start, peak
 
 
 def plain(folder: Path) -> float:
@@ -48,7 +29,7 @@ def plain(folder: Path) -> float:
             command += ["-m", "variants/pins.yaml", "-m", f"variants/{variant.name}.yaml"]
             cuda = variant.values("cuda_compiler_version")[0].replace(OFF, "")
             env = {"CONDA_OVERRIDE_CUDA": cuda, "CONDA_BLD_PATH": str(folder / "plain"), "CCACHE_DIR": ""}
-            total += measure(command, env, folder / "log")[0]
+            total += measure(command, env)[0]
     return total
 
 
@@ -58,11 +39,11 @@ def main() -> None:
         folder = Path(name)
         build = [sys.executable, "-m", "gpuforge", "build", "--output", str(folder / "dist")]
         env = {"GPUFORGE_CACHE": str(folder / "cache"), "CCACHE_DIR": str(folder / "ccache")}
-        clean, peak = measure(build, env, folder / "log")
+        clean, peak = measure(build, env)
         print(
             f"gpuforge build, from clean    {clean:6.1f} s  (its own memory: {peak / 1e6:.0f} MB)", flush=True
         )
-        idle = sorted(measure(build, env | NO_NETWORK, folder / "log")[0] for _ in range(5))[2]
+        idle = sorted(measure(build, env | NO_NETWORK)[0] for _ in range(5))[2]
         print(f"nothing to do, no network     {idle:6.2f} s  (median of 5)", flush=True)
         print(f"rattler-build, from clean     {plain(folder):6.1f} s")
     print(f"on {len(os.sched_getaffinity(0))} cores")

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import product
 
 from gpuforge import hardware
 from gpuforge.errors import BadInput, suggest
@@ -45,6 +46,19 @@ class GfxArch:
     @property
     def span(self) -> Span:
         return hardware.GFX_TARGETS[self.target]
+
+    def settings(self) -> list["GfxArch"]:
+        """The GPUs that this stands for: one for each setting of the features that it leaves open."""
+        choices = [
+            [one for one in self.features if one.startswith(name)] or [f"{name}+", f"{name}-"]
+            for name, targets in hardware.GFX_FEATURES.items()
+            if self.target in targets
+        ]
+        return [GfxArch(self.target, features) for features in product(*choices)]
+
+    def runs_on(self, gpu: "GfxArch") -> bool:
+        serves = gpu.target in (self.target, *hardware.GFX_GENERIC.get(self.target, ()))
+        return serves and set(self.features) <= set(gpu.features)
 
 
 def _words(text: str) -> list[str]:
@@ -109,3 +123,11 @@ def parse_gfx(text: str) -> list[GfxArch]:
 
 def gfx_for_cmake(archs: list[GfxArch]) -> str:
     return ";".join(map(str, archs))
+
+
+def parse_mixed(text: str) -> list[CudaArch | GfxArch]:
+    """Either vendor's, to look for in a binary. Here a bare `90` asks only for machine code."""
+    words = [f"sm_{word}" if re.fullmatch(r"\d+[af]?", word) else word for word in _words(text)]
+    amd = " ".join(word for word in words if word.startswith("gfx"))
+    nvidia = " ".join(word for word in words if not word.startswith("gfx"))
+    return [*(parse_cuda(nvidia) if nvidia else ()), *(parse_gfx(amd) if amd else ())]

@@ -1,11 +1,12 @@
 """Whether the channels have what an optional variant compiles with."""
 
-import asyncio
 import re
 from collections.abc import Sequence
 
-from gpuforge.plan import Build, spec_name
+from gpuforge.errors import BadInput
+from gpuforge.plan import Build
 from gpuforge.project import Project
+from gpuforge.specs import spec_name
 from gpuforge.stamp import digest
 
 
@@ -21,27 +22,23 @@ def why_unavailable(project: Project, build: Build, ask_again: bool) -> str | No
         return reason
     memo.unlink(missing_ok=True)
     for specs, subdir in zip(environments, ("noarch", build.output.subdir), strict=True):
-        if refusal := _refusal(specs, build.channels, subdir, build.cuda):
+        if refusal := _refusal(specs, build.channels, subdir):
             memo.parent.mkdir(parents=True, exist_ok=True)
             memo.write_text(refusal, "utf-8")
             return refusal
     return None
 
 
-def _refusal(specs: Sequence[str], channels: Sequence[str], subdir: str, cuda: str) -> str | None:
+def _refusal(specs: Sequence[str], channels: Sequence[str], subdir: str) -> str | None:
     """Solves for `subdir`, or for this machine where that is noarch."""
-    # Imported here: it is slow to load, and a run with nothing to do never gets this far.
-    from rattler import Override, Platform, VirtualPackage, VirtualPackageOverrides, solve
-    from rattler.exceptions import GatewayError, SolverError
+    from gpuforge import solver  # slow to load, and a run with nothing to do never gets this far
 
-    platforms = [Platform.current() if subdir == "noarch" else Platform(subdir), Platform("noarch")]
-    machine = VirtualPackage.detect(VirtualPackageOverrides(cuda=Override.string(cuda)))
     try:
-        asyncio.run(solve(channels, specs, platforms=platforms, virtual_packages=machine))
-    except SolverError as error:
-        text = " ".join(str(error).split())
+        solver.solve(specs, channels, subdir, solver.ANY_MACHINE)
+    except solver.Unsolvable as error:
+        text = " ".join(error.cause.split())
         missing = re.findall(r"No candidates were found for (.+?)\.(?= |$)", text)
         return f"{' and '.join(channels)} has no {', '.join(missing)}" if missing else text
-    except GatewayError:
+    except BadInput:
         pass  # An unreachable channel is not a missing compiler: the build goes ahead, and fails aloud.
     return None

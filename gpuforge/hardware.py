@@ -91,6 +91,17 @@ GFX_FEATURES: dict[str, frozenset[str]] = {
 }
 
 
+# The GPUs that each generic target's code runs on.
+GFX_GENERIC: dict[str, tuple[str, ...]] = {
+    "gfx9-generic": ("gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"),
+    "gfx9-4-generic": ("gfx942", "gfx950"),
+    "gfx10-1-generic": tuple(name for name in GFX_TARGETS if re.fullmatch(r"gfx101\d", name)),
+    "gfx10-3-generic": tuple(name for name in GFX_TARGETS if re.fullmatch(r"gfx103\d", name)),
+    "gfx11-generic": tuple(name for name in GFX_TARGETS if re.fullmatch(r"gfx11\d\d", name)),
+    "gfx12-generic": ("gfx1200", "gfx1201"),
+}
+
+
 def newest_gcc(cuda: Version) -> int | None:
     if not min(NEWEST_GCC) <= cuda <= max(NEWEST_GCC):
         return None

@@ -2,7 +2,8 @@
 
 from gpuforge.channel import Channel
 from gpuforge.package import Package
-from gpuforge.plan import Build, Plan, spec_name
+from gpuforge.plan import Build, Plan
+from gpuforge.specs import spec_name
 
 
 def leftovers(plan: Plan, dist: Channel) -> list[str]:

@@ -30,6 +30,7 @@ class Package:
     path: Path
     index: Mapping[str, Any]
     stamp: Stamp | None  # None if gpuforge did not build it
+    files: tuple[str, ...]
     content: str  # a digest of all that a package built against this one can see
 
     @classmethod
@@ -39,6 +40,7 @@ class Package:
             files = read_info(path, ("index.json", "about.json", "paths.json", "run_exports.json"))
             info = {name: json.loads(data) for name, data in files.items()}
             index = info["index.json"]
+            paths = tuple(entry["_path"] for entry in info.get("paths.json", {}).get("paths", ()))
             stamp = Stamp.loads(info.get("about.json", {}).get("extra", {}).get(STAMP_KEY))
             seen = [
                 info.get("paths.json"),
@@ -50,7 +52,7 @@ class Package:
             raise
         except Exception:  # zip, zstd, bzip2, tar and JSON each fail in their own way
             return None
-        return cls(path, index, stamp, digest(seen))
+        return cls(path, index, stamp, paths, digest(seen))
 
     def record(self) -> dict[str, Any]:
         """Its entry in repodata.json."""

@@ -1,6 +1,5 @@
 """From variant files to the builds that they ask for, in the order in which they can be made."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from gpuforge.builders.rattler_build import RattlerBuild
 from gpuforge.errors import BadInput, suggest
 from gpuforge.inputs import Inputs, find_inputs
 from gpuforge.project import Project
+from gpuforge.specs import spec_name
 from gpuforge.text import read_text
 from gpuforge.variant_checks import check_build, check_keys, check_ranks
 from gpuforge.variants import OFF, Variant, load_variants
@@ -74,10 +74,6 @@ class Plan:
                 raise BadInput(f"'{selector}' matches no variant and no package", suggest(selector, known))
             chosen.update(found, *(build.needs for build in found))
         return [build for build in self.builds if build in chosen]
-
-
-def spec_name(spec: str) -> str:
-    return re.split(r"[\s=<>!~\[]", spec.rpartition("::")[2].strip(), maxsplit=1)[0]
 
 
 def make_plan(project: Project) -> Plan:

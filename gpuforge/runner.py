@@ -4,12 +4,15 @@ import shutil
 import time
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
+from gpuforge.audit.report import Report
+from gpuforge.builders import Job
 from gpuforge.channel import Channel
 from gpuforge.errors import BadInput
+from gpuforge.gate import Gate
 from gpuforge.leftovers import obsolete, superseded
 from gpuforge.logs import excerpt
 from gpuforge.plan import Build, Plan
@@ -25,6 +28,7 @@ class Result:
     seconds: float | None = None
     log: Path | None = None
     replaced: bool = False  # it took the place of an earlier package, which environments may hold
+    audit: Report | None = None
 
 
 class Observer(Protocol):
@@ -38,7 +42,7 @@ class _Running:
     build: Build
     cores: int
     folder: Path
-    package: Path
+    job: Job
     log: Path
     start: float
 
@@ -50,6 +54,7 @@ class Runner:
         self, plan: Plan, statuses: Mapping[Build, Status], dist: Channel, observer: Observer
     ) -> None:
         self._plan, self._statuses, self._dist, self._observer = plan, statuses, dist, observer
+        self._gate = Gate(plan)
         self._waiting = [build for build, status in statuses.items() if status.state == "stale"]
         self._running: dict[Future[bool], _Running] = {}
         self._results = {
@@ -111,25 +116,35 @@ class Runner:
         # From the copy, so that an edit made while this runs is not taken for built.
         stamp = stamp_for(self._plan, build, self._dist, root).dumps()
         future = pool.submit(self._plan.builder.build, job, stamp, cores, log, children)
-        self._running[future] = _Running(build, cores, folder, job.channel / output.path, log, start)
+        self._running[future] = _Running(build, cores, folder, job, log, start)
         self._observer.started(build, self._statuses[build].reason, log)
 
     def _finish(self, running: _Running, passed: bool) -> None:
-        build, seconds = running.build, time.monotonic() - running.start
-        if passed and running.package.exists():
-            replaced = build.output.path in self._dist.packages or bool(
-                superseded(self._plan, build, self._dist)
+        build, package = running.build, running.job.channel / running.build.output.path
+        if not passed:
+            result = Result("failed", excerpt(running.log))
+        elif not package.exists():
+            result = Result(
+                "failed", f"No {package.name} was written. Its name must not depend on time or place."
             )
-            self._dist.add(running.package)
-            self._dist.remove(obsolete(self._plan, self._dist))
-            shutil.rmtree(running.folder, ignore_errors=True)
-            result = Result("built", self._statuses[build].reason, seconds, running.log, replaced)
-        elif passed:
-            reason = f"No {running.package.name} was written. Its name must not depend on time or place."
-            result = Result("failed", reason, seconds, running.log)
         else:
-            result = Result("failed", excerpt(running.log), seconds, running.log)
-        self._record(build, result)
+            result = self._admit(running, package)
+        self._record(build, replace(result, seconds=time.monotonic() - running.start, log=running.log))
+
+    def _admit(self, running: _Running, package: Path) -> Result:
+        build, pending = running.build, [*self._waiting, *(other.build for other in self._running.values())]
+        report = self._gate.check(build, running.job, self._dist, pending)
+        if report.failed:
+            faults = [
+                *report.artifact.errors,
+                *dict.fromkeys(one.rule for one in report.findings if one.severity == "error"),
+            ]
+            return Result("failed", f"The audit refused {package}: {', '.join(faults)}", audit=report)
+        replaced = build.output.path in self._dist.packages or bool(superseded(self._plan, build, self._dist))
+        self._dist.add(package)
+        self._dist.remove(obsolete(self._plan, self._dist))
+        shutil.rmtree(running.folder, ignore_errors=True)
+        return Result("built", self._statuses[build].reason, replaced=replaced, audit=report)
 
     def _record(self, build: Build, result: Result) -> None:
         self._results[build] = result

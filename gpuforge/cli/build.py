@@ -1,6 +1,7 @@
 """gpuforge build"""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -45,7 +46,7 @@ def build(
     target_platform: options.TargetPlatform = None,
     as_json: options.Json = False,
 ) -> None:
-    """Build and test what is stale, into the channel dist/."""
+    """Build, test and audit what is stale, into the channel dist/."""
     opened, selectors = options.open_project(project, output, channel, target_platform), selectors or []
     try:
         with locked(
@@ -111,7 +112,14 @@ def _refuse_unavailable(statuses: Mapping[Build, Status], selectors: Sequence[st
 
 def _fields(result: Result) -> dict[str, object]:
     log = result.log and str(result.log)
-    return {"result": result.outcome, "reason": result.reason, "seconds": result.seconds, "log": log}
+    findings = [asdict(finding) for finding in result.audit.findings] if result.audit else []
+    return {
+        "result": result.outcome,
+        "reason": result.reason,
+        "seconds": result.seconds,
+        "log": log,
+        "findings": findings,
+    }
 
 
 def _print_results(

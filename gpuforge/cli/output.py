@@ -4,18 +4,30 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
 from gpuforge.errors import GpuforgeError
-from gpuforge.plan import Build
+
+if TYPE_CHECKING:
+    from gpuforge.plan import Build
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
-COLOURS = {"fresh": "green", "built": "green", "stale": "yellow", "skipped": "yellow", "failed": "red"}
+COLOURS = {
+    **dict.fromkeys(("fresh", "built"), "green"),
+    **dict.fromkeys(("stale", "skipped", "warning"), "yellow"),
+    **dict.fromkeys(("failed", "error"), "red"),
+}
+
+
+def printable(text: str) -> str:
+    """Spells out whatever a terminal would act on, such as an escape or a line break in a file's name."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def report(error: GpuforgeError) -> None:
@@ -28,7 +40,7 @@ def print_json(content: Mapping[str, object]) -> None:
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Nothing is cut. A last cell that is too long for the terminal goes on a line of its own."""
-    table = [headers, *rows]
+    table = [headers, *([printable(cell) for cell in row] for row in rows)]
     widths = [max(cell_len(row[column]) for row in table) for column in range(len(headers) - 1)]
     for row in table:
         line = Text(style="bold" if row is headers else "")
@@ -40,7 +52,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         out.print(line)
 
 
-def describe(build: Build) -> dict[str, object]:
+def describe(build: "Build") -> dict[str, object]:
     output = build.output
     keys = {"name": output.name, "version": output.version, "build": output.build, "subdir": output.subdir}
     return {**keys, "variants": build.variant_names}

@@ -1,0 +1,53 @@
+"""Rules: pure functions from facts to findings. docs/rules.md is generated from them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpuforge.archs import CudaArch, GfxArch
+from gpuforge.facts import Artifact
+
+Severity = Literal["error", "warning"]
+
+
+@dataclass(frozen=True)
+class Fault:
+    file: str
+    message: str
+    fix: str
+    severity: Severity | None = None  # if not the rule's usual one
+
+
+class NotChecked(Exception):
+    """A rule lacks something that it needs. That is not a pass."""
+
+
+@dataclass(frozen=True)
+class Provided:
+    """The file names that a package's dependencies hold, each with the package that holds it."""
+
+    direct: dict[str, str] = field(default_factory=dict)
+    indirect: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Context:
+    # Raises NotChecked if it cannot say. It is asked only when a package needs a library that it lacks.
+    provided: Callable[[Artifact], Provided]
+    expected: Sequence[CudaArch | GfxArch] = ()
+    must_have_code: bool = True  # whether a package with no GPU code at all misses the expected architectures
+    neighbours: Sequence[Artifact] = ()
+
+
+Check = Callable[[Artifact, Context], Iterable[Fault]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    severity: Severity
+    check: Check  # its docstring is its entry in the docs
+
+
+def rule(name: str, severity: Severity) -> Callable[[Check], Rule]:
+    return lambda check: Rule(name, severity, check)

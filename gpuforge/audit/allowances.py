@@ -1,0 +1,37 @@
+"""The findings that a project accepts, each with a reason, from its gpuforge.toml."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from gpuforge.errors import BadInput, suggest
+from gpuforge.text import read_tables
+
+FILE = "gpuforge.toml"
+
+
+@dataclass(frozen=True)
+class Allowance:
+    rule: str
+    reason: str
+    package: str = "*"
+    file: str = "*"
+
+    def covers(self, rule: str, package: str, file: str) -> bool:
+        return rule == self.rule and fnmatchcase(package, self.package) and fnmatchcase(file, self.file)
+
+
+def load_allowances(path: Path, rules: Collection[str]) -> list[Allowance]:
+    allowances = []
+    for where, entry in read_tables(
+        path, "allow", dict.fromkeys(("rule", "reason", "package", "file"), (str,))
+    ):
+        if entry.get("rule") not in rules:
+            raise BadInput(
+                f"{where}: '{entry.get('rule', '')}' is not a rule", suggest(entry.get("rule", ""), rules)
+            )
+        if not entry.get("reason", "").strip():
+            raise BadInput(f"{where}: it has no reason", 'Add reason = "why this is acceptable".')
+        allowances.append(Allowance(**entry))
+    return allowances

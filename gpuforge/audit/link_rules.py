@@ -1,0 +1,139 @@
+"""Rules about what the dynamic linker needs to find."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from gpuforge import specs
+from gpuforge.audit import Context, Fault, rule
+from gpuforge.facts import Artifact, dotted
+
+_CONDA_GLIBC = (2, 17)  # what a conda package with no bound is taken to run on
+_OLD_TAGS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+# The last number of GLIBCXX_3.4.N that each manylinux level allows, from that glibc on.
+_WHEEL_GLIBCXX = {
+    (2, 5): 8,
+    (2, 12): 13,
+    (2, 17): 19,
+    (2, 24): 22,
+    (2, 27): 24,
+    (2, 31): 28,
+    (2, 34): 29,
+    (2, 35): 30,
+    (2, 39): 33,
+    (2, 42): 34,
+}
+# The gcc that first had each GLIBCXX_3.4.N and CXXABI_1.3.N.
+_GCC = {
+    "GLIBCXX": {21: 5, 22: 6, 23: 7, 25: 8, 26: 9, 29: 11, 30: 12, 31: 13, 33: 14, 34: 15, 35: 16},
+    "CXXABI": {9: 5, 10: 6, 11: 7, 12: 9, 13: 11, 14: 13, 15: 14},
+}
+# glibc and the drivers belong to the machine.
+_MACHINE = re.compile(
+    r"(ld-linux[\w-]*|ld64|lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|cuda|nvidia-[\w-]+|nvcuvid))\.so(\.\d+)?"
+)
+_MANYLINUX = re.compile(
+    r"lib(gcc_s|stdc\+\+|atomic|z|expat|nsl|GL|X11|Xext|Xrender|ICE|SM|g(lib|object|thread)-2\.0)\.so\.\d+"
+)
+_TORCH = re.compile(r"lib(torch|c10)(_\w+)?\.so")
+
+
+def _manylinux(artifact: Artifact) -> tuple[int, ...] | None:
+    levels = [
+        (int(major), int(minor))
+        for major, minor in re.findall(r"manylinux_(\d)_(\d{1,3})", artifact.platform)
+    ]
+    return min(
+        [*levels, *(level for tag, level in _OLD_TAGS.items() if f"{tag}_" in artifact.platform)],
+        default=None,
+    )
+
+
+@rule("glibc-floor", "error")
+def glibc_floor(artifact: Artifact, context: Context) -> Iterator[Fault]:
+    """A binary imports a newer glibc than its package's `__glibc` bound or manylinux tag. No bound counts as
+    2.17."""
+    floor = _manylinux(artifact)
+    if artifact.kind == "conda":
+        floor = specs.lowest(specs.bounds_on(artifact, "__glibc")) or _CONDA_GLIBC
+    for binary in artifact.binaries:
+        if floor and (used := binary.versions.get("GLIBC", ()))[:2] > floor:
+            message = f"it imports GLIBC_{dotted(used)}, but the package installs on glibc {dotted(floor)}"
+            how = "with stdlib('c')" if artifact.kind == "conda" else "in that manylinux image"
+            yield Fault(binary.path, message, f"Build {how}, or declare glibc {dotted(used)}.")
+
+
+@rule("libstdcxx-floor", "error")
+def libstdcxx_floor(artifact: Artifact, context: Context) -> Iterator[Fault]:
+    """A binary imports a newer libstdc++ than its package's `libstdcxx` bound (by gcc's major version) or
+    manylinux tag gives."""
+    bounds, level = specs.bounds_on(artifact, "libstdcxx", "libstdcxx-ng"), _manylinux(artifact)
+    declared = (specs.lowest(bounds) or (4,))[0]
+    allowed = max((last for since, last in _WHEEL_GLIBCXX.items() if level and since <= level), default=None)
+    for binary in artifact.binaries:
+        used = {name: version for name in _GCC if len(version := binary.versions.get(name, ())) == 3}
+        needs = [
+            (gcc, name)
+            for name, version in used.items()
+            for last, gcc in _GCC[name].items()
+            if last <= version[2]
+        ]
+        gcc, name = max(needs, default=(0, ""))
+        if bounds and gcc > declared:
+            message = f"it imports {name}_{dotted(used[name])}, from gcc {gcc}, but allows {declared}"
+            yield Fault(
+                binary.path, message, f"Require libstdcxx >={gcc}; compiler('cxx') does that by itself."
+            )
+        elif allowed and used.get("GLIBCXX", ()) > (3, 4, allowed):
+            message = f"it imports GLIBCXX_{dotted(used['GLIBCXX'])}, but its tag gives only 3.4.{allowed}"
+            yield Fault(binary.path, message, "Build in that manylinux image, or use a later tag.")
+
+
+@rule("host-path", "error")
+def host_path(artifact: Artifact, context: Context) -> Iterator[Fault]:
+    """RPATH or RUNPATH has an absolute entry outside the environment, or one that depends on the working
+    folder."""
+    for binary in artifact.binaries:
+        inside = ("$ORIGIN/", "${ORIGIN}/", *(f"{prefix}/" for prefix in artifact.prefixes))
+        if strays := [
+            entry or "." for entry in dict.fromkeys(binary.runpath) if not f"{entry}/".startswith(inside)
+        ]:
+            message = f"it loads libraries from {', '.join(strays)}, whatever the user has there"
+            yield Fault(
+                binary.path, message, "Use only run paths that start with $ORIGIN (CMake: INSTALL_RPATH)."
+            )
+
+
+@rule("undeclared-library", "error")
+def undeclared_library(artifact: Artifact, context: Context) -> Iterator[Fault]:
+    """A binary needs a library that is neither in its package nor in a direct dependency. It is a warning if
+    an indirect dependency has it. glibc, GPU drivers, manylinux's list for wheels, and torch's own libraries
+    where torch is required or constrained, count as present."""
+    if artifact.kind == "file":
+        return
+    own = {PurePosixPath(name).name for name in artifact.members}
+    given = [_MACHINE, *[_MANYLINUX] * (artifact.kind == "wheel")]
+    given += [_TORCH] * bool(specs.bounds_on(artifact, "torch", "pytorch", "libtorch"))
+    lacking = [
+        (binary.path, library)
+        for binary in artifact.binaries
+        for library in binary.needed
+        if library not in own and not any(pattern.fullmatch(library) for pattern in given)
+    ]
+    provided = context.provided(artifact) if lacking else None
+    for path, library in lacking:
+        if provided is None or library in provided.direct:
+            continue
+        if holder := provided.indirect.get(library):
+            yield Fault(
+                path,
+                f"it needs {library}, which only an indirect dependency has",
+                f"Depend on {holder}.",
+                "warning",
+            )
+        else:
+            yield Fault(
+                path,
+                f"it needs {library}, which no dependency has",
+                "Depend on the package that holds it, or ship it.",
+            )

@@ -1,0 +1,128 @@
+"""Rules about ABIs, and about the files that a package installs."""
+
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from gpuforge import specs
+from gpuforge.audit import Context, Fault, rule
+from gpuforge.facts import Artifact
+
+_FIRST_CXX11_WHEEL, _LAST_OLD_WHEEL = (2, 7), (2, 6)  # torch's wheels changed over during 2.6
+
+
+@rule("python-abi", "error")
+def python_abi(artifact: Artifact, context: Context) -> Iterator[Fault]:
+    """A module that imports Python symbols is named or linked for one Python, in a package for every Python
+    (abi3) or for another. To check an abi3 module's symbols against the limited API, use abi3audit."""
+    for binary in artifact.binaries:
+        linked = [
+            f"cp3{found[1]}" for name in binary.needed if (found := re.match(r"libpython3\.(\d+)", name))
+        ]
+        abi = linked[0] if linked and binary.python_abi else binary.python_abi or ""
+        if artifact.python_abi and abi.startswith("cp") and abi != artifact.python_abi:
+            message = f"it loads only in {abi}, but the package is for {artifact.python_abi}"
+            yield Fault(
+                binary.path,
+                message,
+                "Build it with Py_LIMITED_API as *.abi3.so, or package it for each Python.",
+            )
+
+
+@rule("torch-abi", "error")
+def torch_abi(artifact: Artifact, context: Context) -> Iterator[Fault]:
+    """A binary imports torch's C++ symbols, which change with each release, and its package has no upper
+    bound on torch. Or it has another `std::string` ABI than the torch that the package allows."""
+    if artifact.kind == "file" or artifact.name in ("torch", "pytorch", "libtorch"):
+        return
+    bounds = specs.bounds_on(artifact, "torch", "pytorch", "libtorch")
+    low, high = specs.lowest(bounds), specs.highest(bounds)
+    theirs = None
+    if artifact.kind == "conda" or (low and low >= _FIRST_CXX11_WHEEL):
+        theirs = "cxx11"
+    elif high and high < _LAST_OLD_WHEEL:
+        theirs = "pre-cxx11"
+    for binary in artifact.binaries:
+        if binary.torch_abi == "unstable" and not high:
+            message = "it imports unstable torch symbols, but the package allows any later torch"
+            yield Fault(
+                binary.path,
+                message,
+                "Pin torch to the minor version that it was built with, or use torch/csrc/stable.",
+            )
+        if theirs and binary.string_abi not in (None, theirs):
+            message = f"it has the {binary.string_abi} string ABI, but its torch has {theirs}"
+            yield Fault(
+                binary.path, message, f"Compile with -D_GLIBCXX_USE_CXX11_ABI={int(theirs == 'cxx11')}."
+            )
+
+
+@rule("file-mode", "warning")
+def file_mode(artifact: Artifact, context: Context) -> Iterator[Fault]:
+    """Other users cannot read a file, or cannot run one that its owner can, as in a shared installation."""
+    for name, mode in artifact.members.items():
+        if (
+            mode is not None
+            and ".dist-info/" not in name
+            and (not mode & 0o004 or (mode & 0o100 and not mode & 0o001))
+        ):
+            verb = "run" if mode & 0o004 else "read"
+            yield Fault(
+                name,
+                f"its mode is {mode:04o}, so other users cannot {verb} it",
+                "Run chmod a+rX on it before packaging.",
+            )
+
+
+@rule("clobber", "error")
+def clobber(artifact: Artifact, context: Context) -> Iterator[Fault]:
+    """Two of the packages given own one path, and nothing keeps them out of one environment: they have
+    different names, neither's constraints exclude the other, and they need no different builds of a mutex
+    package."""
+    for other in context.neighbours:
+        if not _may_meet(artifact, other):
+            continue
+        shared = sorted(_installed(artifact) & _installed(other))
+        if shared and (artifact.environment or not _exclusive(artifact, other)):
+            more = f", as it does {len(shared) - 1} more of its files" if len(shared) > 1 else ""
+            yield Fault(
+                shared[0],
+                f"{other.label} installs this path too{more}",
+                "Ship it in one package, or make them conflict.",
+            )
+
+
+def _may_meet(one: Artifact, other: Artifact) -> bool:
+    if one is other or "file" in (one.kind, other.kind) or one.environment != other.environment:
+        return False
+    platforms = {one.platform, other.platform} - {"noarch"} if one.kind == "conda" else set()
+    return bool(one.environment) or (one.name != other.name and one.kind == other.kind and len(platforms) < 2)
+
+
+@lru_cache(maxsize=4096)
+def _installed(artifact: Artifact) -> frozenset[str]:
+    """noarch packages list site-packages with no Python version in the path."""
+    names = (name for name in artifact.members if not name.endswith(".pyc"))
+    return frozenset(re.sub(r"^lib/python[\d.t]+/(?=site-packages/)", "", name) for name in names)
+
+
+def _exclusive(one: Artifact, other: Artifact) -> bool:
+    if one.kind != "conda":
+        return False
+    from rattler import MatchSpec, PackageRecord  # slow to load, and seldom needed
+
+    for first, second in ((one, other), (other, one)):
+        record = PackageRecord(second.name, second.version, second.build, 0, second.platform)
+        on_it = (spec for spec in (*first.depends, *first.constrains) if specs.spec_name(spec) == second.name)
+        if not all(MatchSpec(spec).matches(record) for spec in on_it):
+            return True
+    builds = [
+        {words[0]: words[2] for spec in side.depends if len(words := spec.split()) == 3}
+        for side in (one, other)
+    ]
+    return any(
+        not fnmatchcase(build, theirs) and not fnmatchcase(theirs, build)
+        for name, build in builds[0].items()
+        if (theirs := builds[1].get(name))
+    )

@@ -1,0 +1,68 @@
+"""Finds out which libraries a package's dependencies hold, from their own file lists."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import PurePosixPath
+
+from gpuforge import specs
+from gpuforge.audit import NotChecked, Provided
+from gpuforge.errors import GpuforgeError
+from gpuforge.facts import Artifact
+
+# For each package by name: its own dependencies' names, and its files.
+_Graph = Mapping[str, tuple[Iterable[str], Sequence[str]]]
+
+
+def provider(
+    channels: Sequence[str], offline: bool, installed: Sequence[Artifact] = ()
+) -> Callable[[Artifact], Provided]:
+    def provided(artifact: Artifact) -> Provided:
+        wanted = [spec for spec in specs.required(artifact) if not spec.startswith("__")]
+        if not wanted and not artifact.environment:
+            return Provided()
+        if artifact.environment:
+            beside = (other for other in installed if other.environment == artifact.environment)
+            return _sort(
+                wanted, {_key(other.name): (specs.required(other), list(other.members)) for other in beside}
+            )
+        if artifact.kind == "wheel":
+            raise NotChecked("a wheel's dependencies are known once it is installed; audit the environment")
+        if offline:
+            raise NotChecked("it needs the channels, and --offline was given")
+        return _sort(wanted, _solved(wanted, channels, artifact.platform))
+
+    return provided
+
+
+def _key(spec: str) -> str:
+    return re.sub(r"(?<=.)[-_.]+", "-", specs.spec_name(spec).lower())
+
+
+def _solved(wanted: Sequence[str], channels: Sequence[str], platform: str) -> _Graph:
+    from gpuforge import solver  # slow to load, and not needed offline
+
+    try:
+        records = solver.solve(wanted, channels, platform, solver.ANY_MACHINE)
+        lists = solver.file_lists(records)
+    except GpuforgeError as error:
+        raise NotChecked(" ".join(error.cause.split())[:300]) from None
+    return {
+        _key(record.name.normalized): (record.depends, files)
+        for record, files in zip(records, lists, strict=True)
+    }
+
+
+def _sort(wanted: Iterable[str], graph: _Graph) -> Provided:
+    provided, seen = Provided(), set()
+    direct, indirect = [_key(spec) for spec in wanted], list[str]()
+    for queue, libraries in ((direct, provided.direct), (indirect, provided.indirect)):
+        for name in queue:
+            if name in seen or name not in graph:
+                continue
+            seen.add(name)
+            depends, files = graph[name]
+            libraries.update({PurePosixPath(file).name: name for file in files if ".so" in file})
+            # A metapackage, such as libstdcxx-ng, stands for what it pulls in.
+            is_meta = all(".dist-info/" in file for file in files)
+            (queue if is_meta else indirect).extend(map(_key, depends))
+    return provided

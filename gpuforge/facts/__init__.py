@@ -1,0 +1,89 @@
+"""What is in a package or a binary. The readers in this folder hold no policy, and run and load nothing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpuforge.archs import CudaArch, GfxArch
+from gpuforge.hardware import Version
+
+
+class Unreadable(Exception):
+    """Damaged, or beyond a limit."""
+
+
+@dataclass
+class GpuCode:
+    sass: set[CudaArch] = field(default_factory=set)
+    ptx: dict[CudaArch, Version] = field(default_factory=dict)  # with the ISA version that a driver must know
+    gfx: set[GfxArch] = field(default_factory=set)
+    unknown: set[str] = field(default_factory=set)  # formats that may hold more
+
+    def add_ptx(self, arch: CudaArch, isa: Version) -> None:
+        self.ptx[arch] = max(isa, self.ptx.get(arch, isa))
+
+    @property
+    def cuda(self) -> bool:
+        return bool(self.sass or self.ptx)
+
+    def __bool__(self) -> bool:
+        return self.cuda or bool(self.gfx or self.unknown)
+
+
+@dataclass
+class Binary:
+    path: str
+    # "linked" is a shared library or a program. A "kernel" is a bare cubin or AMD code object.
+    kind: Literal["linked", "static", "kernel"] = "static"
+    code: GpuCode = field(default_factory=GpuCode)
+    needed: list[str] = field(default_factory=list)
+    runpath: list[str] = field(default_factory=list)
+    versions: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the newest GLIBC, GLIBCXX and CXXABI
+    python_abi: str | None = None  # "abi3", "cp310" or "untagged", if it imports a Python symbol
+    torch_abi: Literal["stable", "unstable"] | None = None
+    string_abi: Literal["cxx11", "pre-cxx11"] | None = (
+        None  # of the std::string in the torch symbols it imports
+    )
+
+
+@dataclass(eq=False)
+class Artifact:
+    """A package, in an archive or installed, or a file on its own."""
+
+    path: str
+    kind: Literal["conda", "wheel", "file"]
+    name: str = ""
+    version: str = ""
+    build: str = ""
+    platform: str = ""  # a conda subdir, or a wheel's platform tags joined by dots
+    python_abi: str | None = None  # "abi3" or "cp312"
+    depends: list[str] = field(default_factory=list)  # in the language of its kind
+    constrains: list[str] = field(default_factory=list)
+    prefixes: set[str] = field(default_factory=set)  # absolute paths that stand for the environment
+    environment: str | None = None  # where it is installed
+    members: dict[str, int | None] = field(default_factory=dict)  # with their modes; None for a link
+    binaries: list[Binary] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return "-".join(filter(None, (self.name, self.version, self.build))) or self.path
+
+    def describe_conda(self, index: Mapping[str, object]) -> None:
+        """From info/index.json, or a record in conda-meta."""
+        self.name, self.version, self.build = (str(index[key]) for key in ("name", "version", "build"))
+        self.platform = str(index.get("subdir", ""))
+        self.depends, self.constrains = (_strings(index.get(key)) for key in ("depends", "constrains"))
+        for name, _, bound in (spec.partition(" ") for spec in self.depends):
+            if name == "python_abi" and bound.startswith("3."):
+                self.python_abi = "cp" + "".join(bound.split()[0].split(".")[:2])
+        if index.get("noarch") == "python":
+            self.python_abi = "abi3"
+
+
+def _strings(value: object) -> list[str]:
+    return [str(item) for item in value] if isinstance(value, list) else []
+
+
+def dotted(version: tuple[int, ...] | None) -> str | None:
+    return ".".join(map(str, version)) if version else None

@@ -1,0 +1,139 @@
+"""Reads conda packages and wheels in one pass. Binaries go, one at a time, to a nameless file."""
+
+import bz2
+import stat
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from gpuforge.facts import Artifact, Unreadable, metadata
+from gpuforge.facts.elf import MAGIC_BYTES, is_binary, read_binary
+from gpuforge.facts.region import Region
+from gpuforge.facts.zstd import ZstdFile
+
+SUFFIXES = (".conda", ".tar.bz2", ".whl")
+MAX_MEMBER_BYTES = 8 << 30
+MAX_TOTAL_BYTES = 32 << 30
+MAX_MEMBERS = 500_000
+MAX_METADATA_BYTES = 128 << 20
+_CHUNK = 256 << 10
+
+
+@dataclass(frozen=True)
+class _Member:
+    name: str
+    size: int
+    mode: int | None
+    open: Callable[[], IO[bytes] | None]
+
+
+class _Header(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        # tarfile would read a long name or an extended header whole, at whatever size it claims.
+        if not self.isreg() and self.size > 1 << 20:
+            raise Unreadable(f"{self.name}: a tar header claims {self.size} bytes")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
+def read_archive(path: Path) -> Artifact:
+    artifact = Artifact(str(path), "wheel" if path.suffix == ".whl" else "conda")
+    place, total = "", 0
+    with tempfile.TemporaryFile(buffering=0) as spool:
+        try:
+            for count, member in enumerate(
+                _wheel_members(path) if artifact.kind == "wheel" else _conda_members(path)
+            ):
+                place, total = f"{member.name}: ", total + member.size
+                _check_limits(member, count, total)
+                _read_member(artifact, member, spool)
+                place = f"after {member.name}: "
+        except Unreadable as error:
+            artifact.errors.append(f"{place}{error}")
+        except _SpoolError as error:
+            raise error.args[0] from None
+        except Exception as error:  # zip, tar, JSON and each decompressor fail in their own way
+            artifact.errors.append(f"{place}the archive is corrupt or cut short ({error})")
+    if not artifact.name and not artifact.errors:
+        artifact.errors.append(f"it has no {'METADATA' if artifact.kind == 'wheel' else 'info/index.json'}")
+    if (
+        artifact.kind == "wheel" and len(tags := path.stem.split("-")) >= 5
+    ):  # installers go by the file's name
+        metadata.describe_tags(artifact, set(tags[-2].split(".")), set(tags[-1].split(".")))
+    return artifact
+
+
+class _SpoolError(Exception):
+    """Our disk is at fault, not the archive."""
+
+
+def _check_limits(member: _Member, count: int, total: int) -> None:
+    if member.size > MAX_MEMBER_BYTES:
+        raise Unreadable(
+            f"it expands to {member.size >> 20} MiB, over the limit of {MAX_MEMBER_BYTES >> 30} GiB"
+        )
+    if total > MAX_TOTAL_BYTES:
+        raise Unreadable(f"the archive expands to over the limit of {MAX_TOTAL_BYTES >> 30} GiB")
+    if count >= MAX_MEMBERS:
+        raise Unreadable(f"the archive has over the limit of {MAX_MEMBERS} members")
+
+
+def _read_member(artifact: Artifact, member: _Member, spool: IO[bytes]) -> None:
+    if metadata.is_metadata(artifact, member.name) and (stream := member.open()):
+        if member.size > MAX_METADATA_BYTES:
+            raise Unreadable(f"it is over the limit of {MAX_METADATA_BYTES >> 20} MiB for metadata")
+        metadata.describe(artifact, member.name, stream.read())
+    if artifact.kind == "conda" and member.name.startswith("info/"):
+        return
+    artifact.members[member.name] = member.mode
+    if not (stream := member.open()) or not is_binary(chunk := stream.read(MAGIC_BYTES)):
+        return
+    spool.seek(0)
+    while chunk:
+        try:
+            spool.write(chunk)
+        except OSError as error:
+            raise _SpoolError(OSError(error.errno, error.strerror, tempfile.gettempdir())) from None
+        chunk = stream.read(_CHUNK)
+    try:
+        artifact.binaries.append(read_binary(member.name, Region(spool.fileno(), 0, spool.tell())))
+    except Unreadable as error:
+        artifact.errors.append(f"{member.name}: {error}")
+
+
+def _wheel_members(path: Path) -> Iterator[_Member]:
+    with zipfile.ZipFile(path) as archive:
+        for info in archive.infolist():
+            if not info.is_dir():
+                mode = stat.S_IMODE(info.external_attr >> 16) or 0o644  # an archive from Windows has none
+                yield _Member(info.filename, info.file_size, mode, lambda info=info: archive.open(info))  # type: ignore[misc]
+
+
+def _conda_members(path: Path) -> Iterator[_Member]:
+    if path.suffix == ".bz2":
+        with bz2.open(path) as stream:
+            yield from _tar_members(stream)
+        return
+    with zipfile.ZipFile(path) as archive:
+        for part in ("info-", "pkg-"):
+            name = next((name for name in archive.namelist() if name.startswith(part)), None)
+            if name is None:
+                raise Unreadable(f"it has no {part}*.tar.zst")
+            with archive.open(name) as packed, ZstdFile(packed) as unpacked:
+                yield from _tar_members(unpacked)
+
+
+def _tar_members(stream: Any) -> Iterator[_Member]:
+    with tarfile.TarFile(fileobj=stream, tarinfo=_Header) as archive:
+        while info := archive.next():
+            name = info.name.removeprefix("./")
+            if info.isreg():
+                yield _Member(name, info.size, info.mode, lambda info=info: archive.extractfile(info))  # type: ignore[misc]
+            elif not info.isdir():
+                yield _Member(name, 0, None, lambda: None)
+    # tarfile takes a damaged header for the end. Reading on shows that, and makes the checksums count.
+    if stream.read(4 << 20).strip(b"\0"):
+        raise Unreadable("a tar header is corrupt")

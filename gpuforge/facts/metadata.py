@@ -1,0 +1,38 @@
+"""What a package says of itself."""
+
+import json
+from email.parser import HeaderParser
+
+from gpuforge.facts import Artifact
+
+
+def describe(artifact: Artifact, name: str, data: bytes) -> None:
+    """Takes one of the files for which `is_metadata` holds."""
+    text = data.decode(errors="replace")
+    if name == "info/index.json":
+        artifact.describe_conda(json.loads(text))
+    elif name == "info/paths.json":
+        artifact.prefixes |= {
+            str(found) for entry in json.loads(text)["paths"] if (found := entry.get("prefix_placeholder"))
+        }
+    elif name.endswith("METADATA"):
+        headers = HeaderParser().parsestr(text)
+        artifact.name, artifact.version = str(headers["Name"] or ""), str(headers["Version"] or "")
+        artifact.depends = [str(line) for line in headers.get_all("Requires-Dist", [])]
+    else:
+        tags = [str(tag).strip().split("-") for tag in HeaderParser().parsestr(text).get_all("Tag", [])]
+        describe_tags(artifact, {tag[1] for tag in tags}, {tag[2] for tag in tags})
+
+
+def describe_tags(artifact: Artifact, abis: set[str], platforms: set[str]) -> None:
+    artifact.platform = ".".join(sorted(platforms))
+    artifact.python_abi = next(
+        (abi.rstrip("mut") for abi in sorted(abis) if abi.startswith(("abi3", "cp"))), None
+    )
+
+
+def is_metadata(artifact: Artifact, name: str) -> bool:
+    if artifact.kind == "conda":
+        return name in ("info/index.json", "info/paths.json")
+    folder, _, rest = name.partition("/")
+    return folder.endswith(".dist-info") and rest in ("METADATA", "WHEEL")

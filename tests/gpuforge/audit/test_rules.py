@@ -1,0 +1,192 @@
+"""For each rule, inputs that trip it (with part of the message) and near misses that do not (None)."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from gpuforge.audit.report import RULES, rules_page
+from gpuforge.channel import Channel
+from tests.gpuforge.audit.fixtures import audit, cli, conda, wheel
+from tests.support import ROOT
+
+pytestmark = pytest.mark.slow
+
+LIB, MODULE = "lib/liba.so", "pkg/_c.cpython-310-x86_64-linux-gnu.so"
+UNSTABLE, OLD_STRING = "_ZN3c104cuda11getDeviceEv", "_ZN3c105ErrorC1ERKSs"
+NEW_STRING = "_ZN3c105ErrorC1ERKNSt7__cxx1112basic_stringIcEE"
+ABI3 = "cp310-abi3-manylinux_2_28_x86_64"
+
+
+def expecting(archs, data):
+    return [conda({LIB: data}), "--expect-arch", archs]
+
+
+def glibc(c, version):
+    return {LIB: c.importing(library="libc.so.6", version=f"GLIBC_{version}")}
+
+
+def libstdcxx(c, version):
+    return {LIB: c.importing(library="libstdc++.so.6", version=version)}
+
+
+def runpath(c, path, *flags):
+    return [wheel({LIB: c.importing(flags=[f"-Wl,-rpath={path}", *flags])})]
+
+
+def needing(c, *depends, own=()):
+    channel = Channel(Path("upstream").resolve())
+    channel.sync()
+    for package in (
+        conda({"lib/libz.so.1": b""}, "zlib"),
+        conda({"a": b""}, "png", ["zlib"]),
+        conda({}, "meta", ["zlib"]),
+    ):
+        channel.add(package)
+    files = {LIB: c.importing(library="libz.so.1"), **dict.fromkeys(own, b"")}
+    return [conda(files, depends=depends), "-c", channel.folder]
+
+
+def pair(first=(), second=(), **options):
+    files = {"bin/tool": b""}
+    return [conda(files, "one", first), conda(files, **{"name": "two", "depends": second, **options})]
+
+
+CASES = {
+    "arch-missing": [
+        ("no code for sm_90a; it has sm_80", lambda c: expecting("8.0;9.0a", c.cuda("sm_80"))),
+        ("no code for compute_80", lambda c: expecting("8.0+PTX", c.cuda("sm_80"))),
+        ("no code for gfx90a;", lambda c: expecting("gfx90a", c.hip("gfx90a:xnack+"))),
+        ("no AMD code at all", lambda c: expecting("gfx90a", c.cuda("sm_80"))),
+        (None, lambda c: expecting("80,9.0a", c.cuda("sm_80", "sm_90a", "compute_80"))),
+        (None, lambda c: expecting("gfx90a", c.hip("gfx90a:xnack+", "gfx90a:xnack-"))),
+        (None, lambda c: expecting("gfx1101", c.hip("gfx11-generic", flags=["-mcode-object-version=6"]))),
+    ],
+    "ptx-gap": [
+        ("after sm_80 get no PTX", lambda c: [conda({LIB: c.cuda("sm_80")})]),
+        (
+            "after sm_90 get only compute_80",
+            lambda c: [conda({LIB: c.cuda("sm_80", "sm_90a", "compute_80")})],
+        ),
+        (None, lambda c: [conda({LIB: c.cuda("sm_80", "compute_80")})]),
+    ],
+    "glibc-floor": [
+        ("GLIBC_2.38", lambda c: [conda(glibc(c, "2.38"), depends=["__glibc >=2.28,<3.0.a0"])]),
+        ("installs on glibc 2.28", lambda c: [wheel(glibc(c, "2.38"))]),
+        ("installs on glibc 2.17", lambda c: [wheel(glibc(c, "2.28"), "py3-none-manylinux2014_x86_64")]),
+        (None, lambda c: [conda(glibc(c, "2.28"), depends=["__glibc >=2.28,<3.0.a0"])]),
+        (None, lambda c: [wheel(glibc(c, "2.28"))]),
+    ],
+    "libstdcxx-floor": [
+        ("from gcc 13", lambda c: [conda(libstdcxx(c, "GLIBCXX_3.4.32"), depends=["libstdcxx-ng >=12"])]),
+        ("CXXABI_1.3.15", lambda c: [conda(libstdcxx(c, "CXXABI_1.3.15"), depends=["libstdcxx >=13"])]),
+        ("only 3.4.24", lambda c: [wheel(libstdcxx(c, "GLIBCXX_3.4.32"))]),
+        (None, lambda c: [conda(libstdcxx(c, "GLIBCXX_3.4.32"), depends=["libstdcxx >=13"])]),
+        (None, lambda c: [wheel(libstdcxx(c, "GLIBCXX_3.4.24"))]),
+    ],
+    "host-path": [
+        ("from /opt/rocm/lib,", lambda c: runpath(c, "$ORIGIN:/opt/rocm/lib")),
+        ("from lib,", lambda c: runpath(c, "lib", "-Wl,--enable-new-dtags")),
+        ("from .,", lambda c: runpath(c, "$ORIGIN::$ORIGIN/..")),
+        (None, lambda c: runpath(c, "$ORIGIN:${ORIGIN}/../lib")),
+    ],
+    "undeclared-library": [
+        ("error: it needs libz.so.1, which no dependency has", needing),
+        ("warning: it needs libz.so.1, which only an indirect", lambda c: needing(c, "png")),
+        (None, lambda c: needing(c, "zlib")),
+        (None, lambda c: needing(c, "meta")),
+        (None, lambda c: needing(c, own=["lib/libz.so.1"])),
+    ],
+    "driver-linked": [
+        ("libcuda.so.1", lambda c: [conda({LIB: c.importing(library="libcuda.so.1")})]),
+        (None, lambda c: [conda({LIB: c.importing(library="libcudart.so.12")})]),
+    ],
+    "driver-unbounded": [
+        ("any driver", lambda c: [conda({LIB: c.cuda("sm_80")}, depends=["__cuda"])]),
+        (None, lambda c: [conda({LIB: c.cuda("sm_80")}, depends=["cuda-version >=12,<13"])]),
+    ],
+    "python-abi": [
+        ("only in cp310", lambda c: [wheel({MODULE: c.importing("PyList_New")}, ABI3)]),
+        ("only in cp310", lambda c: [conda({MODULE: c.importing("PyList_New")}, noarch="python")]),
+        (None, lambda c: [wheel({MODULE: c.importing()}, ABI3)]),
+        (None, lambda c: [wheel({"pkg/_c.abi3.so": c.importing("PyList_New")}, ABI3)]),
+    ],
+    "torch-abi": [
+        ("any later torch", lambda c: [wheel({LIB: c.importing(UNSTABLE)}, requires=["torch>=2.4"])]),
+        ("has the pre-cxx11", lambda c: [wheel({LIB: c.importing(OLD_STRING)}, requires=["torch==2.9.*"])]),
+        (
+            "has the cxx11",
+            lambda c: [wheel({LIB: c.importing(NEW_STRING)}, requires=["torch (>= 2.4, < 2.5)"])],
+        ),
+        (None, lambda c: [conda({LIB: c.importing(NEW_STRING)}, depends=["pytorch >=2.9,<2.10.0a0"])]),
+        (None, lambda c: [wheel({LIB: c.importing("aoti_torch_get_dim")}, requires=["torch>=2.10"])]),
+    ],
+    "clobber": [
+        ("two-1-0 installs this path too", lambda c: pair()),
+        (None, lambda c: pair(constrains=["one <0a0"])),
+        (None, lambda c: pair(["mpi 1.0 mpich"], ["mpi 1.0 openmpi"])),
+        (None, lambda c: pair(name="one", build="1")),
+    ],
+    "file-mode": [
+        ("0700, so other users cannot read", lambda c: [conda({"bin/tool": b""}, mode=0o700)]),
+        ("cannot run", lambda c: [conda({"bin/tool": b""}, mode=0o744)]),
+        (None, lambda c: [conda({"bin/tool": b""}, mode=0o755)]),
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("rule", "message", "make"), [(rule, *case) for rule in CASES for case in CASES[rule]]
+)
+def test_a_rule_trips_on_its_fault_and_not_on_a_near_miss(compilers, rule, message, make):
+    artifact = audit(*make(compilers), *["--offline"] * (rule != "undeclared-library"))[0]
+    found = [f"{one['severity']}: {one['message']}" for one in artifact["findings"] if one["rule"] == rule]
+    assert rule not in [one["rule"] for one in artifact["not_checked"]]
+    assert len(found) == 1 and message in found[0] if message else not found, artifact
+
+
+def test_every_rule_has_cases_and_is_in_the_docs():
+    assert CASES.keys() == RULES.keys()
+    assert (ROOT / "docs/rules.md").read_text() == rules_page() + "\n"
+
+
+def test_only_the_library_that_lacks_an_architecture_is_named(compilers):
+    package = conda({"lib/good.so": compilers.hip("gfx90a"), "lib/bad.so": compilers.hip("gfx90a:xnack+")})
+    (artifact,) = audit(package, "--expect-arch=gfx90a", status=1)
+    assert [finding["file"] for finding in artifact["findings"]] == ["lib/bad.so"]
+
+
+def test_offline_a_rule_that_needs_the_network_is_listed_as_not_checked(compilers):
+    assert (
+        "not checked: undeclared-library"
+        in cli("audit", *needing(compilers, "png"), "--offline", status=0).stdout
+    )
+
+
+def test_a_finding_is_allowed_only_with_a_reason(compilers):
+    (package,) = runpath(compilers, "/opt/rocm/lib")
+    Path("gpuforge.toml").write_text('\ufeff\r\n[[allow]]\r\nrule = "host-path"\r\nfile = "lib/*"\r\n')
+    assert "gpuforge.toml:2: it has no reason" in cli("audit", package, status=2).stderr
+    with Path("gpuforge.toml").open("a") as stream:
+        stream.write('reason = "ROCm is always there"\n')
+    (artifact,) = audit(package, status=0)
+    assert not artifact["findings"] and artifact["allowed"][0]["reason"] == "ROCm is always there"
+
+
+def test_an_environment_is_read_package_by_package(compilers):
+    prefix, site = Path("env").resolve(), "lib/python3.12/site-packages"
+    record = {"name": "zlib", "version": "1", "build": "0", "files": ["lib/libz.so.1", f"{site}/shared.py"]}
+    files = {
+        "conda-meta/zlib-1-0.json": json.dumps(record).encode(),
+        "lib/libz.so.1": compilers.importing(flags=[f"-Wl,-rpath={prefix}/lib"]),
+        f"{site}/shared.py": b"",
+        f"{site}/gpu.so": compilers.cuda("sm_80", "compute_80"),
+        f"{site}/gpu-2.dist-info/METADATA": b"Name: gpu\nVersion: 2\n",
+        f"{site}/gpu-2.dist-info/RECORD": b"gpu.so,,\nshared.py,,\n",
+    }
+    for name, data in files.items():
+        (prefix / name).parent.mkdir(parents=True, exist_ok=True)
+        (prefix / name).write_bytes(data)
+    zlib, gpu = audit(prefix, status=1)
+    assert (zlib["kind"], gpu["kind"], gpu["files"][0]["sass"]) == ("conda", "wheel", ["sm_80"])
+    assert [finding["rule"] for finding in zlib["findings"] + gpu["findings"]] == ["clobber", "clobber"]
