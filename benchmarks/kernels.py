@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import torch
 import torch._functorch.config
-from kernels_timing import Call, captured, on_gpu, on_host
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 import moeferry
 import moeferry.torch
+from benchmarks.kernels_timing import Call, captured, on_gpu, on_host
 
 OURS = "moeferry"
 
@@ -75,7 +75,7 @@ def backward(combine: Callable[..., Tensor], case: Case, index: object) -> Call:
 
 
 def gpu_calls(case: Case) -> dict[str, dict[str, Call]]:
-    import kernels_triton
+    from benchmarks import kernels_triton
 
     torch.compiler.reset()
     compiled_sum = torch.compile(weighted_sum, dynamic=False)
