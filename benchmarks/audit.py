@@ -46,9 +46,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         specs = ["cuda-cuobjdump 12.9.*", "conda-package-handling", "binutils"]
-        tools = solver.solve(specs, ["conda-forge"], "", solver.ANY_MACHINE)
+        tools = solver.Index(["conda-forge"]).solve(specs)
         asyncio.run(rattler.install(tools, folder / "tools", show_progress=False))
-        records = solver.solve([PACKAGE], ["conda-forge"], "", solver.ANY_MACHINE)
+        records = solver.Index(["conda-forge"]).solve([PACKAGE])
         package = solver.fetch(next(record for record in records if record.name.normalized == "llama.cpp"))
         programs, unpacked = folder / "tools/bin", folder / "unpacked"
         audit = [sys.executable, "-m", "gpuforge", "audit", "--offline", "--json"]

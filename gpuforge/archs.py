@@ -32,6 +32,13 @@ class CudaArch:
             return base
         return Span(max(base.first, hardware.CUDA_SUFFIXES[self.suffix][1]), base.dropped)
 
+    def runs_on(self, gpu: "CudaArch") -> bool:
+        """Plain PTX serves every later GPU, `a` code only its own, and the rest the later ones of a major."""
+        if self.suffix == "a":
+            return gpu.number == self.number
+        portable = self.ptx and not self.suffix
+        return gpu.number >= self.number and (portable or gpu.number // 10 == self.number // 10)
+
 
 @dataclass(frozen=True, order=True)
 class GfxArch:

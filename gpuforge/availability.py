@@ -34,7 +34,7 @@ def _refusal(specs: Sequence[str], channels: Sequence[str], subdir: str) -> str 
     from gpuforge import solver  # slow to load, and a run with nothing to do never gets this far
 
     try:
-        solver.solve(specs, channels, subdir, solver.ANY_MACHINE)
+        solver.Index(channels, subdir).solve(specs)
     except solver.Unsolvable as error:
         text = " ".join(error.cause.split())
         missing = re.findall(r"No candidates were found for (.+?)\.(?= |$)", text)

@@ -106,3 +106,64 @@ def newest_gcc(cuda: Version) -> int | None:
     if not min(NEWEST_GCC) <= cuda <= max(NEWEST_GCC):
         return None
     return NEWEST_GCC[max(release for release in NEWEST_GCC if release <= cuda)]
+
+
+CARDS: dict[str, str] = {
+    card: arch
+    for arch, cards in {
+        "sm_60": "p100",
+        "sm_61": "p40 gtx1080 gtx1080ti",
+        "sm_70": "v100",
+        "sm_75": "t4 rtx2080 rtx2080ti",
+        "sm_80": "a100 a30 a800",
+        "sm_86": "a10 a10g a40 rtxa6000 rtx3060 rtx3070 rtx3080 rtx3090",
+        "sm_89": "l4 l40 l40s rtx4060 rtx4070 rtx4080 rtx4090",
+        "sm_90": "h100 h200 h800 h20 gh200",
+        "sm_100": "b100 b200 gb200",
+        "sm_103": "b300 gb300",
+        "sm_120": "rtx5060 rtx5070 rtx5080 rtx5090 rtxpro6000",
+        "sm_121": "gb10",
+        "gfx906": "mi50",
+        "gfx908": "mi100",
+        "gfx90a": "mi210 mi250 mi250x",
+        "gfx942": "mi300a mi300x mi325x",
+        "gfx950": "mi350x mi355x",
+        "gfx1030": "rx6800 rx6900xt",
+        "gfx1100": "rx7900xt rx7900xtx w7900",
+        "gfx1101": "rx7800xt",
+        "gfx1201": "rx9070 rx9070xt",
+    }.items()
+    for card in cards.split()
+}
+
+# The CUDA version of each NVIDIA driver branch.
+DRIVERS: dict[int, Version] = {
+    450: (11, 0),
+    455: (11, 1),
+    460: (11, 2),
+    465: (11, 3),
+    470: (11, 4),
+    495: (11, 5),
+    510: (11, 6),
+    515: (11, 7),
+    520: (11, 8),
+    525: (12, 0),
+    530: (12, 1),
+    535: (12, 2),
+    545: (12, 3),
+    550: (12, 4),
+    555: (12, 5),
+    560: (12, 6),
+    565: (12, 7),
+    570: (12, 8),
+    575: (12, 9),
+    580: (13, 0),
+    590: (13, 1),
+    595: (13, 2),
+}
+
+
+def driver_for_ptx(isa: Version) -> Version:
+    """The first CUDA that knows a PTX ISA version. They count in step, but for 8.6 to 8.8, and before 7.0."""
+    major, minor = isa
+    return (10, 0) if major < 7 else (major + 4, minor + (major == 8 and minor >= 6))

@@ -3,8 +3,8 @@
 import asyncio
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -26,29 +26,51 @@ class Unsolvable(GpuforgeError):
     """The channels answered, and have no such combination."""
 
 
-def solve(
-    specs: Sequence[str], channels: Sequence[str], platform: str, machine: Mapping[str, str]
-) -> list[RepoDataRecord]:
-    """`machine` has its virtual packages, with their versions. Nothing comes from this one."""
-    virtual = [
-        GenericVirtualPackage(PackageName(name), Version(version), "0") for name, version in machine.items()
-    ]
-    try:
-        platforms = [
-            Platform(native_platform() if platform in ("", "noarch") else platform),
-            Platform("noarch"),
+class Index:
+    """Channels, each read once however many questions are put to them."""
+
+    def __init__(self, channels: Sequence[str], platform: str = "") -> None:
+        self.channels = channels
+        self.platform = native_platform() if platform in ("", "noarch") else platform
+        self._gateway = rattler.Gateway()
+
+    def solve(self, specs: Sequence[str], machine: Mapping[str, str] = ANY_MACHINE) -> list[RepoDataRecord]:
+        """`machine` has its virtual packages, with their versions. Nothing comes from this one."""
+        virtual = [
+            GenericVirtualPackage(PackageName(name), Version(version), "0")
+            for name, version in machine.items()
         ]
-        return asyncio.run(rattler.solve(channels, specs, platforms=platforms, virtual_packages=virtual))
-    except faults.SolverError as error:
-        raise Unsolvable(str(error).strip(), "Loosen the requirements, or add a channel with -c.") from None
-    except faults.GatewayError as error:
-        raise BadInput(
-            f"cannot read {' and '.join(channels)}: {error}", "Check the names and the network."
-        ) from None
-    except (faults.InvalidMatchSpecError, faults.ParsePlatformError, faults.InvalidChannelError) as error:
-        raise BadInput(
-            f"cannot solve {', '.join(specs)}: {error}", "Write specs like name>=1.0 or name=*=build*."
-        ) from None
+        with self._explained(specs) as platforms:
+            return asyncio.run(
+                rattler.solve(self.channels, _parsed(specs), self._gateway, platforms, virtual_packages=virtual)
+            )
+
+    def query(self, specs: Sequence[str]) -> list[RepoDataRecord]:
+        with self._explained(specs) as platforms:
+            found = asyncio.run(self._gateway.query(self.channels, platforms, _parsed(specs), recursive=False))
+        return [record for records in found for record in records]
+
+    @contextmanager
+    def _explained(self, specs: Sequence[str]) -> Iterator[list[Platform]]:
+        try:
+            yield [Platform(self.platform), Platform("noarch")]
+        except faults.SolverError as error:
+            raise Unsolvable(
+                str(error).strip(), "Loosen the requirements, or add a channel with -c."
+            ) from None
+        except faults.GatewayError as error:
+            raise BadInput(
+                f"cannot read {' and '.join(self.channels)}: {error}", "Check the names and the network."
+            ) from None
+        except (faults.InvalidMatchSpecError, faults.ParsePlatformError, faults.InvalidChannelError) as error:
+            raise BadInput(
+                f"cannot solve {', '.join(specs)}: {error}", "Write specs like name>=1.0 or name=*=build*."
+            ) from None
+
+
+def _parsed(specs: Sequence[str]) -> list[rattler.MatchSpec]:
+    """Given plain text, rattler would refuse conda's usual name=version=build."""
+    return [rattler.MatchSpec(spec) for spec in specs]
 
 
 def local_path(record: RepoDataRecord) -> Path | None:

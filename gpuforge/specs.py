@@ -40,3 +40,9 @@ def lowest(bounds: list[str]) -> tuple[int, ...] | None:
 
 def highest(bounds: list[str]) -> tuple[int, ...] | None:
     return min(_versions(bounds, "<=?|=*|~="), default=None)
+
+
+def build_spec(name: str, build: str) -> str:
+    """Asks for this build and its rebuilds: name=*=cuda129_*."""
+    flavour = re.sub(r"h[0-9a-f]{7}.*", "*", build)
+    return f"{name}=*={build if flavour == '*' else flavour}"

@@ -42,7 +42,7 @@ def _solved(wanted: Sequence[str], channels: Sequence[str], platform: str) -> _G
     from gpuforge import solver  # slow to load, and not needed offline
 
     try:
-        records = solver.solve(wanted, channels, platform, solver.ANY_MACHINE)
+        records = solver.Index(channels, platform).solve(wanted)
         lists = solver.file_lists(records)
     except GpuforgeError as error:
         raise NotChecked(" ".join(error.cause.split())[:300]) from None

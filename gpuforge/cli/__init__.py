@@ -13,6 +13,8 @@ _EXAMPLES = {
     "matrix": "'cuda*' --json",
     "build": "'rocm*' --keep-going",
     "audit": "dist --expect-arch '8.0;9.0'",
+    "verify": "llama.cpp -c conda-forge --gpu h100 --driver 12.4",
+    "doctor": "-c ./dist mylib",
 }
 
 

@@ -14,7 +14,7 @@ from gpuforge.audit.providers import provider
 from gpuforge.audit.report import RULES, Report
 from gpuforge.audit.report import audit as apply_rules
 from gpuforge.cli import options
-from gpuforge.cli.findings import print_findings
+from gpuforge.cli.findings import print_report
 from gpuforge.cli.output import out, print_json, print_table, printable, report
 from gpuforge.errors import BadInput
 from gpuforge.facts import Artifact, Binary, dotted
@@ -153,7 +153,7 @@ def _print(reports: list[Report]) -> None:
             print_table(("file", "glibc", "libstdc++", "ABI", "GPU code"), _rows(artifact))
         elif not artifact.errors:
             out.print("no binaries")
-        print_findings(one, out)
+        print_report(one, out)
         out.print()
     counts = Counter(finding.severity for one in reports for finding in one.findings)
     unchecked = sum(len(one.not_checked) for one in reports)

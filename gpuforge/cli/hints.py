@@ -1,12 +1,12 @@
 """The commands that `build` suggests."""
 
-import re
 import shlex
 from collections.abc import Sequence
 
 from gpuforge.cli.output import short_path
 from gpuforge.plan import Build, Plan
 from gpuforge.project import Project
+from gpuforge.specs import build_spec
 
 
 def install_line(project: Project, *words: str) -> str:
@@ -34,5 +34,4 @@ def _spec(plan: Plan, build: Build) -> str:
         for other in plan.builds
     ):
         return output.name
-    flavour = re.sub(r"h[0-9a-f]{7}.*", "*", output.build)
-    return f"{output.name}=*={output.build if flavour == '*' else flavour}"
+    return build_spec(output.name, output.build)

@@ -29,6 +29,9 @@ TargetPlatform = Annotated[
     str | None, typer.Option(help="Such as linux-aarch64.", show_default="this machine's")
 ]
 Update = Annotated[bool, typer.Option("--update", help="Also solve again, to find newer build dependencies.")]
+Gpu = Annotated[str | None, typer.Option(help="sm_90, gfx942, a card such as h100 or mi300x, or none.")]
+Driver = Annotated[str | None, typer.Option(help="NVIDIA's: a CUDA version (12.4) or a driver's (550.54).")]
+Glibc = Annotated[str | None, typer.Option(help="The machine's glibc.", show_default="2.28")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -46,6 +49,13 @@ def channel_names(channels: list[str] | None) -> tuple[str, ...]:
         else:
             found.append(channel)
     return tuple(found)
+
+
+def with_conda_forge(channels: list[str] | None) -> tuple[str, ...]:
+    """A project's own channel lacks its dependencies, so conda-forge follows folders unless a remote is
+    named."""
+    names = channel_names(channels)
+    return (*names, "conda-forge") if all(name.startswith("file:") for name in names) else names
 
 
 def open_project(

@@ -19,9 +19,9 @@ out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 COLOURS = {
-    **dict.fromkeys(("fresh", "built"), "green"),
-    **dict.fromkeys(("stale", "skipped", "warning"), "yellow"),
-    **dict.fromkeys(("failed", "error"), "red"),
+    **dict.fromkeys(("fresh", "built", "native"), "green"),
+    **dict.fromkeys(("stale", "skipped", "warning", "ptx"), "yellow"),
+    **dict.fromkeys(("failed", "error", "fails", "unsolvable"), "red"),
 }
 
 

@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from gpuforge.cli.findings import print_findings
+from gpuforge.cli.findings import print_report
 from gpuforge.cli.output import COLOURS, err
 from gpuforge.logs import last_line
 from gpuforge.plan import Build
@@ -46,7 +46,7 @@ class Progress:
         outcome = (result.outcome, COLOURS[result.outcome])
         err.print(Text.assemble(f"[{self._done}/{self._total}] ", outcome, f" {build.output.label}{took}"))
         if result.audit:
-            print_findings(result.audit, err)
+            print_report(result.audit, err)
         if result.outcome == "failed":
             err.print(f"{textwrap.indent(result.reason, '    ')}\n    Full log: {result.log}")
 

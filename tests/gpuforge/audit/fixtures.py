@@ -26,7 +26,7 @@ class Compilers:
 
     def __init__(self, folder):
         self.folder, self.bin, self._made = folder, folder / "env/bin", {}
-        records = solver.solve(TOOLS, ["conda-forge"], "", solver.ANY_MACHINE)
+        records = solver.Index(["conda-forge"]).solve(TOOLS)
         asyncio.run(rattler.install(records, folder / "env", show_progress=False))
 
     def make(self, tool, *flags, source="", suffix=".c"):

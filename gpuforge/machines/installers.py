@@ -1,0 +1,60 @@
+"""Asks conda or micromamba what it would install on a described machine."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+
+from rattler import RepoDataRecord
+
+from gpuforge.errors import BadInput
+from gpuforge.machines import Machine
+from gpuforge.solver import Index, Unsolvable
+
+_OWN_FLAGS = {"conda": ["--no-default-packages"], "micromamba": ["--no-rc", "--no-pin"]}
+_REFUSALS = ("Unsatisfiable", "PackagesNotFound", "solver_problems", "Could not solve")
+
+
+def solve_with(installer: str, index: Index, specs: Sequence[str], machine: Machine) -> list[RepoDataRecord]:
+    program = shutil.which(installer)
+    if program is None:
+        raise BadInput(f"{installer} is not on PATH", "Install it from conda-forge, or leave out --solver.")
+    index.query(specs)  # so that a bad spec or channel is not taken for an unsolvable one
+    env = {key: value for key, value in os.environ.items() if not key.startswith("CONDA_OVERRIDE_")}
+    env |= {
+        "CONDA_OVERRIDE_CUDA": "",
+        "CONDA_OVERRIDE_ARCHSPEC": "x86_64" if machine.platform == "linux-64" else "",
+    }
+    env |= {
+        f"CONDA_OVERRIDE_{name[2:].upper()}": version for name, version in machine.virtual_packages.items()
+    }
+    env |= {"CONDA_SUBDIR": machine.platform}
+    if bundle := env.get("SSL_CERT_FILE"):  # micromamba would trust only its own environment's certificates
+        env.setdefault("MAMBA_SSL_VERIFY", bundle)
+    flags = [
+        "--dry-run",
+        "--json",
+        "--yes",
+        "--override-channels",
+        *(f"--channel={one}" for one in index.channels),
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        command = [program, "create", f"--prefix={folder}/env", *flags, *_OWN_FLAGS[installer], *specs]
+        run = subprocess.run(command, env=env, capture_output=True, encoding="utf-8", errors="replace")
+    try:
+        answer = json.loads(run.stdout)
+    except ValueError:
+        answer = {}
+    if run.returncode or "actions" not in answer:
+        said = answer.get("message") or "; ".join(answer.get("solver_problems", ())) or run.stderr[-1000:]
+        if any(sign in run.stdout + run.stderr for sign in _REFUSALS):
+            raise Unsolvable(said.strip(), "Loosen the requirements, or add a channel with -c.")
+        raise BadInput(f"{installer} failed: {said.strip()}", "Check its settings, or leave out --solver.")
+    linked = {(one["name"], one["version"], one["build_string"]) for one in answer["actions"]["LINK"]}
+    found = {
+        (one.name.normalized, str(one.version), one.build): one
+        for one in reversed(index.query([key[0] for key in linked]))
+    }
+    return [found[key] for key in sorted(linked) if key in found]

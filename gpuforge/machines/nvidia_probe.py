@@ -1,0 +1,39 @@
+"""Asks NVIDIA's driver about itself and prints JSON. It runs as a process of its own, because a driver can
+hang."""
+
+import ctypes
+import json
+
+_NO_DEVICE = 100
+_CAPABILITY = 75, 76  # the attributes for its major and minor
+
+
+def probe() -> dict[str, object]:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return {}
+    number = ctypes.c_int()
+
+    def ask(function: str, *arguments: int) -> int:
+        if status := getattr(driver, function)(ctypes.byref(number), *arguments):
+            raise RuntimeError(f"{function} gave error {status}")
+        return number.value
+
+    found: dict[str, object] = {}
+    try:
+        version = ask("cuDriverGetVersion")
+        found["driver"] = [version // 1000, version % 1000 // 10]
+        if status := driver.cuInit(0):
+            return found if status == _NO_DEVICE else found | {"error": f"cuInit gave error {status}"}
+        devices = [ask("cuDeviceGet", index) for index in range(ask("cuDeviceGetCount"))]
+        found["gpus"] = [
+            "".join(str(ask("cuDeviceGetAttribute", part, one)) for part in _CAPABILITY) for one in devices
+        ]
+    except (RuntimeError, AttributeError) as error:
+        found["error"] = str(error)
+    return found
+
+
+if __name__ == "__main__":
+    print(json.dumps(probe()))

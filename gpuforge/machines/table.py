@@ -1,0 +1,96 @@
+"""machines.toml: what each kind of machine must get."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from gpuforge.errors import BadInput, suggest
+from gpuforge.hardware import Version, show
+from gpuforge.machines import Machine, describe, parse_driver
+from gpuforge.machines.verdicts import KINDS, Verdict
+from gpuforge.text import read_tables
+
+FILE = Path("variants/machines.toml")
+_KEYS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("name", "gpu", "glibc", "platform", "expect", "reason"), (str,)),
+    **dict.fromkeys(("driver", "solve_driver"), (str, int)),
+    "specs": (list, str),
+    "builds": (dict,),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    machine: Machine
+    solve_driver: Version | None  # what the solver is told, which differs on a login node
+    specs: tuple[str, ...]
+    expect: str | None = None  # None accepts whatever runs
+    builds: Mapping[str, str] = field(default_factory=dict)  # package: a glob over its build string
+    reason: str = ""
+
+    @property
+    def installer(self) -> Machine:
+        return replace(self.machine, driver=self.solve_driver)
+
+    def unmet(self, verdict: Verdict, chosen: Mapping[str, str]) -> list[str]:
+        """`chosen` has each package's build string."""
+        wrong = [
+            f"expected {name} {glob}, got {chosen.get(name, 'none')}"
+            for name, glob in self.builds.items()
+            if not fnmatchcase(chosen.get(name, "none"), glob)
+        ]
+        if verdict.kind != self.expect if self.expect else verdict.kind in ("fails", "unsolvable"):
+            wrong.append(f"expected {self.expect or 'it to run'}, got {verdict.kind}")
+        if self.reason not in verdict.reason:
+            wrong.append(f"expected the reason to say '{self.reason}'")
+        return wrong
+
+
+def load_cases(path: Path, specs: tuple[str, ...] = ()) -> list[Case]:
+    """`specs` take the place of the file's own, and of what it expects of those."""
+    cases = []
+    for where, entry in read_tables(path, "machine", _KEYS):
+        text = {key: str(value) for key, value in entry.items()}
+        own = entry.get("specs", [])
+        try:
+            machine = describe(*(text.get(key) for key in ("gpu", "driver", "glibc", "platform")))
+            told = parse_driver(text.get("solve_driver", text.get("driver")))
+            if "expect" in text and text["expect"] not in KINDS:
+                raise BadInput(f"'{text['expect']}' is not a verdict", suggest(text["expect"], KINDS))
+            if not specs and not own:
+                raise BadInput(
+                    "it has no specs", 'Add specs = ["NAME"], or name packages on the command line.'
+                )
+        except BadInput as error:
+            raise BadInput(f"{where}: {error.cause}", error.fix) from None
+        case = Case(
+            text.get("name", str(machine)),
+            machine,
+            told,
+            specs or tuple(map(str, [own] if isinstance(own, str) else own)),
+        )
+        builds = {name: str(glob) for name, glob in entry.get("builds", {}).items()}
+        cases.append(
+            case
+            if specs
+            else replace(case, expect=text.get("expect"), builds=builds, reason=text.get("reason", ""))
+        )
+    if not cases:
+        raise BadInput(
+            f"{path} has no machine", "Add a [[machine]] table; `gpuforge doctor --save` writes one."
+        )
+    return cases
+
+
+def to_toml(name: str, machine: Machine) -> str:
+    values = {
+        "name": name,
+        "gpu": ",".join(map(str, machine.gpus)) or "none",
+        "driver": show(machine.driver) if machine.driver else "none",
+        "glibc": show(machine.glibc),
+        "platform": machine.platform,
+    }
+    return "[[machine]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items())

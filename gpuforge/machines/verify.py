@@ -1,0 +1,117 @@
+"""Joins what a solver chooses with what is in the packages."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from threading import Lock
+
+from rattler import RepoDataRecord
+
+from gpuforge import solver
+from gpuforge.errors import BadInput
+from gpuforge.facts import Artifact
+from gpuforge.facts.archives import read_archive
+from gpuforge.machines.installers import solve_with
+from gpuforge.machines.table import Case
+from gpuforge.machines.verdicts import Verdict, judge
+from gpuforge.specs import build_spec, spec_name
+
+
+@dataclass(frozen=True)
+class Outcome:
+    case: Case
+    packages: Sequence[RepoDataRecord]
+    verdict: Verdict
+
+    @property
+    def unmet(self) -> list[str]:
+        return self.case.unmet(self.verdict, {one.name.normalized: one.build for one in self.packages})
+
+
+class Verifier:
+    """Safe to share among threads."""
+
+    def __init__(self, channels: Sequence[str], installer: str = "rattler", deep: bool = False) -> None:
+        self._channels, self._installer, self._deep = channels, installer, deep
+        self._indexes: dict[str, solver.Index] = {}
+        self._artifacts: dict[str, Artifact] = {}
+        self._reading = Lock()
+
+    def verify(self, case: Case) -> Outcome:
+        """If the code fails, the reason also names a spec that works, where a local channel has one."""
+        outcome = self._try(case)
+        if outcome.verdict.kind == "fails" and (working := self.find_working(case)):
+            advice = f"{outcome.verdict.reason}; ask for {' '.join(working.case.specs)}"
+            return replace(outcome, verdict=Verdict("fails", advice))
+        return outcome
+
+    def find_working(self, case: Case, everywhere: bool = False) -> Outcome | None:
+        """Tries, for each spec in turn, the package's other builds and its -cuda and -rocm siblings."""
+        found = []
+        for position, spec in enumerate(case.specs):
+            for other in self._alternatives(case, spec_name(spec), everywhere):
+                outcome = self._try(
+                    replace(case, specs=(*case.specs[:position], other, *case.specs[position + 1 :]))
+                )
+                if outcome.verdict.kind == "native":
+                    return outcome
+                found += [outcome] if outcome.verdict.runs else []
+        return next(iter(found), None)
+
+    def _alternatives(self, case: Case, name: str, everywhere: bool) -> list[str]:
+        stem = re.sub(r"-(cuda|rocm)$", "", name)
+        names = list(dict.fromkeys([name, f"{stem}-cuda", f"{stem}-rocm"]))
+        # Trying a remote build means downloading it.
+        records = [one for one in self._index(case).query(names) if everywhere or solver.local_path(one)]
+        specs = []
+        for candidate in names:
+            own = sorted(
+                (one for one in records if one.name.normalized == candidate),
+                key=lambda one: -one.build_number,
+            )
+            newest = max((one.version for one in own), default=None)
+            flavours = [build_spec(candidate, one.build) for one in own if one.version == newest]
+            specs += [candidate, *flavours] if own else []
+        return list(dict.fromkeys(specs))
+
+    def _index(self, case: Case) -> solver.Index:
+        platform = case.machine.platform
+        return self._indexes.setdefault(platform, solver.Index(self._channels, platform))
+
+    def _try(self, case: Case) -> Outcome:
+        index = self._index(case)
+        try:
+            if self._installer == "rattler":
+                records = index.solve(case.specs, case.installer.virtual_packages)
+            else:
+                records = solve_with(self._installer, index, case.specs, case.installer)
+        except solver.Unsolvable as error:
+            return Outcome(
+                case, (), Verdict("unsolvable", " ".join(re.sub(r"[│├└─]", " ", error.cause).split()))
+            )
+        named = {spec_name(spec).lower() for spec in case.specs}
+        read = [
+            one for one in records if self._deep or one.name.normalized in named or solver.local_path(one)
+        ]
+        verdict = judge([self._artifact(record) for record in read], case.machine)
+        unread = [
+            one.name.normalized
+            for one in records
+            if one not in read and re.match(r"(cuda|rocm)\d", one.build)
+        ]
+        if verdict.kind == "cpu" and unread:
+            verdict = Verdict(
+                "cpu", f"there is no GPU code in what was read; --deep also reads {', '.join(unread)}"
+            )
+        return Outcome(case, records, verdict)
+
+    def _artifact(self, record: RepoDataRecord) -> Artifact:
+        with self._reading:
+            if record.url not in self._artifacts:
+                self._artifacts[record.url] = read_archive(solver.fetch(record))
+        artifact = self._artifacts[record.url]
+        if artifact.errors:
+            raise BadInput(
+                f"{artifact.path}: {artifact.errors[0]}", "Delete it, and build or fetch it again."
+            )
+        return artifact
