@@ -136,6 +136,10 @@ CARDS: dict[str, str] = {
     for card in cards.split()
 }
 
+# Libraries that keep their kernels in a format of their own. The fat binary in them says nothing of where
+# they run.
+OPAQUE_LIBRARIES = ("libcufft",)
+
 # The CUDA version of each NVIDIA driver branch.
 DRIVERS: dict[int, Version] = {
     450: (11, 0),

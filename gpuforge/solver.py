@@ -42,12 +42,16 @@ class Index:
         ]
         with self._explained(specs) as platforms:
             return asyncio.run(
-                rattler.solve(self.channels, _parsed(specs), self._gateway, platforms, virtual_packages=virtual)
+                rattler.solve(
+                    self.channels, _parsed(specs), self._gateway, platforms, virtual_packages=virtual
+                )
             )
 
     def query(self, specs: Sequence[str]) -> list[RepoDataRecord]:
         with self._explained(specs) as platforms:
-            found = asyncio.run(self._gateway.query(self.channels, platforms, _parsed(specs), recursive=False))
+            found = asyncio.run(
+                self._gateway.query(self.channels, platforms, _parsed(specs), recursive=False)
+            )
         return [record for records in found for record in records]
 
     @contextmanager
@@ -64,7 +68,7 @@ class Index:
             ) from None
         except (faults.InvalidMatchSpecError, faults.ParsePlatformError, faults.InvalidChannelError) as error:
             raise BadInput(
-                f"cannot solve {', '.join(specs)}: {error}", "Write specs like name>=1.0 or name=*=build*."
+                f"{error} (in {', '.join(specs)})", "Write specs like name>=1.0 or name=*=build*."
             ) from None
 
 

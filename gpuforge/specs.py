@@ -42,6 +42,15 @@ def highest(bounds: list[str]) -> tuple[int, ...] | None:
     return min(_versions(bounds, "<=?|=*|~="), default=None)
 
 
+def below(first: list[str], second: list[str]) -> bool:
+    """Whether every version that `first` allows comes before all that `second` allows."""
+    start, end = lowest(second), min(_versions(first, "<"), default=None)
+    if start and end and "|" not in "".join(first + second):
+        return (*end, 0, 0)[:3] <= (*start, 0, 0)[:3]
+    pinned = min(_versions(first, "=*"), default=None)
+    return bool(start and pinned and "|" not in "".join(first + second) and pinned < start[: len(pinned)])
+
+
 def build_spec(name: str, build: str) -> str:
     """Asks for this build and its rebuilds: name=*=cuda129_*."""
     flavour = re.sub(r"h[0-9a-f]{7}.*", "*", build)

@@ -30,6 +30,11 @@ class Provided:
     indirect: dict[str, str] = field(default_factory=dict)
 
 
+def loadable(paths: Iterable[str]) -> set[str]:
+    """The names of the libraries among these, without the ones that exist only to be linked against."""
+    return {path.rpartition("/")[2] for path in paths if "/stubs/" not in path and "/sysroot/" not in path}
+
+
 @dataclass(frozen=True)
 class Context:
     # Raises NotChecked if it cannot say. It is asked only when a package needs a library that it lacks.

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 
 from gpuforge import specs
-from gpuforge.audit import Context, Fault, rule
-from gpuforge.facts import Artifact, dotted
+from gpuforge.audit import Context, Fault, loadable, rule
+from gpuforge.facts import Artifact, Binary, dotted
 
 _CONDA_GLIBC = (2, 17)  # what a conda package with no bound is taken to run on
 _OLD_TAGS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
@@ -38,6 +37,11 @@ _MANYLINUX = re.compile(
 _TORCH = re.compile(r"lib(torch|c10)(_\w+)?\.so")
 
 
+def _for_this_machine(artifact: Artifact) -> list[Binary]:
+    """A compiler's sysroot is only linked against."""
+    return [binary for binary in artifact.binaries if "/sysroot/" not in binary.path]
+
+
 def _manylinux(artifact: Artifact) -> tuple[int, ...] | None:
     levels = [
         (int(major), int(minor))
@@ -56,7 +60,7 @@ def glibc_floor(artifact: Artifact, context: Context) -> Iterator[Fault]:
     floor = _manylinux(artifact)
     if artifact.kind == "conda":
         floor = specs.lowest(specs.bounds_on(artifact, "__glibc")) or _CONDA_GLIBC
-    for binary in artifact.binaries:
+    for binary in _for_this_machine(artifact):
         if floor and (used := binary.versions.get("GLIBC", ()))[:2] > floor:
             message = f"it imports GLIBC_{dotted(used)}, but the package installs on glibc {dotted(floor)}"
             how = "with stdlib('c')" if artifact.kind == "conda" else "in that manylinux image"
@@ -109,14 +113,12 @@ def undeclared_library(artifact: Artifact, context: Context) -> Iterator[Fault]:
     """A binary needs a library that is neither in its package nor in a direct dependency. It is a warning if
     an indirect dependency has it. glibc, GPU drivers, manylinux's list for wheels, and torch's own libraries
     where torch is required or constrained, count as present."""
-    if artifact.kind == "file":
-        return
-    own = {PurePosixPath(name).name for name in artifact.members}
+    own = loadable(artifact.members)
     given = [_MACHINE, *[_MANYLINUX] * (artifact.kind == "wheel")]
     given += [_TORCH] * bool(specs.bounds_on(artifact, "torch", "pytorch", "libtorch"))
     lacking = [
         (binary.path, library)
-        for binary in artifact.binaries
+        for binary in _for_this_machine(artifact)
         for library in binary.needed
         if library not in own and not any(pattern.fullmatch(library) for pattern in given)
     ]

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from gpuforge import specs
-from gpuforge.audit import Context, Fault, rule
+from gpuforge.audit import Context, Fault, NotChecked, rule
 from gpuforge.facts import Artifact
 
 _FIRST_CXX11_WHEEL, _LAST_OLD_WHEEL = (2, 7), (2, 6)  # torch's wheels changed over during 2.6
@@ -44,7 +44,7 @@ def torch_abi(artifact: Artifact, context: Context) -> Iterator[Fault]:
     elif high and high < _LAST_OLD_WHEEL:
         theirs = "pre-cxx11"
     for binary in artifact.binaries:
-        if binary.torch_abi == "unstable" and not high:
+        if binary.torch_abi == "unstable" and (not high or high[0] > (low or (2,))[0]):
             message = "it imports unstable torch symbols, but the package allows any later torch"
             yield Fault(
                 binary.path,
@@ -78,8 +78,8 @@ def file_mode(artifact: Artifact, context: Context) -> Iterator[Fault]:
 @rule("clobber", "error")
 def clobber(artifact: Artifact, context: Context) -> Iterator[Fault]:
     """Two of the packages given own one path, and nothing keeps them out of one environment: they have
-    different names, neither's constraints exclude the other, and they need no different builds of a mutex
-    package."""
+    different names, neither's constraints exclude the other, and they need no different builds or versions
+    of one package."""
     for other in context.neighbours:
         if not _may_meet(artifact, other):
             continue
@@ -111,11 +111,24 @@ def _exclusive(one: Artifact, other: Artifact) -> bool:
     if one.kind != "conda":
         return False
     from rattler import MatchSpec, PackageRecord  # slow to load, and seldom needed
+    from rattler.exceptions import InvalidMatchSpecError, InvalidPackageNameError, InvalidVersionError
 
     for first, second in ((one, other), (other, one)):
-        record = PackageRecord(second.name, second.version, second.build, 0, second.platform)
-        on_it = (spec for spec in (*first.depends, *first.constrains) if specs.spec_name(spec) == second.name)
-        if not all(MatchSpec(spec).matches(record) for spec in on_it):
+        try:
+            record = PackageRecord(second.name, second.version, second.build, 0, second.platform)
+            on_it = (
+                spec for spec in (*first.depends, *first.constrains) if specs.spec_name(spec) == second.name
+            )
+            if not all(MatchSpec(spec).matches(record) for spec in on_it):
+                return True
+        except (InvalidMatchSpecError, InvalidVersionError, InvalidPackageNameError) as error:
+            raise NotChecked(
+                f"the metadata of {first.label} or {second.label} is not valid: {error}"
+            ) from None
+        if any(
+            specs.below(specs.bounds_on(first, name), specs.bounds_on(second, name))
+            for name in map(specs.spec_name, first.depends + first.constrains)
+        ):
             return True
     builds = [
         {words[0]: words[2] for spec in side.depends if len(words := spec.split()) == 3}

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import PurePosixPath
 
 from gpuforge import specs
-from gpuforge.audit import NotChecked, Provided
+from gpuforge.audit import NotChecked, Provided, loadable
 from gpuforge.errors import GpuforgeError
 from gpuforge.facts import Artifact
 
@@ -17,13 +16,15 @@ def provider(
     channels: Sequence[str], offline: bool, installed: Sequence[Artifact] = ()
 ) -> Callable[[Artifact], Provided]:
     def provided(artifact: Artifact) -> Provided:
+        if artifact.kind == "file":
+            raise NotChecked("a file on its own declares no dependencies; audit its package")
         wanted = [spec for spec in specs.required(artifact) if not spec.startswith("__")]
         if not wanted and not artifact.environment:
             return Provided()
         if artifact.environment:
             beside = (other for other in installed if other.environment == artifact.environment)
             return _sort(
-                wanted, {_key(other.name): (specs.required(other), list(other.members)) for other in beside}
+                wanted, {other.name: (specs.required(other), list(other.members)) for other in beside}
             )
         if artifact.kind == "wheel":
             raise NotChecked("a wheel's dependencies are known once it is installed; audit the environment")
@@ -35,7 +36,7 @@ def provider(
 
 
 def _key(spec: str) -> str:
-    return re.sub(r"(?<=.)[-_.]+", "-", specs.spec_name(spec).lower())
+    return re.sub(r"[-_.]+", "-", specs.spec_name(spec).lower())
 
 
 def _solved(wanted: Sequence[str], channels: Sequence[str], platform: str) -> _Graph:
@@ -47,21 +48,21 @@ def _solved(wanted: Sequence[str], channels: Sequence[str], platform: str) -> _G
     except GpuforgeError as error:
         raise NotChecked(" ".join(error.cause.split())[:300]) from None
     return {
-        _key(record.name.normalized): (record.depends, files)
-        for record, files in zip(records, lists, strict=True)
+        record.name.normalized: (record.depends, files) for record, files in zip(records, lists, strict=True)
     }
 
 
 def _sort(wanted: Iterable[str], graph: _Graph) -> Provided:
     provided, seen = Provided(), set()
+    spelt = {_key(name): name for name in graph}
     direct, indirect = [_key(spec) for spec in wanted], list[str]()
     for queue, libraries in ((direct, provided.direct), (indirect, provided.indirect)):
         for name in queue:
-            if name in seen or name not in graph:
+            if name in seen or name not in spelt:
                 continue
             seen.add(name)
-            depends, files = graph[name]
-            libraries.update({PurePosixPath(file).name: name for file in files if ".so" in file})
+            depends, files = graph[spelt[name]]
+            libraries.update(dict.fromkeys(loadable(file for file in files if ".so" in file), spelt[name]))
             # A metapackage, such as libstdcxx-ng, stands for what it pulls in.
             is_meta = all(".dist-info/" in file for file in files)
             (queue if is_meta else indirect).extend(map(_key, depends))

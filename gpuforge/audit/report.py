@@ -40,7 +40,7 @@ def audit(artifact: Artifact, context: Context, allowances: Sequence[Allowance] 
     report = Report(artifact)
     for rule in RULES.values():
         # Without its metadata and its whole file list, most rules would report faults that are not there.
-        if artifact.errors and artifact.kind != "file":
+        if not artifact.complete:
             report.not_checked[rule.id] = "the package could not be read whole"
             continue
         try:

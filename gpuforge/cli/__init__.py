@@ -1,6 +1,7 @@
 """The command line: the only layer that prints."""
 
 import errno
+import io
 import sys
 from importlib import import_module
 
@@ -35,6 +36,8 @@ def _app() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that cannot spell a name
     try:
         _app()(prog_name="gpuforge")
     except GpuforgeError as error:

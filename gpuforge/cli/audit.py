@@ -51,11 +51,18 @@ def audit(
     everything = [artifact for artifacts in found.values() for artifact in artifacts]
     reports = []
     for path, artifacts in found.items():
-        # A folder rightly holds packages with no GPU code, as long as some have it.
-        strict = not path.is_dir() or not any(binary.code for one in artifacts for binary in one.binaries)
         for artifact in artifacts:
             provided = provider([*_own_channel(artifact), *channels], offline, everything)
-            reports.append(apply_rules(artifact, Context(provided, expected, strict, everything), allowed))
+            reports.append(
+                apply_rules(artifact, Context(provided, expected, not path.is_dir(), everything), allowed)
+            )
+        # A folder rightly holds packages with no GPU code, as long as some have each vendor's.
+        codes = [binary.code for artifact in artifacts for binary in artifact.binaries]
+        absent = [arch for arch in expected if not any(code.is_for(arch) or code.unknown for code in codes)]
+        if path.is_dir() and absent:
+            reports.append(
+                apply_rules(Artifact(str(path), "file"), Context(provider((), True), absent), allowed)
+            )
 
     if as_json:
         print_json({"artifacts": [_as_json(one) for one in reports]})

@@ -8,7 +8,7 @@ from rich.text import Text
 from gpuforge.audit.report import Finding, Report
 from gpuforge.cli.output import COLOURS, printable
 
-_SHOWN = 3  # for each rule; --json has them all
+_SHOWN = 6  # for each rule; --json has them all
 
 
 def print_findings(findings: Iterable[Finding], console: Console) -> None:
@@ -17,12 +17,17 @@ def print_findings(findings: Iterable[Finding], console: Console) -> None:
         groups.setdefault((finding.severity, finding.rule), []).append(finding)
     for (severity, rule), alike in groups.items():
         console.print(Text(f"{severity} {rule}", COLOURS[severity]))
-        for finding in alike[:_SHOWN]:
-            console.print(printable(f"  {finding.file}: {finding.message}"))
-        if len(alike) > _SHOWN:
-            console.print(f"  and {len(alike) - _SHOWN} more, which --json lists")
-        for fix in dict.fromkeys(finding.fix for finding in alike[:_SHOWN]):
-            console.print(printable(f"  fix: {fix}"))
+        files: dict[tuple[str, str], list[str]] = {}
+        for finding in alike:
+            files.setdefault((finding.message, finding.fix), []).append(finding.file)
+        shown = list(files)[:_SHOWN]
+        for index, (message, fix) in enumerate(shown):
+            first, *others = files[message, fix]
+            console.print(printable(f"  {first}{f' and {len(others)} more' if others else ''}: {message}"))
+            if all(fix != later for _, later in shown[index + 1 : index + 2]):
+                console.print(printable(f"  fix: {fix}"))
+        if len(files) > _SHOWN:
+            console.print(f"  and {len(files) - _SHOWN} more, which --json lists")
 
 
 def print_report(report: Report, console: Console) -> None:

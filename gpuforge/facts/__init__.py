@@ -26,6 +26,10 @@ class GpuCode:
     def cuda(self) -> bool:
         return bool(self.sass or self.ptx)
 
+    def is_for(self, arch: CudaArch | GfxArch) -> bool:
+        """Whether there is any code for that architecture's vendor."""
+        return self.cuda if isinstance(arch, CudaArch) else bool(self.gfx)
+
     def __bool__(self) -> bool:
         return self.cuda or bool(self.gfx or self.unknown)
 
@@ -64,10 +68,15 @@ class Artifact:
     members: dict[str, int | None] = field(default_factory=dict)  # with their modes; None for a link
     binaries: list[Binary] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    complete: bool = True  # whether its metadata and its list of members were read whole
 
     @property
     def label(self) -> str:
         return "-".join(filter(None, (self.name, self.version, self.build))) or self.path
+
+    def give_up(self, cause: str) -> None:
+        self.errors.append(cause)
+        self.complete = False
 
     def describe_conda(self, index: Mapping[str, object]) -> None:
         """From info/index.json, or a record in conda-meta."""
@@ -76,7 +85,7 @@ class Artifact:
         self.depends, self.constrains = (_strings(index.get(key)) for key in ("depends", "constrains"))
         for name, _, bound in (spec.partition(" ") for spec in self.depends):
             if name == "python_abi" and bound.startswith("3."):
-                self.python_abi = "cp" + "".join(bound.split()[0].split(".")[:2])
+                self.python_abi = "cp" + "".join(bound.split()[0].split(".")[:2]) + "t" * bound.endswith("t")
         if index.get("noarch") == "python":
             self.python_abi = "abi3"
 

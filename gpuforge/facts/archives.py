@@ -52,13 +52,13 @@ def read_archive(path: Path) -> Artifact:
                 _read_member(artifact, member, spool)
                 place = f"after {member.name}: "
         except Unreadable as error:
-            artifact.errors.append(f"{place}{error}")
+            artifact.give_up(f"{place}{error}")
         except _SpoolError as error:
             raise error.args[0] from None
         except Exception as error:  # zip, tar, JSON and each decompressor fail in their own way
-            artifact.errors.append(f"{place}the archive is corrupt or cut short ({error})")
-    if not artifact.name and not artifact.errors:
-        artifact.errors.append(f"it has no {'METADATA' if artifact.kind == 'wheel' else 'info/index.json'}")
+            artifact.give_up(f"{place}the archive is corrupt or cut short ({error})")
+    if not artifact.name and artifact.complete:
+        artifact.give_up(f"it has no {'METADATA' if artifact.kind == 'wheel' else 'info/index.json'}")
     if (
         artifact.kind == "wheel" and len(tags := path.stem.split("-")) >= 5
     ):  # installers go by the file's name

@@ -10,7 +10,7 @@ from elftools.elf.elffile import ELFFile
 from gpuforge.archs import CudaArch
 from gpuforge.facts import Binary, Unreadable
 from gpuforge.facts.bundle import COMPRESSED, PLAIN, parse_target, read_bundles
-from gpuforge.facts.fatbin import read_fatbin
+from gpuforge.facts.fatbin import FATBIN, read_fatbin
 from gpuforge.facts.region import Region
 
 _ELF, _ARCHIVE = b"\x7fELF", b"!<arch>\n"
@@ -21,7 +21,7 @@ _TORCH_STABLE = ("aoti_torch_", "torch_")
 
 
 def is_binary(head: bytes) -> bool:
-    return head.startswith((_ELF, _ARCHIVE, PLAIN, COMPRESSED))
+    return head.startswith((_ELF, _ARCHIVE, FATBIN, PLAIN, COMPRESSED))
 
 
 def read_binary(path: str, file: Region) -> Binary:
@@ -36,7 +36,7 @@ def read_binary(path: str, file: Region) -> Binary:
             _read_elf(file, binary)
         else:
             binary.kind = "kernel"
-            read_bundles(file, binary.code)
+            (read_fatbin if head.startswith(FATBIN) else read_bundles)(file, binary.code)
     except Unreadable:
         raise
     except Exception as error:  # the ELF library and the decompressors fail in many ways
@@ -59,8 +59,11 @@ def _archive_members(file: Region) -> Iterator[Region]:
 def _read_elf(file: Region, binary: Binary) -> None:
     elf: Any = ELFFile(file)  # type: ignore[no-untyped-call]
     table = file.part(elf["e_shoff"], elf.num_sections() * elf["e_shentsize"], "the ELF section table")
-    if table.size and elf["e_shentsize"] < 40:
+    if table.size < 40 * elf.num_sections():
         raise Unreadable("the ELF section table is corrupt")
+    segments = file.part(elf["e_phoff"], elf["e_phnum"] * elf["e_phentsize"], "the ELF segment table")
+    if segments.size < 32 * elf["e_phnum"]:
+        raise Unreadable("the ELF segment table is corrupt")
     # Headers only: making the library's section objects would parse every hash table.
     headers = [elf._get_section_header(index) for index in range(elf.num_sections())]
     sections = [
@@ -111,7 +114,9 @@ def _read_kernel(elf: Any, notes: bytes, binary: Binary) -> None:
     binary.kind = "kernel"
     if elf["e_machine"] == "EM_CUDA":
         moved = elf["e_ident"]["EI_ABIVERSION"] >= 8  # CUDA 13 keeps the number one byte higher
-        binary.code.sass.add(CudaArch(elf["e_flags"] >> 8 * moved & 0xFF))
+        command = re.search(rb"-arch sm_\d+([af])", notes)
+        suffix = command[1].decode() if command else "a" * (not moved and bool(elf["e_flags"] & 0x800))
+        binary.code.sass.add(CudaArch(elf["e_flags"] >> 8 * moved & 0xFF, suffix))
     elif match := re.search(rb"amdhsa--(gfx[\w-]+(:\w+[+-])*)", notes):
         binary.code.gfx.add(parse_target(match[1].decode()))
     else:
@@ -153,7 +158,7 @@ def _undefined(elf: Any, symbols: Region, strings: Region) -> Iterator[str]:
 def _read_imports(elf: Any, symbols: Region, strings: Region, binary: Binary) -> None:
     for name in _undefined(elf, symbols, strings):
         if name.startswith(("Py", "_Py")):
-            tag = re.search(r"\.(?:cpython-(\d+)\w*-[\w-]+|abi3)\.so$", binary.path)
+            tag = re.search(r"\.(?:cpython-(\d+t?)\w*-[\w-]+|abi3)\.so$", binary.path)
             binary.python_abi = "untagged" if not tag else f"cp{tag[1]}" if tag[1] else "abi3"
         elif _TORCH_CXX.match(name):
             binary.torch_abi = "unstable"

@@ -16,6 +16,8 @@ from gpuforge.facts.region import Region
 def read_path(path: Path) -> Iterator[Artifact]:
     if is_environment(path):
         yield from read_environment(path)
+    elif (path / "info/index.json").is_file():
+        yield _read_unpacked(path)
     elif path.is_dir():
         files = sorted(Path(folder, name) for folder, _, names in os.walk(path) for name in names)
         found = (
@@ -74,7 +76,7 @@ def read_environment(prefix: Path, wanted: Callable[[str], bool] = lambda name: 
             else:
                 names = _describe_installed_wheel(artifact, path, prefix)
         except (OSError, ValueError, LookupError, TypeError, csv.Error) as error:
-            artifact.errors.append(f"its record cannot be read ({error})")
+            artifact.give_up(f"its record cannot be read ({error})")
         else:
             _read_files(artifact, prefix, names, wanted)
         yield artifact
@@ -88,6 +90,22 @@ def _describe_installed_wheel(artifact: Artifact, folder: Path, prefix: Path) ->
     rows = csv.reader(record.read_text("utf-8", "replace").splitlines() if record.exists() else ())
     site = os.path.relpath(folder.parent, prefix)
     return [os.path.normpath(f"{site}/{row[0]}") for row in rows if row]
+
+
+def _read_unpacked(folder: Path) -> Artifact:
+    """A conda package as it lies in a package cache."""
+    artifact = Artifact(str(folder), "conda")
+    files = sorted(
+        os.path.relpath(Path(top, name), folder) for top, _, names in os.walk(folder) for name in names
+    )
+    try:
+        for name in files:
+            if metadata.is_metadata(artifact, name):
+                metadata.describe(artifact, name, (folder / name).read_bytes())
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        artifact.give_up(f"{name}: it cannot be read ({error})")
+    _read_files(artifact, folder, (name for name in files if not name.startswith("info/")), lambda name: True)
+    return artifact
 
 
 def _read_file(path: Path) -> Artifact:

@@ -27,7 +27,7 @@ def describe(artifact: Artifact, name: str, data: bytes) -> None:
 def describe_tags(artifact: Artifact, abis: set[str], platforms: set[str]) -> None:
     artifact.platform = ".".join(sorted(platforms))
     artifact.python_abi = next(
-        (abi.rstrip("mut") for abi in sorted(abis) if abi.startswith(("abi3", "cp"))), None
+        (abi.rstrip("mu") for abi in sorted(abis) if abi.startswith(("abi3", "cp"))), None
     )
 
 

@@ -50,7 +50,10 @@ def solve_with(installer: str, index: Index, specs: Sequence[str], machine: Mach
     if run.returncode or "actions" not in answer:
         said = answer.get("message") or "; ".join(answer.get("solver_problems", ())) or run.stderr[-1000:]
         if any(sign in run.stdout + run.stderr for sign in _REFUSALS):
-            raise Unsolvable(said.strip(), "Loosen the requirements, or add a channel with -c.")
+            raise Unsolvable(
+                f"{' with '.join(specs)}: {said.strip()}",
+                "Loosen the requirements, or add a channel with -c.",
+            )
         raise BadInput(f"{installer} failed: {said.strip()}", "Check its settings, or leave out --solver.")
     linked = {(one["name"], one["version"], one["build_string"]) for one in answer["actions"]["LINK"]}
     found = {

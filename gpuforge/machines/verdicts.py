@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from gpuforge.archs import CudaArch, GfxArch
 from gpuforge.facts import Artifact, Binary, dotted
-from gpuforge.hardware import driver_for_ptx, show
+from gpuforge.hardware import OPAQUE_LIBRARIES, driver_for_ptx, show
 from gpuforge.machines import Gpu, Machine
 
 Kind = Literal["native", "ptx", "cpu", "fails", "unsolvable"]
@@ -52,7 +52,8 @@ def judge(artifacts: Sequence[Artifact], machine: Machine) -> Verdict:
 
 
 def _runnable(artifact: Artifact) -> list[Binary]:
-    return [binary for binary in artifact.binaries if binary.code and binary.kind != "static"]
+    holders = (binary for binary in artifact.binaries if binary.code and binary.kind != "static")
+    return [binary for binary in holders if not binary.path.rpartition("/")[2].startswith(OPAQUE_LIBRARIES)]
 
 
 def _listing(binaries: Iterable[Binary]) -> str:
@@ -69,7 +70,7 @@ def _package(artifact: Artifact, gpu: Gpu, machine: Machine) -> Verdict | None:
     """Files whose names differ only by a toolkit or an architecture are alternatives: one must fit."""
     alternatives: dict[str, list[Binary]] = {}
     for binary in _runnable(artifact):
-        if binary.code.unknown or (binary.code.cuda if isinstance(gpu, CudaArch) else binary.code.gfx):
+        if binary.code.unknown or binary.code.is_for(gpu):
             key = "" if binary.kind == "kernel" else _TOOLKIT_TAG.sub("", binary.path)
             alternatives.setdefault(key, []).append(binary)
     best = [

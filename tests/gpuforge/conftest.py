@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpuforge.channel import Channel
+from tests.gpuforge.audit.fixtures import Compilers
 from tests.support import GPUFORGE, ROOT, run
 
 
@@ -79,3 +80,8 @@ def built(toy, built_dist):
     """A toy with the channel that was built from another checkout: freshness goes by content alone."""
     shutil.copytree(built_dist, toy.dist)
     return toy
+
+
+@pytest.fixture(scope="session")
+def compilers(tmp_path_factory):
+    return Compilers(tmp_path_factory.mktemp("compilers"))

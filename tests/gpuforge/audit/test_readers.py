@@ -62,12 +62,12 @@ def test_every_bundle_in_a_section_is_read(compilers, flags):
 
 
 def test_bare_kernels_are_read(compilers):
-    cubin = compilers.make("nvcc", "-cubin", "-arch=sm_86", source=KERNEL, suffix=".cu")
+    cubin = compilers.make("nvcc", "-cubin", "-arch=sm_90a", source=KERNEL, suffix=".cu")
     code_object = compilers.hip_object(
         "gfx942:xnack-", flags=["--cuda-device-only", "--no-gpu-bundle-output"]
     )
     assert (facts(cubin.read_bytes())["sass"], facts(code_object.read_bytes())["gfx"]) == (
-        ["sm_86"],
+        ["sm_90a"],
         ["gfx942:xnack-"],
     )
 
@@ -177,3 +177,16 @@ def test_a_mutated_archive_gives_an_error_or_the_same_facts(samples, data):
     package.write_bytes(mutate(package.read_bytes(), data.draw))
     after = archives.read_archive(package)
     assert after.errors or after.binaries == before.binaries
+
+
+def test_a_bare_fat_binary_is_read_and_link_time_code_is_not_taken_for_none(compilers):
+    fatbin = compilers.make("nvcc", "-fatbin", "-arch=sm_86", source=KERNEL, suffix=".cu")
+    assert facts(fatbin.read_bytes())["sass"] == ["sm_86"]
+    assert facts(compilers.cuda_object("lto_90", flags=["-rdc=true"]).read_bytes())["unknown"] == ["LTO-IR"]
+
+
+@pytest.mark.parametrize(("offset", "table"), [(54, "segment"), (58, "section")])
+def test_a_table_of_many_empty_entries_is_refused_instead_of_walked(samples, offset, table):
+    data = samples[0][:offset] + struct.pack("<HH", 0, 0xFEFF) + samples[0][offset + 4 :]
+    with pytest.raises(Unreadable, match=f"{table} table is corrupt"):
+        read(data)

@@ -93,7 +93,8 @@ CASES = {
     "undeclared-library": [
         ("error: it needs libz.so.1, which no dependency has", needing),
         ("warning: it needs libz.so.1, which only an indirect", lambda c: needing(c, "png")),
-        (None, lambda c: needing(c, "zlib")),
+        ("no dependency has", lambda c: needing(c, own=["lib/stubs/libz.so.1"])),
+        (None, lambda c: needing(c, "zlib 1|1.*")),
         (None, lambda c: needing(c, "meta")),
         (None, lambda c: needing(c, own=["lib/libz.so.1"])),
     ],
@@ -108,11 +109,16 @@ CASES = {
     "python-abi": [
         ("only in cp310", lambda c: [wheel({MODULE: c.importing("PyList_New")}, ABI3)]),
         ("only in cp310", lambda c: [conda({MODULE: c.importing("PyList_New")}, noarch="python")]),
+        (
+            "is for cp310t",
+            lambda c: [wheel({MODULE: c.importing("PyList_New")}, "cp310-cp310t-linux_x86_64")],
+        ),
         (None, lambda c: [wheel({MODULE: c.importing()}, ABI3)]),
         (None, lambda c: [wheel({"pkg/_c.abi3.so": c.importing("PyList_New")}, ABI3)]),
     ],
     "torch-abi": [
         ("any later torch", lambda c: [wheel({LIB: c.importing(UNSTABLE)}, requires=["torch>=2.4"])]),
+        ("any later torch", lambda c: [wheel({LIB: c.importing(UNSTABLE)}, requires=["torch>=2.7,<3"])]),
         ("has the pre-cxx11", lambda c: [wheel({LIB: c.importing(OLD_STRING)}, requires=["torch==2.9.*"])]),
         (
             "has the cxx11",
@@ -125,6 +131,9 @@ CASES = {
         ("two-1-0 installs this path too", lambda c: pair()),
         (None, lambda c: pair(constrains=["one <0a0"])),
         (None, lambda c: pair(["mpi 1.0 mpich"], ["mpi 1.0 openmpi"])),
+        ("two-1-0", lambda c: pair(["cuda-version >=12,<13.0a0"], ["cuda-version 12.9.*"])),
+        (None, lambda c: pair(["cuda-version >=12,<13.0a0"], ["cuda-version >=13,<14.0a0"])),
+        (None, lambda c: pair(["cuda-version 13.0.*"], ["cuda-version 12.*"])),
         (None, lambda c: pair(name="one", build="1")),
     ],
     "file-mode": [
@@ -190,3 +199,20 @@ def test_an_environment_is_read_package_by_package(compilers):
     zlib, gpu = audit(prefix, status=1)
     assert (zlib["kind"], gpu["kind"], gpu["files"][0]["sass"]) == ("conda", "wheel", ["sm_80"])
     assert [finding["rule"] for finding in zlib["findings"] + gpu["findings"]] == ["clobber", "clobber"]
+
+
+def test_a_folder_may_hold_cpu_packages_but_not_lack_a_vendor(compilers):
+    conda({LIB: compilers.cuda("sm_80")}, "gpu")
+    conda({"lib/b.so": compilers.importing()}, "cpu")
+    cli("audit", ".", "--expect-arch=8.0", status=0)
+    assert "no AMD code at all" in cli("audit", ".", "--expect-arch=8.0,gfx942", status=1).stdout
+
+
+def test_a_damaged_member_hides_no_other_members_fault(compilers):
+    package = wheel({"bad.so": b"\x7fELF", LIB: compilers.importing(flags=["-Wl,-rpath=/opt"])})
+    assert [finding["rule"] for finding in audit(package, status=2)[0]["findings"]] == ["host-path"]
+
+
+def test_invalid_metadata_leaves_a_rule_not_checked():
+    (first, _) = audit(*pair(constrains=["one >>1"]), status=0)
+    assert [one["rule"] for one in first["not_checked"]] == ["clobber"]

@@ -1,0 +1,122 @@
+"""verify and doctor, on channels and environments made from real compilers' output."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from gpuforge.channel import Channel
+from tests.gpuforge.audit.fixtures import cli, conda
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def channel(tmp_path, monkeypatch, compilers):
+    monkeypatch.chdir(tmp_path)
+    made = Channel(tmp_path / "channel")
+    made.sync()
+    old, new = {"lib/a.so": compilers.cuda("sm_70", "compute_70")}, {"lib/a.so": compilers.cuda("sm_90")}
+    for package in (
+        conda(old, "lib", ["__cuda >=12", "__glibc >=2.28"], build="old_h0000000_1", build_number=1),
+        conda(new, "lib", ["__cuda >=13", "__glibc >=2.28"], build="new_h0000000_2", build_number=2),
+        conda({"lib/b.so": compilers.hip("gfx90a")}, "lib-rocm"),
+        conda({}, "proto", build="six"),
+        conda({}, "proto", build="seven"),
+        conda({}, "left", ["proto 1 six"]),
+        conda({}, "right", ["proto 1 seven"]),
+    ):
+        made.add(package)
+    return ["-c", made.folder.as_uri()]
+
+
+def results(*arguments, **options):
+    return json.loads(cli("verify", "--json", *arguments, **options).stdout)["results"]
+
+
+@pytest.mark.parametrize("solver", ["rattler", "conda", "micromamba"])
+def test_each_solver_sees_only_the_described_machine(channel, solver):
+    rows = [
+        ("h100", "13.0", "lib"),
+        ("h100", "12.9", "lib"),
+        ("v100", "13.0", "lib"),
+        ("none", "none", "lib"),
+        ("none", "none", 'left", "right'),
+    ]
+    Path("m.toml").write_text(
+        "".join('[[machine]]\ngpu = "{}"\ndriver = "{}"\nspecs = ["{}"]\n'.format(*row) for row in rows)
+    )
+    host = {"CONDA_OVERRIDE_CUDA": "12.0", "CONDA_OVERRIDE_GLIBC": "2.17"}
+    found = results("--machines=m.toml", f"--solver={solver}", *channel, env=host, status=1)
+    assert [one["verdict"] for one in found] == ["native", "ptx", "fails", "unsolvable", "unsolvable"]
+    assert found[0]["packages"] == [{"name": "lib", "version": "1", "build": "new_h0000000_2"}]
+    assert found[2]["reason"].endswith("ask for lib=*=old_*")
+    assert "left" in found[4]["reason"] and "right" in found[4]["reason"]
+
+
+def test_conda_forges_llama_cpp_needs_a_newer_driver_on_hopper(tmp_path):
+    rows = [("sm_90", "12.4"), ("sm_90", "12.9"), ("sm_86", "12.4")]
+    (tmp_path / "m.toml").write_text(
+        "".join('[[machine]]\ngpu = "{}"\ndriver = "{}"\n'.format(*row) for row in rows)
+    )
+    found = results("llama.cpp=7700", "--machines", tmp_path / "m.toml", status=1)
+    assert [one["verdict"] for one in found] == ["fails", "ptx", "native"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["a", "--gpu=none", "-c", "http://127.0.0.1:9/channel"], "cannot read http://127.0.0.1:9/channel"),
+        (["a", "--gpu=none", "-c", "./nowhere"], "not a conda channel"),
+        (["a >>> 1", "--gpu=none"], "Write specs like"),
+        (["a", "--driver=12.4"], "needs SPEC and --gpu"),
+    ],
+)
+def test_bad_input_exits_with_2(arguments, message):
+    assert message in cli("verify", *arguments, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("machine", "spec"),
+    [
+        (["--gpu=h100", "--driver=13.0"], "lib"),
+        (["--gpu=v100", "--driver=13.0"], "'lib=*=old_*'"),
+        (["--gpu=mi250"], "lib-rocm"),
+    ],
+)
+def test_doctor_prints_the_command_that_fits(channel, machine, spec):
+    assert cli("doctor", "lib", *channel, *machine, status=0).stdout.endswith(f"-c conda-forge {spec}\n")
+
+
+def test_a_saved_machine_is_read_by_verify(channel):
+    for card in ("h100", "v100"):
+        cli("doctor", "lib", *channel, f"--gpu={card}", "--driver=550.54", "--save=m.toml")
+    found = results("lib", "--machines=m.toml", *channel, status=1)
+    assert [(one["machine"], one["verdict"]) for one in found] == [
+        ("sm_90, driver 12.4, glibc 2.28", "fails"),
+        ("sm_70, driver 12.4, glibc 2.28", "native"),
+    ]
+
+
+def test_doctor_names_what_cannot_run_and_a_cpu_torch(tmp_path, compilers):
+    site = "lib/python3.12/site-packages"
+    files = {
+        "conda-meta/lib-1-0.json": json.dumps(
+            {"name": "lib", "version": "1", "build": "0", "files": ["lib/a.so"]}
+        ).encode(),
+        "lib/a.so": compilers.hip("gfx90a"),
+        f"{site}/torch-2.dist-info/METADATA": b"Name: torch\nVersion: 2\n",
+        f"{site}/fits-1.dist-info/METADATA": b"Name: fits\nVersion: 1\n",
+        f"{site}/fits-1.dist-info/RECORD": b"fits.so,,\n",
+        f"{site}/fits.so": compilers.hip("gfx1030"),
+    }
+    for name, data in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(data)
+    report = json.loads(cli("doctor", "--json", "--prefix", tmp_path, "--gpu=gfx1030", status=1).stdout)
+    assert [(one["name"], one["verdict"]) for one in report["packages"]] == [
+        ("lib", "fails"),
+        ("fits", "native"),
+    ]
+    assert "no code for gfx1030, only gfx90a" in report["packages"][0]["reason"]
+    assert [one["rule"] for one in report["findings"]] == ["cpu-torch"]

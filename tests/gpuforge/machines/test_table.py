@@ -1,0 +1,47 @@
+import pytest
+
+from gpuforge.errors import BadInput
+from gpuforge.machines.table import load_cases
+from gpuforge.machines.verdicts import Verdict
+
+
+def load(tmp_path, text):
+    (tmp_path / "machines.toml").write_bytes(text.encode())
+    return load_cases(tmp_path / "machines.toml")
+
+
+def test_a_file_from_windows_with_bare_numbers_is_read_as_typed(tmp_path):
+    (case,) = load(
+        tmp_path, '\ufeff[[machine]]\r\ngpu = "H100"\r\ndriver = 12.10\r\nglibc = 2.30\r\nspecs = "a"\r\n'
+    )
+    assert (case.name, case.specs) == ("sm_90, driver 12.10, glibc 2.30", ("a",))
+
+
+def test_a_cpu_torch_beside_a_driver_fails_the_expectation(tmp_path):
+    (case,) = load(tmp_path, '[[machine]]\nspecs = ["a"]\nexpect = "native"\nbuilds = { pytorch = "cuda*" }')
+    assert not case.unmet(Verdict("native", ""), {"pytorch": "cuda129_0"})
+    assert case.unmet(Verdict("cpu", ""), {"pytorch": "cpu_0"}) == [
+        "expected pytorch cuda*, got cpu_0",
+        "expected native, got cpu",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('\n[[machine]]\ngpus = "h100"', ":2: 'gpus' is not a key .*\nDid you mean gpu"),
+        (
+            '[[machine]]\nspecs = ["a"]\n[[machine]]\ngpu = "mi300"',
+            ":3: 'mi300' is not a known GPU\nDid you mean mi300",
+        ),
+        ('[[machine]]\nspecs = ["a"]\nexpect = "nativ"', "Did you mean native"),
+        ('[[machine]]\ngpu = "none"', "it has no specs"),
+        ('[[machine]]\ngpu = ["h100"]', "Write it as a string"),
+        ('[machine]\ngpu = "none"', r"Start each entry with \[\[machine\]\]"),
+        ("[[machine]]\ngpu = h100", "line 2"),
+        ("", "has no machine"),
+    ],
+)
+def test_a_malformed_file_is_refused_with_its_place(tmp_path, text, message):
+    with pytest.raises(BadInput, match=message):
+        load(tmp_path, text)

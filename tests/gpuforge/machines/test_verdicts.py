@@ -1,0 +1,99 @@
+import pytest
+
+from gpuforge import archs
+from gpuforge.errors import BadInput
+from gpuforge.facts import Artifact, Binary, GpuCode
+from gpuforge.machines import describe
+from gpuforge.machines.verdicts import judge
+
+
+def library(code, isa=(8, 8), path="lib/a.so", **facts):
+    found = archs.parse_mixed(code)
+    cuda = [arch for arch in found if isinstance(arch, archs.CudaArch)]
+    sass, ptx = {arch for arch in cuda if not arch.ptx}, {arch: isa for arch in cuda if arch.ptx}
+    return Binary(path, "linked", GpuCode(sass, ptx, set(found) - set(cuda)), **facts)
+
+
+def verdict(gpu, driver, *binaries):
+    return judge([Artifact("pkg", "conda", binaries=list(binaries))], describe(gpu, driver, None))
+
+
+@pytest.mark.parametrize(
+    ("binary", "gpu", "driver", "kind", "reason"),
+    [
+        (library("sm_80"), "sm_89", "12.0", "native", "has sm_80"),
+        (library("sm_86"), "a100", "12.4", "fails", "no code for sm_80, only sm_86"),
+        (library("sm_80"), "h100", "12.4", "fails", "no code for sm_90"),
+        (library("sm_100a"), "b300", "13.0", "fails", "no code for sm_103"),
+        (library("sm_100f"), "b300", "13.0", "native", "has sm_100f"),
+        (library("compute_100f"), "rtx5090", "13.0", "fails", "no code for sm_120"),
+        (library("compute_90a"), "b200", "13.0", "fails", "no code for sm_100"),
+        (library("compute_80"), "b200", "12.9", "ptx", "compiles for sm_100"),
+        (library("compute_80"), "h100", "570.1", "fails", "ISA 8.8 needs driver 12.9, not 12.8"),
+        (library("compute_80", (8, 5)), "h100", "12.5", "ptx", "has compute_80"),
+        (library("9.0+PTX", (9, 0)), "h100", "12.9", "fails", "built with CUDA 13"),
+        (library("sm_90", needed=["libcudart.so.13"]), "h100", "12.9", "fails", "built with CUDA 13"),
+        (library("sm_90"), "h100", "none", "fails", "needs NVIDIA's driver"),
+        (library("sm_90"), "none", None, "fails", "the machine has no GPU"),
+        (library("sm_90"), "mi300x", None, "fails", "has sm_90, and the machine has gfx942"),
+        (library("gfx90a"), "gfx1030", None, "fails", "no code for gfx1030, only gfx90a"),
+        (library("gfx90a:xnack+"), "mi250", None, "fails", "only gfx90a:xnack+"),
+        (library("gfx90a:xnack+"), "gfx90a:xnack+", None, "native", "has gfx90a:xnack+"),
+        (library("gfx11-generic"), "rx7900xtx", None, "native", "has gfx11-generic"),
+        (
+            library("gfx942", versions={"GLIBC": (2, 38)}),
+            "mi300x",
+            None,
+            "fails",
+            "needs glibc 2.38, not 2.28",
+        ),
+        (library("sm_75", path="lib/libcufft.so.12"), "h100", "13.0", "cpu", "no GPU code"),
+        (Binary("lib/a.so", "linked"), "h100", "12.4", "cpu", "no GPU code"),
+    ],
+)
+def test_code_runs_where_the_vendors_say(binary, gpu, driver, kind, reason):
+    found = verdict(gpu, driver, binary)
+    assert found.kind == kind and reason in found.reason, found
+
+
+def test_one_library_for_each_toolkit_is_fine_if_one_fits():
+    builds = [
+        library("sm_70", path="libq_cuda126.so"),
+        library("sm_100", path="libq_cuda130.so"),
+        library("gfx942", path="libq_rocm64.so"),
+    ]
+    machines = [("v100", "12.4"), ("b200", "13.0"), ("mi300x", None), ("b200", "12.9")]
+    assert [verdict(*machine, *builds).kind for machine in machines] == ["native"] * 3 + ["fails"]
+
+
+def test_libraries_that_are_no_alternatives_must_all_fit():
+    found = verdict("h100", "12.4", library("sm_90"), library("sm_80", path="lib/b.so"))
+    assert found.kind == "fails" and "b.so" in found.reason
+
+
+@pytest.mark.parametrize(
+    ("words", "machine"),
+    [
+        (("NVIDIA H100 80GB HBM3", "550.54.15", None), "sm_90, driver 12.4, glibc 2.28"),
+        (("GeForce RTX 4090", "12.10", "2.35"), "sm_89, driver 12.10, glibc 2.35"),
+        (("9.0a, MI300X", "13", None), "sm_90 and gfx942, driver 13.0, glibc 2.28"),
+        (("None", None, None), "no GPU, glibc 2.28"),
+    ],
+)
+def test_machines_are_read_as_people_name_them(words, machine):
+    assert str(describe(*words)) == machine
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (("h1000", "12.4", None), "Did you mean h100"),
+        (("h100", None, None), "no driver is given"),
+        (("h100", "twelve", None), "not a driver"),
+        (("b200", "12.4", None), "cannot drive sm_100"),
+        (("none", None, "28"), "not a version of glibc"),
+    ],
+)
+def test_an_impossible_machine_is_refused(words, message):
+    with pytest.raises(BadInput, match=message):
+        describe(*words)
