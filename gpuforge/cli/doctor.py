@@ -125,7 +125,8 @@ def _examine(prefix: Path, found: Detected) -> dict[Artifact, Verdict]:
 def _install_command(name: str, channel: list[str] | None, machine: Machine) -> str:
     from gpuforge.machines.verify import Verifier  # slow to load, and only this needs it
 
-    verifier, case = Verifier(options.with_conda_forge(channel)), Case(name, machine, machine.driver, (name,))
+    channels = options.with_conda_forge(channel)
+    verifier, case = Verifier(options.channel_names(channels)), Case(name, machine, machine.driver, (name,))
     outcome, note = verifier.verify(case), ""
     if machine.gpus and not outcome.verdict.runs:
         outcome = verifier.find_working(case, everywhere=True) or outcome
@@ -134,7 +135,7 @@ def _install_command(name: str, channel: list[str] | None, machine: Machine) -> 
         raise GpuforgeError(
             f"no build of {name} fits {machine}: {outcome.verdict.reason}", "Check its name and -c."
         )
-    flags = [word for one in dict.fromkeys([*(channel or ()), "conda-forge"]) for word in ("-c", one)]
+    flags = [word for one in channels for word in ("-c", one)]
     return shlex.join(["conda", "install", *flags, *outcome.case.specs]) + note
 
 

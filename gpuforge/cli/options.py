@@ -51,11 +51,10 @@ def channel_names(channels: list[str] | None) -> tuple[str, ...]:
     return tuple(found)
 
 
-def with_conda_forge(channels: list[str] | None) -> tuple[str, ...]:
-    """A project's own channel lacks its dependencies, so conda-forge follows folders unless a remote is
-    named."""
-    names = channel_names(channels)
-    return (*names, "conda-forge") if all(name.startswith("file:") for name in names) else names
+def with_conda_forge(channels: list[str] | None) -> list[str]:
+    """A project's own folder lacks its dependencies. Channels named in any other way are taken as given."""
+    given = channels or []
+    return [*given, "conda-forge"] if all(Path(one).expanduser().is_dir() for one in given) else given
 
 
 def open_project(

@@ -52,7 +52,7 @@ def verify(
         cases = table.load_cases(machines or find_root(project) / table.FILE, wanted)
     if not wanted:
         channel = channel or [str(find_root(project) / "dist")]
-    verifier = Verifier(options.with_conda_forge(channel), solver, deep)
+    verifier = Verifier(options.channel_names(options.with_conda_forge(channel)), solver, deep)
     with ThreadPoolExecutor(min(default_jobs(), 8)) as pool:
         outcomes = list(pool.map(verifier.verify, cases))
 

@@ -23,13 +23,6 @@ class Backend:
         """float16, made on the device."""
         return self.module.zeros(shape, "float16")
 
-    def new_stream(self) -> Any:
-        raise NotImplementedError
-
-    def capture(self, stream: Any, work: Callable[[], object]) -> Callable[[], None]:
-        """Records `work` with `stream` current, and returns a function that replays it and waits."""
-        raise NotImplementedError
-
 
 class Torch(Backend):
     def __init__(self, module: Any, device: str) -> None:
@@ -54,6 +47,7 @@ class Torch(Backend):
         return self.module.cuda.Stream()
 
     def capture(self, stream: Any, work: Callable[[], object]) -> Callable[[], None]:
+        """Records `work` with `stream` current, and returns a function that replays it and waits."""
         graph = self.module.cuda.CUDAGraph()
         with self.module.cuda.graph(graph, stream=stream):
             work()

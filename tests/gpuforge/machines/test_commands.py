@@ -85,7 +85,7 @@ def test_bad_input_exits_with_2(arguments, message):
     ],
 )
 def test_doctor_prints_the_command_that_fits(channel, machine, spec):
-    assert cli("doctor", "lib", *channel, *machine, status=0).stdout.endswith(f"-c conda-forge {spec}\n")
+    assert cli("doctor", "lib", *channel, *machine, status=0).stdout.endswith(f"-c {channel[1]} {spec}\n")
 
 
 def test_a_saved_machine_is_read_by_verify(channel):
