@@ -34,7 +34,7 @@ class CudaArch:
 
     def runs_on(self, gpu: "CudaArch") -> bool:
         """Plain PTX serves every later GPU, `a` code only its own, and the rest the later ones of a major."""
-        if self.suffix == "a":
+        if self.suffix == "a" or (gpu.number in hardware.TEGRA and not self.ptx):
             return gpu.number == self.number
         portable = self.ptx and not self.suffix
         return gpu.number >= self.number and (portable or gpu.number // 10 == self.number // 10)

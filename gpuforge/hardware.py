@@ -108,16 +108,20 @@ def newest_gcc(cuda: Version) -> int | None:
     return NEWEST_GCC[max(release for release in NEWEST_GCC if release <= cuda)]
 
 
+TEGRA = (53, 62, 72, 87, 101, 110)  # NVIDIA promises no binary compatibility for these
+GRACE = ("gh200", "gb200", "gb300", "gb10")  # these come only with an Arm processor
+
 CARDS: dict[str, str] = {
     card: arch
     for arch, cards in {
+        "sm_37": "k80",
         "sm_60": "p100",
         "sm_61": "p40 gtx1080 gtx1080ti",
         "sm_70": "v100",
-        "sm_75": "t4 rtx2080 rtx2080ti",
+        "sm_75": "t4 t400 rtx2060 rtx2070 rtx2080 rtx2080ti",
         "sm_80": "a100 a30 a800",
-        "sm_86": "a10 a10g a40 rtxa6000 rtx3060 rtx3070 rtx3080 rtx3090",
-        "sm_89": "l4 l40 l40s rtx4060 rtx4070 rtx4080 rtx4090",
+        "sm_86": "a2 a10 a10g a16 a40 rtxa4000 rtxa5000 rtxa6000 rtx3050 rtx3060 rtx3070 rtx3080 rtx3090",
+        "sm_89": "l4 l40 l40s rtx6000ada rtx4060 rtx4070 rtx4080 rtx4090",
         "sm_90": "h100 h200 h800 h20 gh200",
         "sm_100": "b100 b200 gb200",
         "sm_103": "b300 gb300",

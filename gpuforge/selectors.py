@@ -10,6 +10,7 @@ from typing import Any
 
 from gpuforge.errors import BadInput
 
+PLATFORMS = ("linux-64", "linux-aarch64", "linux-ppc64le")
 _LINE = re.compile(r"\s*[^#\s].*?#\s*\[(?P<condition>.+)\]\s*")
 _SYSTEMS = ("linux", "osx", "win", "emscripten", "wasi")
 _PROCESSORS = ("x86_64", "aarch64", "arm64", "armv7l", "ppc64le", "s390x", "riscv64", "wasm32")
@@ -25,13 +26,17 @@ def native_platform() -> str:
     return f"linux-{platform.machine().replace('x86_64', '64')}"
 
 
+def processor(platform: str) -> str:
+    return platform.replace("-64", "-x86_64").partition("-")[2]
+
+
 def select_lines(text: str, label: str, target: str | None) -> str:
     """Blanks the lines whose selector is false, so that the others keep their numbers."""
     target = target or native_platform()
-    system, _, processor = target.replace("-64", "-x86_64").partition("-")
-    names: dict[str, object] = {name: name in (system, processor) for name in (*_SYSTEMS, *_PROCESSORS)}
+    system, chip = target.partition("-")[0], processor(target)
+    names: dict[str, object] = {name: name in (system, chip) for name in (*_SYSTEMS, *_PROCESSORS)}
     names |= {f"{name}64": target == f"{name}-64" for name in ("linux", "osx", "win")}
-    names |= {"unix": system != "win", "x86": processor == "x86_64", "linux32": False, "win32": False}
+    names |= {"unix": system != "win", "x86": chip == "x86_64", "linux32": False, "win32": False}
     names |= {"target_platform": target, "build_platform": native_platform()}
     lines = text.split("\n")
     for index, line in enumerate(lines):

@@ -17,7 +17,7 @@ from rattler.package_streaming import download_to_path
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.package import read_info
 from gpuforge.project import cache_folder
-from gpuforge.selectors import native_platform
+from gpuforge.selectors import native_platform, processor
 
 ANY_MACHINE = {"__unix": "0", "__linux": "99", "__glibc": "2.99", "__cuda": "99"}
 
@@ -40,6 +40,9 @@ class Index:
             GenericVirtualPackage(PackageName(name), Version(version), "0")
             for name, version in machine.items()
         ]
+        virtual.append(
+            GenericVirtualPackage(PackageName("__archspec"), Version("1"), processor(self.platform))
+        )
         with self._explained(specs) as platforms:
             return asyncio.run(
                 rattler.solve(

@@ -51,7 +51,7 @@ def below(first: list[str], second: list[str]) -> bool:
     return bool(start and pinned and "|" not in "".join(first + second) and pinned < start[: len(pinned)])
 
 
-def build_spec(name: str, build: str) -> str:
+def build_spec(name: str, build: str, version: str = "*") -> str:
     """Asks for this build and its rebuilds: name=*=cuda129_*."""
     flavour = re.sub(r"h[0-9a-f]{7}.*", "*", build)
-    return f"{name}=*={build if flavour == '*' else flavour}"
+    return f"{name}={version}={build if flavour == '*' else flavour}"

@@ -4,7 +4,8 @@ import os
 import platform
 import shlex
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,7 @@ import typer
 
 from gpuforge.cli import options
 from gpuforge.cli.findings import print_findings
-from gpuforge.cli.output import out, print_json, print_table
+from gpuforge.cli.output import out, print_json, print_table, printable
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.facts import Artifact
 from gpuforge.facts.folders import is_environment, read_environment
@@ -38,6 +39,7 @@ def doctor(
     gpu: options.Gpu = None,
     driver: options.Driver = None,
     glibc: options.Glibc = None,
+    deep: options.Deep = False,
     save: Save = None,
     as_json: options.Json = False,
 ) -> None:
@@ -60,7 +62,7 @@ def doctor(
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
     prefix = prefix or (None if name else Path(active))
     packages = _examine(prefix, found) if prefix else {}
-    command = _install_command(name, channel, machine) if name else None
+    command = _install_command(name, channel, machine, deep) if name else None
 
     if as_json:
         rows = [
@@ -108,7 +110,7 @@ def _examine(prefix: Path, found: Detected) -> dict[Artifact, Verdict]:
     for artifact in artifacts:
         for error in artifact.errors:
             found.warn("unreadable", artifact.label, error, "Install it again.")
-    verdicts = {artifact: judge([artifact], found.machine) for artifact in artifacts}
+    verdicts = {artifact: judge([artifact], found.machine, every_gpu=False) for artifact in artifacts}
     torch = next((artifact for artifact in artifacts if artifact.name in ("torch", "pytorch")), None)
     libraries = (name for artifact in artifacts for name in artifact.members)
     if (
@@ -122,21 +124,29 @@ def _examine(prefix: Path, found: Detected) -> dict[Artifact, Verdict]:
     return {artifact: verdict for artifact, verdict in ranked if verdict.kind != "cpu"}
 
 
-def _install_command(name: str, channel: list[str] | None, machine: Machine) -> str:
+def _install_command(name: str, channel: list[str] | None, machine: Machine, deep: bool) -> str:
     from gpuforge.machines.verify import Verifier  # slow to load, and only this needs it
 
     channels = options.with_conda_forge(channel)
-    verifier, case = Verifier(options.channel_names(channels)), Case(name, machine, machine.driver, (name,))
-    outcome, note = verifier.verify(case), ""
-    if machine.gpus and not outcome.verdict.runs:
-        outcome = verifier.find_working(case, everywhere=True) or outcome
-        note = "" if outcome.verdict.runs else f"  # CPU only: no build runs on {machine.gpus[0]}"
-    if outcome.unmet:
+    verifier, specs, notes = Verifier(options.channel_names(channels), deep=deep), list[str](), list[str]()
+    vendors = [tuple(gpus) for _, gpus in groupby(sorted(machine.gpus, key=str), type)]
+    for gpus in vendors or [()]:
+        case = Case(name, replace(machine, gpus=gpus), machine.driver, (name,))
+        outcome = verifier.verify(case)
+        if gpus and not outcome.verdict.runs:
+            outcome = verifier.find_working(case, everywhere=True) or outcome
+        specs += [] if outcome.unmet else outcome.case.specs
+        if outcome.unmet or (gpus and not outcome.verdict.runs):
+            notes.append(f"no build runs on {gpus[0] if gpus else 'it'}: {outcome.verdict.reason}")
+        elif outcome.unread:
+            notes.append(f"not read, without --deep: {', '.join(outcome.unread)}")
+    if not specs:
         raise GpuforgeError(
-            f"no build of {name} fits {machine}: {outcome.verdict.reason}", "Check its name and -c."
+            f"{name} on {machine}: {notes[0]}", "Check its name and -c, or build it for this GPU."
         )
     flags = [word for one in channels for word in ("-c", one)]
-    return shlex.join(["conda", "install", *flags, *outcome.case.specs]) + note
+    command = shlex.join(["conda", "install", *flags, *dict.fromkeys(specs)])
+    return command + "".join(f"  # {printable(note)}" for note in notes)
 
 
 def _as_json(found: Detected) -> dict[str, object]:

@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
-from gpuforge.errors import BadInput, suggest
+from gpuforge.errors import BadInput
 from gpuforge.project import Project, find_root
-
-PLATFORMS = ("linux-64", "linux-aarch64", "linux-ppc64le")
+from gpuforge.selectors import PLATFORMS
 
 Selectors = Annotated[
     list[str] | None,
@@ -32,6 +31,7 @@ Update = Annotated[bool, typer.Option("--update", help="Also solve again, to fin
 Gpu = Annotated[str | None, typer.Option(help="sm_90, gfx942, a card such as h100 or mi300x, or none.")]
 Driver = Annotated[str | None, typer.Option(help="NVIDIA's: a CUDA version (12.4) or a driver's (550.54).")]
 Glibc = Annotated[str | None, typer.Option(help="The machine's glibc.", show_default="2.28")]
+Deep = Annotated[bool, typer.Option("--deep", help="Also download and read every dependency.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -65,5 +65,7 @@ def open_project(
     if dist.exists() and not dist.is_dir():
         raise BadInput(f"{dist} is a file, not a channel", "Move it, or choose a folder with --output.")
     if platform and platform not in PLATFORMS:
-        raise BadInput(f"--target-platform {platform} is not supported", suggest(platform, PLATFORMS))
+        raise BadInput(
+            f"--target-platform {platform} is not supported", f"Choose from: {', '.join(PLATFORMS)}."
+        )
     return Project(root, dist, channel_names(channels), platform)

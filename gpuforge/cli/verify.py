@@ -19,7 +19,6 @@ Specs = Annotated[
 ]
 Machines = Annotated[Path | None, typer.Option(help="A file of machines.", show_default=str(table.FILE))]
 Solver = Annotated[Literal["rattler", "conda", "micromamba"], typer.Option(help="They can disagree.")]
-Deep = Annotated[bool, typer.Option("--deep", help="Also download and read every dependency.")]
 
 
 def verify(
@@ -30,7 +29,7 @@ def verify(
     glibc: options.Glibc = None,
     machines: Machines = None,
     solver: Solver = "rattler",
-    deep: Deep = False,
+    deep: options.Deep = False,
     project: options.ProjectFolder = Path(),
     target_platform: options.TargetPlatform = None,
     as_json: options.Json = False,
@@ -85,5 +84,6 @@ def _as_json(outcome: Outcome) -> dict[str, object]:
         ],
         "verdict": outcome.verdict.kind,
         "reason": outcome.verdict.reason,
+        "unread": outcome.unread,
         "unmet": outcome.unmet,
     }

@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 from gpuforge import archs, hardware
 from gpuforge.archs import CudaArch, GfxArch
 from gpuforge.errors import BadInput, suggest
 from gpuforge.hardware import Version, show
+from gpuforge.selectors import PLATFORMS
 
 Gpu = CudaArch | GfxArch
 DEFAULT_GLIBC = (2, 28)
@@ -20,8 +22,9 @@ class Machine:
     platform: str = "linux-64"
 
     def __str__(self) -> str:
+        arm = "" if self.platform == Machine.platform else f", {self.platform}"
         driver = f", driver {show(self.driver)}" if self.driver else ""
-        return f"{' and '.join(map(str, self.gpus)) or 'no GPU'}{driver}, glibc {show(self.glibc)}"
+        return f"{' and '.join(map(str, self.gpus)) or 'no GPU'}{driver}, glibc {show(self.glibc)}{arm}"
 
     @property
     def virtual_packages(self) -> dict[str, str]:
@@ -36,8 +39,13 @@ def describe(gpu: str | None, driver: str | None, glibc: str | None, platform: s
         raise BadInput(
             f"'{glibc}' is not a version of glibc", "Write it like 2.28; `ldd --version` prints it."
         )
-    gpus = tuple(parse_gpu(word) for word in (gpu or "none").split(",") if word.strip().lower() != "none")
-    machine = Machine(gpus, parse_driver(driver), floor, platform or Machine.platform)
+    gpus = tuple(dict.fromkeys(one for words in re.split(r"[,;]", gpu or "") for one in _parse_gpus(words)))
+    if platform and platform not in PLATFORMS:
+        raise BadInput(f"the platform {platform} is not supported", f"Choose from: {', '.join(PLATFORMS)}.")
+    on_arm = any(word in hardware.GRACE for word in re.split(r"\W+", (gpu or "").lower()))
+    machine = Machine(
+        gpus, parse_driver(driver), floor, platform or ("linux-aarch64" if on_arm else Machine.platform)
+    )
     for one in gpus:
         if isinstance(one, CudaArch) and driver is None:
             raise BadInput(
@@ -51,32 +59,30 @@ def describe(gpu: str | None, driver: str | None, glibc: str | None, platform: s
     return machine
 
 
-def parse_gpu(text: str) -> Gpu:
-    """Takes `NVIDIA H100 80GB HBM3` as well as `h100`."""
-    word = text.strip().lower()
-    if word.startswith("gfx"):
-        return archs.parse_gfx(word)[0]
-    if re.match(r"sm_?\d|\d+(\.\d)?[af]?$", word):
-        return CudaArch(archs.parse_cuda(word)[0].number)
-    parts = [
-        part
-        for part in re.split(r"[\s_-]+", word)
-        if part not in ("nvidia", "geforce", "tesla", "amd", "radeon", "instinct")
-    ]
-    for length in range(len(parts), 0, -1):
-        if arch := hardware.CARDS.get("".join(parts[:length])):
-            return parse_gpu(arch)
-    raise BadInput(
-        f"'{text}' is not a known GPU",
-        suggest("".join(parts), ["none", *hardware.CARDS]) + " Or write sm_90 or gfx942.",
-    )
+def _parse_gpus(text: str) -> list[Gpu]:
+    """Takes `NVIDIA H100 80GB HBM3` as well as `h100` or `sm_80 sm_90`."""
+    words, found = text.lower().split(), list[Gpu]()
+    if all(re.match(r"gfx|sm_?\d|none$|\d+(\.\d)?[af]?$", word) for word in words):
+        listed = archs.parse_mixed(text) if set(words) - {"none"} else []
+        return [CudaArch(one.number) if isinstance(one, CudaArch) else one for one in listed]
+    parts = re.split(r"[\s_-]+", " ".join(words))
+    for start in range(len(parts)):
+        names = ("".join(parts[start:end]) for end in range(len(parts), start, -1))
+        if card := next((name for name in names if name in hardware.CARDS), None):
+            found += _parse_gpus(hardware.CARDS[card])
+    if not found:
+        near = get_close_matches("".join(parts), hardware.CARDS, n=1)
+        hint = f"Did you mean {near[0]} ({hardware.CARDS[near[0]]})? " if near else ""
+        how = "`nvidia-smi --query-gpu=compute_cap --format=csv` or `rocminfo`"
+        raise BadInput(f"'{text.strip()}' is not a known GPU", f"{hint}Or give its architecture, from {how}.")
+    return found
 
 
 def parse_driver(text: str | None) -> Version | None:
     if text is None or text.strip().lower() == "none":
         return None
     version = hardware.parse_version(text.strip())
-    if version and 9 <= version[0] < 100:
+    if version and 9 <= version[0] <= max(hardware.DRIVERS.values())[0] + 2:
         return version
     if version and min(hardware.DRIVERS) <= version[0] < 1000:
         return hardware.DRIVERS[max(branch for branch in hardware.DRIVERS if branch <= version[0])]

@@ -11,6 +11,7 @@ from rattler import RepoDataRecord
 
 from gpuforge.errors import BadInput
 from gpuforge.machines import Machine
+from gpuforge.selectors import processor
 from gpuforge.solver import Index, Unsolvable
 
 _OWN_FLAGS = {"conda": ["--no-default-packages"], "micromamba": ["--no-rc", "--no-pin"]}
@@ -25,7 +26,7 @@ def solve_with(installer: str, index: Index, specs: Sequence[str], machine: Mach
     env = {key: value for key, value in os.environ.items() if not key.startswith("CONDA_OVERRIDE_")}
     env |= {
         "CONDA_OVERRIDE_CUDA": "",
-        "CONDA_OVERRIDE_ARCHSPEC": "x86_64" if machine.platform == "linux-64" else "",
+        "CONDA_OVERRIDE_ARCHSPEC": processor(machine.platform),
     }
     env |= {
         f"CONDA_OVERRIDE_{name[2:].upper()}": version for name, version in machine.virtual_packages.items()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from gpuforge import specs
 from gpuforge.archs import CudaArch, GfxArch
 from gpuforge.facts import Artifact, Binary, dotted
 from gpuforge.hardware import OPAQUE_LIBRARIES, driver_for_ptx, show
@@ -29,9 +30,9 @@ class Verdict:
         return self.kind in ("native", "ptx")
 
 
-def judge(artifacts: Sequence[Artifact], machine: Machine) -> Verdict:
-    """The worst over the machine's GPUs. Code for another vendor is ignored if there is any for this
-    one's."""
+def judge(artifacts: Sequence[Artifact], machine: Machine, every_gpu: bool = True) -> Verdict:
+    """The worst over the machine's GPUs or, without `every_gpu`, over those whose vendor there is code
+    for."""
     holders = [artifact for artifact in artifacts if _runnable(artifact)]
     for artifact in artifacts:
         floors = [one.versions.get("GLIBC", ()) for one in artifact.binaries if one.kind == "linked"]
@@ -41,14 +42,15 @@ def judge(artifacts: Sequence[Artifact], machine: Machine) -> Verdict:
             )
     if not holders:
         return Verdict("cpu", "there is no GPU code")
-    verdicts = [found for gpu in machine.gpus for one in holders if (found := _package(one, gpu, machine))]
-    if verdicts:
+    by_gpu = {
+        gpu: [found for one in holders if (found := _package(one, gpu, machine))] for gpu in machine.gpus
+    }
+    verdicts = [verdict for found in by_gpu.values() for verdict in found]
+    unserved = [str(gpu) for gpu, found in by_gpu.items() if not found]
+    if verdicts and not (unserved and every_gpu):
         return max(verdicts, key=lambda verdict: verdict.rank)
-    has, gpus = _listing(_runnable(holders[0])), " and ".join(map(str, machine.gpus)) or "no GPU"
-    return Verdict(
-        "fails",
-        f"{holders[0].label} has {has}, and the machine has {gpus}",
-    )
+    has, gpus = _listing(_runnable(holders[0])), " and ".join(unserved) or "no GPU"
+    return Verdict("fails", f"{holders[0].label} has {has}, and the machine has {gpus}")
 
 
 def _runnable(artifact: Artifact) -> list[Binary]:
@@ -68,6 +70,14 @@ def _listing(binaries: Iterable[Binary]) -> str:
 
 def _package(artifact: Artifact, gpu: Gpu, machine: Machine) -> Verdict | None:
     """Files whose names differ only by a toolkit or an architecture are alternatives: one must fit."""
+    declared = (specs.lowest(specs.bounds_on(artifact, "__cuda", "cuda-version")) or (0,))[0]
+    tagged = re.search(r"(?:^cuda|[-_+]cu)(1\d)", artifact.build or f"{artifact.name}-{artifact.version}")
+    major = max(declared, int(tagged[1]) if tagged else 0)
+    has_cuda = isinstance(gpu, CudaArch) and any(binary.code.cuda for binary in _runnable(artifact))
+    if has_cuda and machine.driver and major > machine.driver[0]:
+        return Verdict(
+            "fails", f"{artifact.label}: it is for CUDA {major}, and the driver is {show(machine.driver)}"
+        )
     alternatives: dict[str, list[Binary]] = {}
     for binary in _runnable(artifact):
         if binary.code.unknown or binary.code.is_for(gpu):

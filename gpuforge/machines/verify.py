@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from threading import Lock
 
-from rattler import RepoDataRecord
+from rattler import MatchSpec, RepoDataRecord
 
 from gpuforge import solver
 from gpuforge.errors import BadInput
@@ -16,12 +16,15 @@ from gpuforge.machines.table import Case
 from gpuforge.machines.verdicts import Verdict, judge
 from gpuforge.specs import build_spec, spec_name
 
+_VERSIONS_TRIED = 3
+
 
 @dataclass(frozen=True)
 class Outcome:
     case: Case
     packages: Sequence[RepoDataRecord]
     verdict: Verdict
+    unread: Sequence[str] = ()  # dependencies whose build strings name a GPU toolkit
 
     @property
     def unmet(self) -> list[str]:
@@ -49,7 +52,7 @@ class Verifier:
         """Tries, for each spec in turn, the package's other builds and its -cuda and -rocm siblings."""
         found = []
         for position, spec in enumerate(case.specs):
-            for other in self._alternatives(case, spec_name(spec), everywhere):
+            for other in self._alternatives(case, spec, everywhere):
                 outcome = self._try(
                     replace(case, specs=(*case.specs[:position], other, *case.specs[position + 1 :]))
                 )
@@ -58,20 +61,24 @@ class Verifier:
                 found += [outcome] if outcome.verdict.runs else []
         return next(iter(found), None)
 
-    def _alternatives(self, case: Case, name: str, everywhere: bool) -> list[str]:
-        stem = re.sub(r"-(cuda|rocm)$", "", name)
-        names = list(dict.fromkeys([name, f"{stem}-cuda", f"{stem}-rocm"]))
-        # Trying a remote build means downloading it.
-        records = [one for one in self._index(case).query(names) if everywhere or solver.local_path(one)]
+    def _alternatives(self, case: Case, spec: str, everywhere: bool) -> list[str]:
+        """Within the versions that `spec` allows, the newest few."""
+        name = spec_name(spec)
+        stem, allowed = re.sub(r"-(cuda|rocm)$", "", name), MatchSpec(spec).version
         specs = []
-        for candidate in names:
+        for candidate in dict.fromkeys([name, f"{stem}-cuda", f"{stem}-rocm"]):
+            # Trying a remote build means downloading it.
+            found = self._index(case).query([f"{candidate} {allowed or '*'}"])
             own = sorted(
-                (one for one in records if one.name.normalized == candidate),
+                (one for one in found if everywhere or solver.local_path(one)),
                 key=lambda one: -one.build_number,
             )
-            newest = max((one.version for one in own), default=None)
-            flavours = [build_spec(candidate, one.build) for one in own if one.version == newest]
-            specs += [candidate, *flavours] if own else []
+            for age, version in enumerate(
+                sorted({one.version for one in own}, reverse=True)[:_VERSIONS_TRIED]
+            ):
+                pin = str(version) if age or allowed else "*"
+                specs.append(candidate if pin == "*" else f"{candidate}={pin}")
+                specs += [build_spec(candidate, one.build, pin) for one in own if one.version == version]
         return list(dict.fromkeys(specs))
 
     def _index(self, case: Case) -> solver.Index:
@@ -97,13 +104,13 @@ class Verifier:
         unread = [
             one.name.normalized
             for one in records
-            if one not in read and re.match(r"(cuda|rocm)\d", one.build)
+            if one not in read and re.match(r"(cuda|rocm)_?\d", one.build)
         ]
-        if verdict.kind == "cpu" and unread:
+        if unread and verdict.kind != "fails":
             verdict = Verdict(
-                "cpu", f"there is no GPU code in what was read; --deep also reads {', '.join(unread)}"
+                verdict.kind, f"{verdict.reason}; not read, without --deep: {', '.join(unread)}"
             )
-        return Outcome(case, records, verdict)
+        return Outcome(case, records, verdict, unread)
 
     def _artifact(self, record: RepoDataRecord) -> Artifact:
         with self._reading:

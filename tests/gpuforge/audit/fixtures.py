@@ -112,7 +112,7 @@ def conda(files, name="pkg", depends=(), folder=".", mode=0o644, payload=None, *
     } | index
     paths = {"paths": [{"_path": path, "path_type": "hardlink"} for path in files], "paths_version": 1}
     info = {"info/index.json": json.dumps(index).encode(), "info/paths.json": json.dumps(paths).encode()}
-    path = Path(folder, f"{name}-1-{index['build']}.conda").resolve()
+    path = Path(folder, f"{name}-{index['version']}-{index['build']}.conda").resolve()
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("metadata.json", '{"conda_pkg_format_version": 2}')
         archive.writestr(f"info-{path.stem}.tar.zst", zstd(tar(info)))

@@ -21,6 +21,8 @@ def channel(tmp_path, monkeypatch, compilers):
         conda(old, "lib", ["__cuda >=12", "__glibc >=2.28"], build="old_h0000000_1", build_number=1),
         conda(new, "lib", ["__cuda >=13", "__glibc >=2.28"], build="new_h0000000_2", build_number=2),
         conda({"lib/b.so": compilers.hip("gfx90a")}, "lib-rocm"),
+        conda(old, "aging", ["__archspec 1.* x86_64"], version="0.9", build="a"),
+        conda(new, "aging", build="b"),
         conda({}, "proto", build="six"),
         conda({}, "proto", build="seven"),
         conda({}, "left", ["proto 1 six"]),
@@ -82,6 +84,7 @@ def test_bad_input_exits_with_2(arguments, message):
         (["--gpu=h100", "--driver=13.0"], "lib"),
         (["--gpu=v100", "--driver=13.0"], "'lib=*=old_*'"),
         (["--gpu=mi250"], "lib-rocm"),
+        (["--gpu=h100,mi250", "--driver=13.0"], "lib-rocm lib"),
     ],
 )
 def test_doctor_prints_the_command_that_fits(channel, machine, spec):
@@ -120,3 +123,8 @@ def test_doctor_names_what_cannot_run_and_a_cpu_torch(tmp_path, compilers):
     ]
     assert "no code for gfx1030, only gfx90a" in report["packages"][0]["reason"]
     assert [one["rule"] for one in report["findings"]] == ["cpu-torch"]
+
+
+def test_an_older_version_is_suggested_where_the_newest_dropped_the_gpu(channel):
+    (found,) = results("aging", "--gpu=v100", "--driver=12.9", *channel, status=1)
+    assert found["reason"].endswith("ask for aging=0.9")

@@ -36,6 +36,8 @@ def verdict(gpu, driver, *binaries):
         (library("sm_90"), "h100", "none", "fails", "needs NVIDIA's driver"),
         (library("sm_90"), "none", None, "fails", "the machine has no GPU"),
         (library("sm_90"), "mi300x", None, "fails", "has sm_90, and the machine has gfx942"),
+        (library("sm_90"), "h100,mi300x", "13.0", "fails", "and the machine has gfx942"),
+        (library("sm_80"), "sm_87", "12.6", "fails", "no code for sm_87"),
         (library("gfx90a"), "gfx1030", None, "fails", "no code for gfx1030, only gfx90a"),
         (library("gfx90a:xnack+"), "mi250", None, "fails", "only gfx90a:xnack+"),
         (library("gfx90a:xnack+"), "gfx90a:xnack+", None, "native", "has gfx90a:xnack+"),
@@ -77,6 +79,11 @@ def test_libraries_that_are_no_alternatives_must_all_fit():
         (("NVIDIA H100 80GB HBM3", "550.54.15", None), "sm_90, driver 12.4, glibc 2.28"),
         (("GeForce RTX 4090", "12.10", "2.35"), "sm_89, driver 12.10, glibc 2.35"),
         (("9.0a, MI300X", "13", None), "sm_90 and gfx942, driver 13.0, glibc 2.28"),
+        (
+            ("h100 v100; sm_80 8.6", "12.4", None),
+            "sm_90 and sm_70 and sm_80 and sm_86, driver 12.4, glibc 2.28",
+        ),
+        (("GH200", "12.4", None), "sm_90, driver 12.4, glibc 2.28, linux-aarch64"),
         (("None", None, None), "no GPU, glibc 2.28"),
     ],
 )
@@ -90,6 +97,8 @@ def test_machines_are_read_as_people_name_them(words, machine):
         (("h1000", "12.4", None), "Did you mean h100"),
         (("h100", None, None), "no driver is given"),
         (("h100", "twelve", None), "not a driver"),
+        (("h100", "99.4", None), "not a driver"),
+        (("none", None, None, "linux-arm64"), "Choose from: linux-64, linux-aarch64"),
         (("b200", "12.4", None), "cannot drive sm_100"),
         (("none", None, "28"), "not a version of glibc"),
     ],
@@ -97,3 +106,14 @@ def test_machines_are_read_as_people_name_them(words, machine):
 def test_an_impossible_machine_is_refused(words, message):
     with pytest.raises(BadInput, match=message):
         describe(*words)
+
+
+@pytest.mark.parametrize(
+    "facts", [{"depends": ["cuda-version >=13,<14"]}, {"build": "cuda130_0"}, {"version": "2.9+cu130"}]
+)
+def test_a_package_with_only_cubins_is_dated_by_its_metadata(facts):
+    package = Artifact("pkg", "conda", binaries=[library("sm_90")], **facts)
+    assert [judge([package], describe("h100", driver, None)).kind for driver in ("12.9", "13.0")] == [
+        "fails",
+        "native",
+    ]
