@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
+from gpuforge.audit import allowances
 from gpuforge.channel import Channel, locked
 from gpuforge.cli import options
 from gpuforge.cli.hints import install_line, refresh_lines
@@ -15,6 +16,7 @@ from gpuforge.cli.output import describe, err, out, print_json, print_table
 from gpuforge.cli.progress import Progress
 from gpuforge.errors import GpuforgeError
 from gpuforge.leftovers import leftovers, obsolete
+from gpuforge.page import write_page
 from gpuforge.plan import Build, Plan, make_plan
 from gpuforge.project import Project
 from gpuforge.resources import default_jobs
@@ -56,6 +58,7 @@ def build(
             dist.sync()
             plan = make_plan(opened)
             results = _build(plan, dist, selectors, update, jobs or default_jobs(), keep_going)
+            write_page(dist, opened.channels, opened.root / allowances.FILE)
             sizes = {key: package.path.stat().st_size for key, package in dist.packages.items()}
     except KeyboardInterrupt:
         err.print("Interrupted. Finished packages are kept; run the command again to go on.")

@@ -1,0 +1,116 @@
+"""What to ask for, so that a package works on a machine."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuforge.facts import dotted
+from gpuforge.hardware import show
+from gpuforge.machines import Machine
+from gpuforge.machines.verdicts import Verdict, judge
+from gpuforge.page.catalog import Catalog, Entry, Solution
+from gpuforge.specs import bounds_on, build_spec, lowest
+
+# A dependency that may hold GPU code, or decide whether any runs. cuda-version is only a marker.
+_DECISIVE = re.compile(r"(?!cuda-version\b).*(cuda|rocm|hip|gpu|cpu|torch|jax|cupy|nccl|rccl|libcu(?!rl))")
+
+
+@dataclass(frozen=True)
+class Way:
+    specs: list[str]
+    takes: dict[str, str]  # name: label. Two ways can be combined if they agree on it.
+    kind: str
+    reason: str
+    notes: list[str]
+    outside: list[str]
+    glibc: str | None
+
+
+def verdict_on(solution: Solution, machine: Machine) -> Verdict:
+    driver = show(machine.driver) if machine.driver else None
+    for entry in solution:
+        if spec := entry.unmet(driver):
+            has = f"the driver is {driver}" if driver else "there is no NVIDIA driver"
+            return Verdict("unsolvable", f"{entry.artifact.label} needs {spec}, and {has}")
+    for entry in solution:
+        if entry.artifact.errors:
+            return Verdict("fails", f"{entry.artifact.label} cannot be read: {entry.artifact.errors[0]}")
+    return judge([entry.artifact for entry in solution], machine)
+
+
+def advise(catalog: Catalog, name: str, machine: Machine) -> list[Way] | str:
+    """The ways that work, best first, or why there is none."""
+    own = catalog.solutions(name)
+    if not own:
+        return "Its dependencies in this channel conflict, or are missing."
+    plugins = _plugins(catalog, name)
+    holds_code = catalog.builds[name][0].holds_code
+    # Where a GPU could be served, a quiet fall back to the CPU is not what was asked for.
+    good = ("native", "ptx") if machine.gpus and plugins else ("native", "ptx", "cpu")
+    added = [] if holds_code or not machine.gpus else [[name, plugin] for plugin in plugins]
+    refusals: list[Verdict] = []
+    for names in ([name], *added):
+        verdicts = {one: verdict_on(one, machine) for one in catalog.solutions(*names)}
+        working = [one for one in verdicts if verdicts[one].kind in good]
+        if working:
+            working.sort(key=lambda one: verdicts[one].rank)
+            return [_way(catalog, names, one, verdicts) for one in working]
+        refusals += [verdict for verdict in verdicts.values() if verdict.kind != "cpu"]
+    reasons = " ".join(dict.fromkeys(f"{verdict.reason}." for verdict in refusals))
+    for plugin in plugins:
+        if holds_code and any(verdict_on(one, machine).runs for one in catalog.solutions(plugin)):
+            return f"{reasons} Choose {plugin} instead."
+    on_cpu = any(not any(entry.holds_code for entry in one) for one in own)
+    return reasons + " For its CPU build, choose no GPU." * on_cpu
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"-(cuda|rocm)$", "", name)
+
+
+def _plugins(catalog: Catalog, name: str) -> list[str]:
+    """The packages with GPU code that some build of this one takes, and their -cuda and -rocm siblings."""
+    stems = {_stem(entry.name) for one in catalog.solutions(name) for entry in one if entry.holds_code}
+    return sorted(
+        other
+        for other, builds in catalog.builds.items()
+        if _stem(other) in {name, *stems} and any(entry.holds_code for entry in builds)
+    )
+
+
+def _way(catalog: Catalog, names: Sequence[str], solution: Solution, all_: dict[Solution, Verdict]) -> Way:
+    verdict, specs = all_[solution], {name: name for name in names}
+    notes = [f"{name} is added, because it has the code for this GPU." for name in names[1:]]
+    rivals = [one for one in all_ if all_[one].kind != "unsolvable"]
+    for entry in solution:
+        others = [(one, other) for one in rivals for other in one if other.name == entry.name]
+        ahead = [
+            (one, other)
+            for one, other in others
+            if other.preference > entry.preference
+            or (other is not entry and other.preference == entry.preference and all_[one].rank > verdict.rank)
+        ]
+        if ahead:
+            specs[entry.name] = _pin(entry, [other for _, other in ahead])
+            instead, other = ahead[0]
+            why = f": {all_[instead].reason}" if all_[instead].rank > verdict.rank else ""
+            notes.append(f"The build is named, because a solver could take {other.artifact.label}{why}.")
+        rivals = [one for one, other in others if other is entry]
+    floors = [lowest(bounds_on(entry.artifact, "__glibc")) for entry in solution]
+    return Way(
+        list(specs.values()),
+        {entry.name: entry.artifact.label for entry in solution if len(catalog.builds[entry.name]) > 1},
+        verdict.kind,
+        verdict.reason,
+        notes,
+        [spec for spec in catalog.outside(solution) if _DECISIVE.match(spec)],
+        dotted(max(filter(None, floors), default=None)),
+    )
+
+
+def _pin(entry: Entry, ahead: Sequence[Entry]) -> str:
+    """Leaves room for rebuilds, unless that would let in a build that is to be kept out."""
+    spec = build_spec(entry.name, entry.artifact.build)
+    if any(other.meets(spec) for other in ahead):
+        return f"{entry.name}={entry.artifact.version}={entry.artifact.build}"
+    return spec
