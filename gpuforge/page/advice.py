@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpuforge.archs import CudaArch
 from gpuforge.facts import dotted
 from gpuforge.hardware import show
 from gpuforge.machines import Machine
@@ -48,20 +49,26 @@ def advise(catalog: Catalog, name: str, machine: Machine) -> list[Way] | str:
     # Where a GPU could be served, a quiet fall back to the CPU is not what was asked for.
     good = ("native", "ptx") if machine.gpus and plugins else ("native", "ptx", "cpu")
     added = [] if holds_code or not machine.gpus else [[name, plugin] for plugin in plugins]
-    refusals: list[Verdict] = []
+    refusals: dict[Solution, Verdict] = {}
     for names in ([name], *added):
         verdicts = {one: verdict_on(one, machine) for one in catalog.solutions(*names)}
         working = [one for one in verdicts if verdicts[one].kind in good]
         if working:
             working.sort(key=lambda one: verdicts[one].rank)
             return [_way(catalog, names, one, verdicts) for one in working]
-        refusals += [verdict for verdict in verdicts.values() if verdict.kind != "cpu"]
-    reasons = " ".join(dict.fromkeys(f"{verdict.reason}." for verdict in refusals))
+        refusals |= {one: verdict for one, verdict in verdicts.items() if verdict.kind != "cpu"}
+    nearest = [one for one in refusals if _for_vendor(one, machine)] or list(refusals)
+    reasons = " ".join(dict.fromkeys(f"{refusals[one].reason}." for one in nearest))
     for plugin in plugins:
         if holds_code and any(verdict_on(one, machine).runs for one in catalog.solutions(plugin)):
             return f"{reasons} Choose {plugin} instead."
     on_cpu = any(not any(entry.holds_code for entry in one) for one in own)
     return reasons + " For its CPU build, choose no GPU." * on_cpu
+
+
+def _for_vendor(solution: Solution, machine: Machine) -> bool:
+    codes = [binary.code for entry in solution for binary in entry.artifact.binaries if binary.code]
+    return all(code.cuda if isinstance(gpu, CudaArch) else code.gfx for gpu in machine.gpus for code in codes)
 
 
 def _stem(name: str) -> str:
@@ -93,8 +100,8 @@ def _way(catalog: Catalog, names: Sequence[str], solution: Solution, all_: dict[
         if ahead:
             specs[entry.name] = _pin(entry, [other for _, other in ahead])
             instead, other = ahead[0]
-            why = f": {all_[instead].reason}" if all_[instead].rank > verdict.rank else ""
-            notes.append(f"The build is named, because a solver could take {other.artifact.label}{why}.")
+            why = all_[instead].reason if all_[instead].rank > verdict.rank else other.artifact.label
+            notes.append(f"The build is named, or a solver could take {why}.")
         rivals = [one for one, other in others if other is entry]
     floors = [lowest(bounds_on(entry.artifact, "__glibc")) for entry in solution]
     return Way(

@@ -42,7 +42,7 @@ class Entry:
 
     def unmet(self, driver: str | None) -> str | None:
         """The bound on `__cuda` that keeps it from a machine with this driver."""
-        for spec in (*self.artifact.depends, *(self.artifact.constrains if driver else ())):
+        for spec in self.artifact.depends + (self.artifact.constrains if driver else []):
             if spec_name(spec) == "__cuda" and not (driver and _matches(spec, driver, "0", 0)):
                 return spec
         return None
