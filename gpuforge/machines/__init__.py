@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from gpuforge import archs, hardware
 from gpuforge.archs import CudaArch, GfxArch
-from gpuforge.errors import BadInput, suggest
+from gpuforge.errors import BadInput
 from gpuforge.hardware import Version, show
 from gpuforge.selectors import PLATFORMS
 
