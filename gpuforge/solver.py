@@ -106,7 +106,7 @@ async def _fetch(client: Client, record: RepoDataRecord) -> Path:
 
 
 def _identity(record: RepoDataRecord) -> str:
-    return f"{(record.sha256 or record.md5 or b'').hex()[:16]}-{Path(record.file_name).name}"
+    return f"{(record.sha256 or record.md5 or b'').hex()[:16]}/{Path(record.file_name).name}"
 
 
 def file_lists(records: Sequence[RepoDataRecord]) -> list[list[str]]:
