@@ -8,7 +8,7 @@ import fcntl
 import json
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -64,6 +64,22 @@ class Channel:
             self._install_index(complete)
         self.packages[self._key(target)] = replace(package, path=target)
         return self.packages[self._key(target)]
+
+    def release(self, new: Sequence[Package], keys: Collection[str]) -> None:
+        """Copies `new` in, and only then adds `keys` to the index, so that no reader sees part of them."""
+        for package in new:
+            with self._staging(package.index["subdir"]) as stage:
+                target = stage("package", package.path).replace(self.folder / package.key)
+            self.packages[package.key] = replace(package, path=target)
+        # noarch comes last: a client takes a folder for a channel once it has that index.
+        for subdir in sorted({"noarch", *(key.partition("/")[0] for key in keys)}, key="noarch".__eq__):
+            listed = self._read_index(subdir)
+            ours = {
+                name: record for name, record in self._records(subdir).items() if f"{subdir}/{name}" in keys
+            }
+            if (records := (listed if listed is not None else self._records(subdir)) | ours) != listed:
+                with self._staging(subdir) as stage:
+                    self._install_index(stage("index", _index(subdir, records)))
 
     def remove(self, keys: Collection[str]) -> None:
         paths = [self.packages.pop(key).path for key in keys]

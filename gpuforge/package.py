@@ -54,6 +54,18 @@ class Package:
             return None
         return cls(path, index, stamp, paths, digest(seen))
 
+    @property
+    def key(self) -> str:
+        """Its place in a channel."""
+        return f"{self.index['subdir']}/{self.path.name}"
+
+    def same_as(self, other: "Package") -> bool:
+        """Whether the two differ only in when and where they were built."""
+        return self.content == other.content and {**self.index, "timestamp": 0} == {
+            **other.index,
+            "timestamp": 0,
+        }
+
     def record(self) -> dict[str, Any]:
         """Its entry in repodata.json."""
         sums = {}

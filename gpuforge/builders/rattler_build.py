@@ -21,6 +21,7 @@ from gpuforge.process import Children
 from gpuforge.project import RECIPE, Project, cache_folder
 from gpuforge.variants import Variant
 
+UPLOADERS = ("anaconda", "artifactory", "prefix", "quetz", "s3")
 _HOST_SETTINGS = ("CCACHE_DIR", "CONDA_BLD_PATH", "CPU_COUNT", "PYTHONHOME", "PYTHONPATH")
 
 
@@ -90,6 +91,15 @@ class RattlerBuild:
             "TMPDIR": str(temporary),
         }
         return children.run(command, env, log) == 0
+
+    def upload(self, uploader: str, options: Sequence[str], packages: Sequence[Path]) -> None:
+        if subprocess.run(
+            [self._program, "upload", uploader, *options, *packages], stdout=sys.stderr
+        ).returncode:
+            raise GpuforgeError(
+                f"the upload to {uploader} failed",
+                f"See its message, and `rattler-build upload {uploader} --help`.",
+            )
 
     def _command(self, recipe: Path, config: Path, output: Path, variant: Variant) -> list[str]:
         command = [self._program, "build", f"--recipe={recipe}", f"--variant-config={config}"]

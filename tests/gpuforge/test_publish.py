@@ -1,0 +1,108 @@
+import os
+import signal
+import sys
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support import create, indexed, run
+
+KILLED_AT_THIRD_RENAME = """
+import itertools, os, pathlib
+from gpuforge.cli import main
+rename, count = pathlib.Path.replace, itertools.count(1)
+pathlib.Path.replace = lambda *paths: os.kill(os.getpid(), 9) if next(count) == 3 else rename(*paths)
+main()
+"""
+
+
+@contextmanager
+def serving(folder):
+    class Handler(SimpleHTTPRequestHandler):
+        def do_PUT(self):
+            (folder / self.path.rpartition("/")[2]).touch()
+            self.send_response(201)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def state(folder):
+    return {
+        path: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.rglob("*") if path.is_file()
+    }
+
+
+def test_a_release_installs_over_http_and_publishing_it_again_changes_nothing(built, tmp_path):
+    built.run("publish", tmp_path / "public")
+    before = state(tmp_path / "public")
+    assert (
+        "Published 0" in built.run("publish", tmp_path / "public").stdout
+        and state(tmp_path / "public") == before
+    )
+    with serving(tmp_path / "public") as url:
+        create(
+            "micromamba",
+            tmp_path / "env",
+            "toy-tool",
+            channels=[url],
+            env={"CONDA_PKGS_DIRS": str(tmp_path / "pkgs")},
+        )
+    assert (tmp_path / "env/share/tool.txt").read_text() == "header one\ntool one\n"
+
+
+def test_stale_packages_and_a_taken_name_are_refused(built, tmp_path):
+    built.run("publish", tmp_path / "public")
+    before = state(tmp_path / "public")
+    built.edit("src/tool/main.txt", "one", "two")
+    assert "these are stale" in built.run("publish", tmp_path / "public", status=1).stderr
+    built.build()
+    assert "Raise the build number" in built.run("publish", tmp_path / "public", status=1).stderr
+    assert state(tmp_path / "public") == before
+
+
+def test_a_machine_that_gets_the_wrong_thing_stops_the_release(built, tmp_path):
+    built.write("variants/machines.toml", '[[machine]]\nspecs = ["toy-gpu"]')
+    assert "got unsolvable" in built.run("publish", tmp_path / "public", status=1).stderr
+    assert not (tmp_path / "public").exists()
+
+
+@pytest.mark.slow
+def test_a_killed_publish_shows_none_of_its_release_and_older_ones_stay(built, tmp_path):
+    public = tmp_path / "public"
+    built.run("publish", public)
+    first = indexed(public)
+    built.edit("recipe/recipe.yaml", '"1.0"', '"1.1"')
+    built.build()
+    command = [sys.executable, "-c", KILLED_AT_THIRD_RENAME, "publish", public, "-c", built.upstream]
+    run(*command, cwd=built.root, env=built.env, status=-signal.SIGKILL)
+    assert indexed(public) == first and len(list(public.glob("*/*.conda"))) == 6
+    assert "Published 2" in built.run("publish", public).stdout
+    assert indexed(public) == sorted(first + indexed(built.dist))
+
+
+def test_an_uploader_gets_every_package(built, tmp_path):
+    (uploads := tmp_path / "uploads").mkdir()
+    with serving(uploads) as url:
+        command = [
+            sys.executable,
+            "-m",
+            "gpuforge",
+            "publish",
+            "artifactory",
+            "--",
+            "--url",
+            url,
+            "--channel",
+            "c",
+        ]
+        run(*command, "--token", "none", cwd=built.root, env=built.env)
+    assert sorted(os.listdir(uploads)) == indexed(built.dist)  # noqa: PTH208
