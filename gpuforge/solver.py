@@ -27,12 +27,13 @@ class Unsolvable(GpuforgeError):
 
 
 class Index:
-    """Channels, each read once however many questions are put to them."""
+    """Channels, each read once in a process however many questions are put to them."""
+
+    _gateway = rattler.Gateway()
 
     def __init__(self, channels: Sequence[str], platform: str = "") -> None:
         self.channels = channels
         self.platform = native_platform() if platform in ("", "noarch") else platform
-        self._gateway = rattler.Gateway()
 
     def solve(self, specs: Sequence[str], machine: Mapping[str, str] = ANY_MACHINE) -> list[RepoDataRecord]:
         """`machine` has its virtual packages, with their versions. Nothing comes from this one."""

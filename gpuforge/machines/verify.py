@@ -36,7 +36,6 @@ class Verifier:
 
     def __init__(self, channels: Sequence[str], installer: str = "rattler", deep: bool = False) -> None:
         self._channels, self._installer, self._deep = channels, installer, deep
-        self._indexes: dict[str, solver.Index] = {}
         self._artifacts: dict[str, Artifact] = {}
         self._reading = Lock()
 
@@ -82,8 +81,7 @@ class Verifier:
         return list(dict.fromkeys(specs))
 
     def _index(self, case: Case) -> solver.Index:
-        platform = case.machine.platform
-        return self._indexes.setdefault(platform, solver.Index(self._channels, platform))
+        return solver.Index(self._channels, case.machine.platform)
 
     def _try(self, case: Case) -> Outcome:
         index = self._index(case)
