@@ -63,6 +63,9 @@ def transact(
         *specs,
     ]
     settings = {"CONDA_OVERRIDE_CUDA": driver, "CONDA_REGISTER_ENVS": "false", **(env or {})}
+    if installer == "conda":  # two condas that download one package into one cache spoil each other's file
+        worker = os.environ.get("PYTEST_XDIST_WORKER", "main")
+        settings.setdefault("CONDA_PKGS_DIRS", str(ROOT / ".pixi/conda-packages" / worker))
     settings["MAMBA_COMPILE_PYC"] = "false"  # a test imports a small part of what it installs
     if bundle := os.environ.get("SSL_CERT_FILE"):  # micromamba would trust only its own environment's bundle
         settings["MAMBA_SSL_VERIFY"] = bundle

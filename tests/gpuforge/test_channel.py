@@ -18,7 +18,7 @@ def hold(toy, folder):
     toy.edit(
         "recipe/gpu.sh",
         "mkdir",
-        f"echo $$ > {folder}/p; mv {folder}/p {folder}/pid\n"
+        f"echo $$ > {folder}/p$$; mv {folder}/p$$ {folder}/pid\n"
         f"until [ -e {folder}/go ]; do sleep 0.05; done\nmkdir",
     )
     return folder / "pid", folder / "go"

@@ -1,4 +1,3 @@
-import os
 import signal
 import sys
 import threading
@@ -23,7 +22,12 @@ main()
 def serving(folder):
     class Handler(SimpleHTTPRequestHandler):
         def do_PUT(self):
-            (folder / self.path.rpartition("/")[2]).touch()
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            while "Content-Length" not in self.headers and (size := int(self.rfile.readline(), 16)):
+                body += self.rfile.read(size + 2)[:-2]
+            if "Content-Length" not in self.headers:
+                self.rfile.readline()
+            (folder / self.path.rpartition("/")[2]).write_bytes(body)
             self.send_response(201)
             self.end_headers()
 
@@ -105,4 +109,5 @@ def test_an_uploader_gets_every_package(built, tmp_path):
             "c",
         ]
         run(*command, "--token", "none", cwd=built.root, env=built.env)
-    assert sorted(os.listdir(uploads)) == indexed(built.dist)  # noqa: PTH208
+    sent = {path.name: path.read_bytes() for path in built.dist.glob("*/*.conda")}
+    assert len(sent) == 4 and {path.name: path.read_bytes() for path in uploads.iterdir()} == sent
