@@ -55,3 +55,8 @@ def build_spec(name: str, build: str, version: str = "*") -> str:
     """Asks for this build and its rebuilds: name=*=cuda129_*."""
     flavour = re.sub(r"h[0-9a-f]{7}.*", "*", build)
     return f"{name}={version}={build if flavour == '*' else flavour}"
+
+
+def stem(name: str) -> str:
+    """The name that a package shares with its -cuda and -rocm siblings."""
+    return re.sub(r"-(cuda|rocm)$", "", name)

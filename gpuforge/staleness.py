@@ -11,7 +11,7 @@ from gpuforge.availability import why_unavailable
 from gpuforge.channel import Channel
 from gpuforge.leftovers import superseded
 from gpuforge.plan import Build, Plan
-from gpuforge.stamp import Stamp
+from gpuforge.stamp import Stamp, first_few
 from gpuforge.workspace import prepare
 
 
@@ -84,5 +84,4 @@ def _updates(plan: Plan, build: Build, dist: Channel) -> list[str]:
         today = plan.builder.resolve(prepare(build, dist, Path(folder, "job"))[0])
     before = plan.builder.built_with(dist.packages[build.output.path].path)
     moved = sorted(set(today) - set(before)) or [f"no {gone}" for gone in sorted(set(before) - set(today))]
-    more = f" and {len(moved) - 3} more" if len(moved) > 3 else ""
-    return [f"the channel now gives {', '.join(moved[:3])}{more}"] if moved else []
+    return [f"the channel now gives {first_few(moved)}"] if moved else []

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Self
 
@@ -12,6 +12,10 @@ _ROOM = 40_000  # characters for one list of files: the stamp travels as one com
 def digest(value: object) -> str:
     data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
     return hashlib.sha256(data).hexdigest()[:24]
+
+
+def first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def condense(files: Mapping[str, str]) -> dict[str, str]:
@@ -60,6 +64,5 @@ class Stamp:
         reasons = []
         for reason, (before, after) in parts.items():
             if names := sorted(name for name in {*before, *after} if before.get(name) != after.get(name)):
-                more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-                reasons.append(f"{reason}: {', '.join(names[:3])}{more}")
+                reasons.append(f"{reason}: {first_few(names)}")
         return reasons

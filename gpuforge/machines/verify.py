@@ -14,7 +14,7 @@ from gpuforge.facts.archives import read_archive
 from gpuforge.machines.installers import solve_with
 from gpuforge.machines.table import Case
 from gpuforge.machines.verdicts import Verdict, judge
-from gpuforge.specs import build_spec, spec_name
+from gpuforge.specs import build_spec, spec_name, stem
 
 _VERSIONS_TRIED = 3
 
@@ -63,9 +63,9 @@ class Verifier:
     def _alternatives(self, case: Case, spec: str, everywhere: bool) -> list[str]:
         """Within the versions that `spec` allows, the newest few."""
         name = spec_name(spec)
-        stem, allowed = re.sub(r"-(cuda|rocm)$", "", name), MatchSpec(spec).version
+        base, allowed = stem(name), MatchSpec(spec).version
         specs = []
-        for candidate in dict.fromkeys([name, f"{stem}-cuda", f"{stem}-rocm"]):
+        for candidate in dict.fromkeys([name, f"{base}-cuda", f"{base}-rocm"]):
             # Trying a remote build means downloading it.
             found = self._index(case).query([f"{candidate} {allowed or '*'}"])
             own = sorted(

@@ -4,13 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuforge.archs import CudaArch
 from gpuforge.facts import dotted
 from gpuforge.hardware import show
 from gpuforge.machines import Machine
 from gpuforge.machines.verdicts import Verdict, judge
 from gpuforge.page.catalog import Catalog, Entry, Solution
-from gpuforge.specs import bounds_on, build_spec, lowest
+from gpuforge.specs import bounds_on, build_spec, lowest, stem
 
 # A dependency that may hold GPU code, or decide whether any runs. cuda-version is only a marker.
 _DECISIVE = re.compile(r"(?!cuda-version\b).*(cuda|rocm|hip|gpu|cpu|torch|jax|cupy|nccl|rccl|libcu(?!rl))")
@@ -68,20 +67,16 @@ def advise(catalog: Catalog, name: str, machine: Machine) -> list[Way] | str:
 
 def _for_vendor(solution: Solution, machine: Machine) -> bool:
     codes = [binary.code for entry in solution for binary in entry.artifact.binaries if binary.code]
-    return all(code.cuda if isinstance(gpu, CudaArch) else code.gfx for gpu in machine.gpus for code in codes)
-
-
-def _stem(name: str) -> str:
-    return re.sub(r"-(cuda|rocm)$", "", name)
+    return all(code.is_for(gpu) for gpu in machine.gpus for code in codes)
 
 
 def _plugins(catalog: Catalog, name: str) -> list[str]:
     """The packages with GPU code that some build of this one takes, and their -cuda and -rocm siblings."""
-    stems = {_stem(entry.name) for one in catalog.solutions(name) for entry in one if entry.holds_code}
+    stems = {stem(entry.name) for one in catalog.solutions(name) for entry in one if entry.holds_code}
     return sorted(
         other
         for other, builds in catalog.builds.items()
-        if _stem(other) in {name, *stems} and any(entry.holds_code for entry in builds)
+        if stem(other) in {name, *stems} and any(entry.holds_code for entry in builds)
     )
 
 
