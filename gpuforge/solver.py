@@ -76,6 +76,18 @@ class Index:
             ) from None
 
 
+def install(channels: Sequence[str], specs: Sequence[str], prefix: Path) -> None:
+    """Makes an environment for this machine."""
+    found = (one.into_generic() for one in rattler.VirtualPackage.detect())
+    records = Index(channels).solve(specs, {one.name.normalized: str(one.version) for one in found})
+    try:
+        asyncio.run(rattler.install(records, prefix, show_progress=False))
+    except Exception as error:  # the network, the disk and a damaged package fail in many ways
+        raise GpuforgeError(
+            f"cannot install into {prefix}: {error}", "Check the network and the disk."
+        ) from None
+
+
 def _parsed(specs: Sequence[str]) -> list[rattler.MatchSpec]:
     """Given plain text, rattler would refuse conda's usual name=version=build."""
     return [rattler.MatchSpec(spec) for spec in specs]

@@ -3,7 +3,6 @@
 import codecs
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from gpuforge.globs import Source
 from gpuforge.package import STAMP_KEY, read_info
 from gpuforge.process import Children
 from gpuforge.project import RECIPE, Project, cache_folder
+from gpuforge.tools import program
 from gpuforge.variants import Variant
 
 UPLOADERS = ("anaconda", "artifactory", "prefix", "quetz", "s3")
@@ -28,13 +28,7 @@ _HOST_SETTINGS = ("CCACHE_DIR", "CONDA_BLD_PATH", "CPU_COUNT", "PYTHONHOME", "PY
 class RattlerBuild:
     def __init__(self, project: Project) -> None:
         self._project = project
-        search = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
-        program = shutil.which("rattler-build", path=search)
-        if program is None:
-            raise BadInput(
-                "rattler-build is not on PATH", "Install it: conda install -c conda-forge rattler-build"
-            )
-        self._program = program
+        self._program = program("rattler-build")
 
     def render(self, variant: Variant) -> list[Output]:
         with tempfile.TemporaryDirectory() as folder:

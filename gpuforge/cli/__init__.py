@@ -2,6 +2,7 @@
 
 import errno
 import io
+import logging
 import sys
 from importlib import import_module
 
@@ -40,6 +41,9 @@ def _app() -> typer.Typer:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that cannot spell a name
+    progress = logging.getLogger("gpuforge")
+    progress.addHandler(logging.StreamHandler())
+    progress.setLevel(logging.INFO)
     try:
         _app()(prog_name="gpuforge")
     except GpuforgeError as error:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -13,15 +12,13 @@ from gpuforge.errors import BadInput
 from gpuforge.machines import Machine
 from gpuforge.selectors import processor
 from gpuforge.solver import Index, Unsolvable
+from gpuforge.tools import program
 
 _OWN_FLAGS = {"conda": ["--no-default-packages"], "micromamba": ["--no-rc", "--no-pin"]}
 _REFUSALS = ("Unsatisfiable", "PackagesNotFound", "solver_problems", "Could not solve")
 
 
 def solve_with(installer: str, index: Index, specs: Sequence[str], machine: Machine) -> list[RepoDataRecord]:
-    program = shutil.which(installer)
-    if program is None:
-        raise BadInput(f"{installer} is not on PATH", "Install it from conda-forge, or leave out --solver.")
     index.query(specs)  # so that a bad spec or channel is not taken for an unsolvable one
     env = {key: value for key, value in os.environ.items() if not key.startswith("CONDA_OVERRIDE_")}
     env |= {
@@ -42,7 +39,14 @@ def solve_with(installer: str, index: Index, specs: Sequence[str], machine: Mach
         *(f"--channel={one}" for one in index.channels),
     ]
     with tempfile.TemporaryDirectory() as folder:
-        command = [program, "create", f"--prefix={folder}/env", *flags, *_OWN_FLAGS[installer], *specs]
+        command = [
+            program(installer),
+            "create",
+            f"--prefix={folder}/env",
+            *flags,
+            *_OWN_FLAGS[installer],
+            *specs,
+        ]
         run = subprocess.run(command, env=env, capture_output=True, encoding="utf-8", errors="replace")
     try:
         answer = json.loads(run.stdout)
