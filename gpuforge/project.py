@@ -3,11 +3,13 @@
 import hashlib
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from gpuforge.errors import BadInput
 
 RECIPE = Path("recipe/recipe.yaml")
+_RECIPE_FOLDERS = ("recipe", "conda.recipe", "conda-recipe", "conda", ".")
 
 
 def cache_folder() -> Path:
@@ -24,9 +26,9 @@ class Project:
     channels: tuple[str, ...] = ("conda-forge",)
     target_platform: str | None = None
 
-    @property
+    @cached_property
     def recipe(self) -> Path:
-        return self.root / RECIPE
+        return find_recipe(self.root) or self.root / RECIPE
 
     @property
     def recipe_configs(self) -> list[Path]:
@@ -42,14 +44,21 @@ class Project:
         return os.path.relpath(path, self.root)
 
 
+def find_recipe(root: Path) -> Path | None:
+    paths = (root / folder / name for folder in _RECIPE_FOLDERS for name in ("recipe.yaml", "meta.yaml"))
+    return next((path for path in paths if path.is_file()), None)
+
+
 def find_root(start: Path) -> Path:
     """The nearest folder, at or above `start`, that has a recipe."""
     start = start.resolve()
     if not start.is_dir():
         raise BadInput(f"{start} is not a folder", "Give --project the project's folder.")
     for folder in (start, *start.parents):
-        if (folder / RECIPE).is_file():
-            return folder
+        if recipe := find_recipe(folder):
+            # Seen from inside, recipe/ looks like a project with its recipe at the top.
+            return folder.parent if find_recipe(folder.parent) == recipe else folder
     raise BadInput(
-        f"no {RECIPE} in {start} or above it", "Run this in a project, or name one with --project."
+        f"no {RECIPE} or meta.yaml in {start} or above it",
+        "Run this in a project, name one with --project, or write a recipe with `gpuforge init`.",
     )

@@ -17,7 +17,7 @@ from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.globs import Source
 from gpuforge.package import STAMP_KEY, read_info
 from gpuforge.process import Children
-from gpuforge.project import RECIPE, Project, cache_folder
+from gpuforge.project import Project, cache_folder
 from gpuforge.tools import program
 from gpuforge.variants import Variant
 
@@ -42,7 +42,7 @@ class RattlerBuild:
             (codecs.BOM_UTF8, codecs.BOM_UTF16)
         ):
             raise BadInput(
-                f"{RECIPE}:1: rattler-build cannot read a byte-order mark (BOM)",
+                f"{self._project.relative(self._project.recipe)}:1: rattler-build cannot read a byte-order mark",
                 "Save the file as UTF-8 with no BOM.",
             )
         if run.returncode:
