@@ -10,12 +10,12 @@ from typing import Any
 from gpuforge.errors import BadInput, suggest
 
 
-def read_text(path: Path, label: str) -> str:
+def read_text(path: Path, label: str, errors: str = "strict") -> str:
     """The file's text, with no byte-order mark and with Unix line ends."""
     try:
         data = path.read_bytes()
         text = data.decode(
-            "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+            "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig", errors
         )
     except OSError as error:
         raise BadInput(f"{label}: {error.strerror}", "Check the path and its permissions.") from None
@@ -25,15 +25,20 @@ def read_text(path: Path, label: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def read_toml(path: Path, label: str) -> dict[str, Any]:
+    """Decimals stay text, as typed."""
+    try:
+        return tomllib.loads(read_text(path, label), parse_float=str)
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{label}: {error}", "Correct the TOML; text goes in straight quotes.") from None
+
+
 def read_tables(
     path: Path, name: str, keys: Mapping[str, tuple[type, ...]]
 ) -> list[tuple[str, dict[str, Any]]]:
-    """The [[name]] tables of a TOML file, each with its file and line. Decimals stay text, as typed."""
+    """The [[name]] tables of a TOML file, each with its file and line."""
     text = read_text(path, str(path))
-    try:
-        document = tomllib.loads(text, parse_float=str)
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{path}: {error}", "Correct the TOML; text goes in straight quotes.") from None
+    document = read_toml(path, str(path))
     tables = document.pop(name, [])
     if document or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise BadInput(

@@ -17,6 +17,7 @@ _EXAMPLES = {
     "audit": "dist --expect-arch '8.0;9.0'",
     "verify": "llama.cpp -c conda-forge --gpu h100 --driver 12.4",
     "doctor": "-c ./dist mylib",
+    "init": "--backends cpu,cuda",
     "ci": "--check",
     "publish": "/srv/channel",
 }

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from gpuforge.adopt import WORKFLOW, workflow
 from gpuforge.channel import Channel
 from gpuforge.cli import options
 from gpuforge.cli.output import out
@@ -15,8 +16,6 @@ from gpuforge.project import Project
 from gpuforge.staleness import assess
 from gpuforge.text import read_text
 
-TEMPLATE = Path(__file__).parent.parent / "workflow.yml"
-WORKFLOW = Path(".github/workflows/packages.yml")
 _MARK = "# Written by `gpuforge ci`."
 
 Check = Annotated[
@@ -38,8 +37,8 @@ def ci(
     if plan:
         print(*(f"{key}={json.dumps(value)}" for key, value in _jobs(opened).items()), sep="\n")
         return
-    path, wanted = opened.root / WORKFLOW, TEMPLATE.read_text("utf-8")
-    present = read_text(path, str(WORKFLOW)) if path.exists() else None
+    path, wanted = opened.root / WORKFLOW, workflow()
+    present = read_text(path, WORKFLOW) if path.exists() else None
     if present == wanted:
         out.print(f"{WORKFLOW} is up to date")
     elif check:

@@ -7,8 +7,8 @@ from fnmatch import fnmatch
 import pytest
 import yaml
 
+from gpuforge.adopt import WORKFLOW
 from gpuforge.channel import Channel
-from gpuforge.cli.ci import WORKFLOW
 from tests.support import GPUFORGE, ROOT, indexed, run
 
 
