@@ -32,8 +32,9 @@ class Inputs:
         """Returns where the project's root is in the copy: deeper than `folder` if sources lie outside it."""
         root = self.project.root
         # What the recipe loads counts through the rendered recipe, but the builder must still find it.
-        loaded = re.findall(r"""load_from_file\(\s*["']([^"']+)""", self.recipe_text)
-        files = [*self.sources, *self.scripts, *(_beside(self.project, name) for name in loaded)]
+        names = re.findall(r"""load_(?:from_file|file_\w+)\(\s*(?:\w+=)?["']([^"']+)""", self.recipe_text)
+        loaded = (path for name in names if (path := _beside(self.project, name)).is_file())
+        files = [*self.sources, *self.scripts, *loaded]
         folders = [source.path for source in self.output.sources if source.path.is_dir()]
         base = os.path.commonpath([root, *files, *folders])
         for path in (*folders, self.project.recipe.parent, *(file.parent for file in files)):
@@ -58,7 +59,9 @@ class Inputs:
         return Stamp(
             sources=digests(self.sources, scripts=False),
             scripts=digests(self.scripts, scripts=True),
-            recipe={key: digest(value) for key, value in (*self.output.recipe.items(), *self._context())},
+            recipe={
+                key: digest(value) for key, value in {**self.output.recipe, **self.output.context}.items()
+            },
             variant={key: str(value) for key, value in self.output.variant.items()},
             against=against,
             variants=variants,
@@ -68,12 +71,6 @@ class Inputs:
     def _is_link(self, path: Path) -> bool:
         """Links inside a source folder are copied as links. Any other is followed."""
         return path.is_symlink() and any(source.path in path.parents for source in self.output.sources)
-
-    def _context(self) -> list[tuple[str, object]]:
-        """Inline scripts are rendered only when they run, so the context values that they name count too."""
-        templates = " ".join(re.findall(r"\$\{\{.*?\}\}|\{%.*?%\}", json.dumps(self.output.recipe)))
-        words = set(re.findall(r"\w+", templates))
-        return [(f"context.{key}", value) for key, value in self.output.context.items() if key in words]
 
 
 def find_inputs(project: Project, recipe_text: str, outputs: Sequence[Output]) -> list[Inputs]:
@@ -87,7 +84,9 @@ def find_inputs(project: Project, recipe_text: str, outputs: Sequence[Output]) -
         return list_files(source, project.root, (project.dist, cache_folder()))
 
     beside = [
-        path for path in listed(Source(folder)) if path not in (project.recipe, *project.recipe_configs)
+        path
+        for path in listed(Source(folder))
+        if path not in (project.recipe, *project.recipe_configs) and path.parent != project.root / "variants"
     ]
 
     @cache
@@ -97,7 +96,7 @@ def find_inputs(project: Project, recipe_text: str, outputs: Sequence[Output]) -
 
     def called(output: Output) -> list[Path]:
         """Its scripts, and each file beside the recipe that one of them mentions."""
-        found, texts = list(named(output.scripts)), [json.dumps(output.recipe["build"])]
+        found, texts = list(named(output.scripts)), [json.dumps([output.recipe["build"], output.context])]
         for path in found:
             texts.append(path.read_text("utf-8", "replace"))
         for text in texts:

@@ -8,6 +8,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from gpuforge.builders import Builder, Output
+from gpuforge.builders.conda_build import CondaBuild
 from gpuforge.builders.rattler_build import RattlerBuild
 from gpuforge.errors import BadInput, suggest
 from gpuforge.inputs import Inputs, find_inputs
@@ -81,7 +82,9 @@ def make_plan(project: Project) -> Plan:
     variants = load_variants(project)
     for variant in variants:
         check_keys(variant, recipe_text)
-    builder = RattlerBuild(project)
+    builder = (
+        CondaBuild(project, recipe_text) if project.recipe.name == "meta.yaml" else RattlerBuild(project)
+    )
     with ThreadPoolExecutor() as pool:
         rendered = dict(zip(variants, pool.map(builder.render, variants), strict=True))
 
@@ -96,7 +99,7 @@ def make_plan(project: Project) -> Plan:
                 names = " and ".join(user.name for user in users[output.path])
                 raise BadInput(
                     f"different builds ({names}) share the file name {output.label}",
-                    "Put ${{ hash }} in its build string.",
+                    "Put ${{ hash }} in its build string, or h{{ PKG_HASH }} in a meta.yaml.",
                 )
     check_ranks([(one.name, next(iter(users[path])), one.variant) for path, one in outputs.items()])
     if not outputs:

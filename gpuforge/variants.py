@@ -3,7 +3,7 @@
 They stay YAML nodes throughout, so each value keeps its line and its spelling (12.10 is not 12.1).
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -133,12 +133,17 @@ def _read(path: Path, project: Project) -> dict[str, Node]:
             continue  # its selectors left it no value on this platform
         if not value.value:
             raise BadInput(f"{place(key)}: {name} has no value", "Give it one, or remove the key.")
+        if name == "zip_keys" and path.name == "conda_build_config.yaml" and isinstance(value, SequenceNode):
+            # conda-build also takes one group alone, and groups that selectors left empty.
+            items = [item for item in value.value if item.value]
+            flat = items and all(isinstance(item, ScalarNode) for item in items)
+            value = _list([_list(items, value)] if flat else items, value)
         settings[name] = _list([value], value) if isinstance(value, ScalarNode) else value
     return settings
 
 
-def _list(items: list[Node] | list[ScalarNode], like: Node) -> SequenceNode:
-    return SequenceNode(_TAG + "seq", items, like.start_mark, like.end_mark, flow_style=False)
+def _list(items: Sequence[Node], like: Node) -> SequenceNode:
+    return SequenceNode(_TAG + "seq", list(items), like.start_mark, like.end_mark, flow_style=False)
 
 
 def _combine(name: str, written: Mapping[str, Node], own: frozenset[str]) -> Variant:

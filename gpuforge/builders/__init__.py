@@ -20,7 +20,7 @@ class Output:
     subdir: str
     variant: Mapping[str, object]  # the keys that it uses
     recipe: Mapping[str, Any]  # its part of the recipe, rendered
-    context: Mapping[str, Any]
+    context: Mapping[str, Any]  # what else of the recipe bears on it
     sources: tuple[Source, ...]
     scripts: tuple[str, ...]  # globs, from the recipe's folder
     extras: tuple[str, ...]  # likewise: patches, licences and test files
@@ -48,6 +48,10 @@ class Job:
     config: Path
     channel: Path
     cuda: str  # the driver version that solves assume, or "" for none
+
+
+def closing_error(stderr: str) -> str:
+    return stderr[max(stderr.find("Error:"), 0) :].rstrip()
 
 
 class Builder(Protocol):

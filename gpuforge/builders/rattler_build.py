@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,17 +13,17 @@ from typing import Any
 
 import yaml
 
-from gpuforge.builders import Job, Output
+from gpuforge.builders import Job, Output, closing_error
+from gpuforge.builders.environment import build_environment, environment
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.globs import Source
 from gpuforge.package import STAMP_KEY, read_info
 from gpuforge.process import Children
-from gpuforge.project import Project, cache_folder
+from gpuforge.project import Project
 from gpuforge.tools import program
 from gpuforge.variants import Variant
 
 UPLOADERS = ("anaconda", "artifactory", "prefix", "quetz", "s3")
-_HOST_SETTINGS = ("CCACHE_DIR", "CONDA_BLD_PATH", "CPU_COUNT", "PYTHONHOME", "PYTHONPATH")
 
 
 class RattlerBuild:
@@ -36,18 +37,19 @@ class RattlerBuild:
             config.write_text(variant.to_yaml(), "utf-8")
             command = [*self._command(self._project.recipe, config, Path(folder), variant), "--render-only"]
             run = subprocess.run(
-                command, env=_environment(""), capture_output=True, encoding="utf-8", errors="replace"
+                command, env=environment(""), capture_output=True, encoding="utf-8", errors="replace"
             )
         if run.returncode and self._project.recipe.read_bytes().startswith(
             (codecs.BOM_UTF8, codecs.BOM_UTF16)
         ):
+            name = self._project.relative(self._project.recipe)
             raise BadInput(
-                f"{self._project.relative(self._project.recipe)}:1: rattler-build cannot read a byte-order mark",
+                f"{name}:1: rattler-build cannot read a byte-order mark (BOM)",
                 "Save the file as UTF-8 with no BOM.",
             )
         if run.returncode:
             raise BadInput(
-                f"rattler-build cannot render the recipe for {variant.name}:\n{_error(run.stderr)}",
+                f"rattler-build cannot render the recipe for {variant.name}:\n{closing_error(run.stderr)}",
                 "Correct the recipe, or set the key that it needs in variants/pins.yaml.",
             )
         return [_output(rendered, self._project.recipe.parent) for rendered in json.loads(run.stdout)]
@@ -55,11 +57,11 @@ class RattlerBuild:
     def resolve(self, job: Job) -> Sequence[str]:
         command = [*self._job_command(job), "--render-only", "--with-solve"]
         run = subprocess.run(
-            command, env=_environment(job.cuda), capture_output=True, encoding="utf-8", errors="replace"
+            command, env=environment(job.cuda), capture_output=True, encoding="utf-8", errors="replace"
         )
         if run.returncode:
             raise GpuforgeError(
-                f"cannot solve the dependencies of {job.output.label}:\n{_error(run.stderr)}",
+                f"cannot solve the dependencies of {job.output.label}:\n{closing_error(run.stderr)}",
                 "Check the network and the pins, or leave out --update.",
             )
         outputs = json.loads(run.stdout)
@@ -77,14 +79,7 @@ class RattlerBuild:
             "--package-format=conda",
         ]
         command += [f"--extra-meta={STAMP_KEY}={stamp}", f"--compression-threads={cores}"]
-        temporary = job.channel.with_name("tmp")
-        temporary.mkdir()
-        env = _environment(job.cuda) | {
-            "CCACHE_DIR": os.environ.get("CCACHE_DIR") or str(cache_folder() / "ccache"),
-            "CPU_COUNT": str(cores),
-            "TMPDIR": str(temporary),
-        }
-        return children.run(command, env, log) == 0
+        return children.run(command, build_environment(job, cores), log) == 0
 
     def upload(self, uploader: str, options: Sequence[str], packages: Sequence[Path]) -> None:
         if subprocess.run(
@@ -109,16 +104,6 @@ class RattlerBuild:
             *self._command(job.recipe, job.config, job.channel, job.variant),
             f"--up-to={job.output.name}",
         ]
-
-
-def _environment(cuda: str) -> dict[str, str]:
-    """Ours, without what would let this machine's driver or settings reach a package."""
-    kept = {key: value for key, value in os.environ.items() if key not in _HOST_SETTINGS}
-    return kept | {"CONDA_OVERRIDE_CUDA": cuda, "NO_COLOR": "1"}
-
-
-def _error(stderr: str) -> str:
-    return stderr[max(stderr.find("Error:"), 0) :].rstrip()
 
 
 def _resolved(rendered: Mapping[str, Any]) -> list[str]:
@@ -162,6 +147,13 @@ def _specs(tree: Any, *kinds: str) -> tuple[str, ...]:
     return tuple(spec if isinstance(spec, str) else next(iter(spec.values()))["name"] for spec in specs)
 
 
+def _named(context: Mapping[str, Any], recipe: Mapping[str, Any]) -> dict[str, Any]:
+    """Inline scripts are rendered only when they run, so the context values that they name count too."""
+    templates = " ".join(re.findall(r"\$\{\{.*?\}\}|\{%.*?%\}", json.dumps(recipe)))
+    words = set(re.findall(r"\w+", templates))
+    return {f"context.{key}": value for key, value in context.items() if key in words}
+
+
 def _output(rendered: Mapping[str, Any], folder: Path) -> Output:
     recipe = dict(rendered["recipe"])
     context = recipe.pop("context", {})
@@ -185,7 +177,7 @@ def _output(rendered: Mapping[str, Any], folder: Path) -> Output:
         subdir=rendered["build_configuration"]["target_platform"],
         variant=rendered["build_configuration"]["variant"],
         recipe=recipe,
-        context=context,
+        context=_named(context, recipe),
         sources=tuple(sources),
         scripts=tuple(_scripts(building)),
         extras=(*_scripts(tests), *(glob for value in named for glob in _globs(value))),

@@ -1,0 +1,176 @@
+"""Renders and builds meta.yaml with conda-build, through conda_build_driver.py."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from yaml import MappingNode
+
+from gpuforge.builders import Job, Output, closing_error
+from gpuforge.builders.environment import build_environment, environment
+from gpuforge.errors import BadInput, GpuforgeError
+from gpuforge.globs import Source
+from gpuforge.package import STAMP_KEY, read_info
+from gpuforge.process import Children
+from gpuforge.project import Project, cache_folder
+from gpuforge.specs import spec_name
+from gpuforge.tools import program
+from gpuforge.variants import Variant, place
+
+_PACKAGES_KEY = f"{STAMP_KEY}_built_with"
+# conda's own settings, and those that conda-build hands on to a build script.
+_HOST_SETTINGS = re.compile(
+    r"_?CONDA(?!_OVERRIDE_).*|(C|CPP|CXX|F|LD|MAKE)FLAGS|CMAKE_GENERATOR|LD_RUN_PATH|PKG_CONFIG_PATH|FEATURE_.*"
+)
+_CHECKOUT = re.compile(r"^[^#\n]*\{[{%][^}\n]*\b((GIT|HG)_(DESCRIBE|FULL|BUILD|NUM|SHORT)_\w+)", re.MULTILINE)
+
+
+class CondaBuild:
+    def __init__(self, project: Project, recipe_text: str) -> None:
+        self._project, self._label = project, project.relative(project.recipe)
+        self._rendered: dict[Variant, list[Output]] = {}
+        if found := _CHECKOUT.search(recipe_text):
+            line = recipe_text.count("\n", 0, found.end()) + 1
+            raise BadInput(
+                f"{self._label}:{line}: {found[1]} needs a checkout, and a build gets a copy with no history",
+                "Write the value in the recipe, or read it from a file with load_file_regex.",
+            )
+        path = Path(program("conda-build")).resolve()
+        self._python = path.with_name("python")
+        if not self._python.exists():
+            raise GpuforgeError(
+                f"{path} has no python beside it", "Take it off PATH, and gpuforge fetches its own."
+            )
+
+    def render(self, variant: Variant) -> list[Output]:
+        for node in variant.settings.values():
+            if conditions := [item for item in node.value if isinstance(item, MappingNode)]:
+                raise BadInput(
+                    f"{place(conditions[0])}: conda-build has no if/then",
+                    "Use a selector, such as # [linux].",
+                )
+        failure = BadInput(
+            f"conda-build cannot render {self._label} for {variant.name}",
+            "Correct the recipe, or set the key that it needs in variants/pins.yaml. "
+            "A template can read files of a path: source, but of none that must be downloaded.",
+        )
+        request = self._request(self._project.recipe, variant)
+        found = self._ask("render", request, environment(""), failure)
+        names = {one["name"] for one in found}
+        self._rendered[variant] = [_output(one, names, self._project) for one in found]
+        return self._rendered[variant]
+
+    def resolve(self, job: Job) -> Sequence[str]:
+        failure = GpuforgeError(
+            f"cannot solve the dependencies of {job.output.label}",
+            "Check the network and the pins, or leave out --update.",
+        )
+        return list(self._ask("resolve", self._job_request(job), environment(job.cuda), failure))
+
+    def built_with(self, package: Path) -> Sequence[str]:
+        about = json.loads(read_info(package, ["about.json"])["about.json"])
+        return list(about["extra"].get(_PACKAGES_KEY, ()))
+
+    def build(self, job: Job, stamp: str, cores: int, log: Path, children: Children) -> bool:
+        request: dict[str, Any] = self._job_request(job) | {
+            "extra": {STAMP_KEY: stamp},
+            "packages_key": _PACKAGES_KEY,
+        }
+        env = _isolated(build_environment(job, cores), request["channels"])
+        return children.run(self._command("build", request, job.channel.parent), env, log) == 0
+
+    def _request(self, recipe: Path, variant: Variant) -> dict[str, Any]:
+        return {
+            "recipe": str(recipe.parent),
+            "settings": variant.to_yaml(),
+            "channels": variant.channels or self._project.channels,
+            "platform": self._project.target_platform,
+        }
+
+    def _job_request(self, job: Job) -> dict[str, Any]:
+        return self._request(job.recipe, job.variant) | {
+            "label": job.output.label,
+            "used": job.output.variant,
+            "planned": [(one.name, one.variant, one.build) for one in self._rendered[job.variant]],
+            "channel": str(job.channel),
+            "lock": str(cache_folder() / "conda-packages.lock"),
+        }
+
+    def _command(self, verb: str, request: Mapping[str, Any], folder: Path) -> list[str]:
+        path = folder / "request.json"
+        path.touch(0o600)  # a channel's address may hold a password
+        path.write_text(json.dumps({**request, "croot": str(folder / "bld")}))
+        driver = Path(__file__).with_name("conda_build_driver.py")
+        return [str(self._python), "-I", "-u", "-Wignore", str(driver), verb, str(path)]
+
+    def _ask(
+        self, verb: str, request: Mapping[str, Any], env: Mapping[str, str], failure: GpuforgeError
+    ) -> Any:
+        with tempfile.TemporaryDirectory() as folder:
+            run = subprocess.run(
+                self._command(verb, request, Path(folder)),
+                env=_isolated(env, request["channels"]),
+                cwd=folder,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+            )
+            if run.returncode:
+                raise type(failure)(f"{failure.cause}:\n{closing_error(run.stderr)}", failure.fix)
+            return json.loads(Path(folder, "answer.json").read_bytes())
+
+
+def _isolated(env: Mapping[str, str], channels: Sequence[str]) -> dict[str, str]:
+    kept = {key: value for key, value in env.items() if not _HOST_SETTINGS.fullmatch(key)}
+    return kept | {
+        "CONDA_CHANNELS": ",".join(channels),
+        "CONDA_CHANNEL_PRIORITY": "strict",
+        "CONDA_PKGS_DIRS": str(cache_folder() / "conda-packages"),
+        "CONDA_REGISTER_ENVS": "false",
+        "CONDA_SSL_VERIFY": env.get("SSL_CERT_FILE") or "true",
+    }
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def _source(path: Path, project: Project) -> Source:
+    """meta.yaml has no filters, so a source of `..` would count each variant's file in every build."""
+    folder = project.recipe.parent
+    own = [project.recipe, *project.recipe_configs, project.root / "variants/*.{yaml,yml,toml}"]
+    own += [folder] if folder != project.root else []
+    return Source(path, exclude=tuple(str(one.relative_to(path)) for one in own if path in one.parents))
+
+
+def _output(found: Mapping[str, Any], siblings: set[str], project: Project) -> Output:
+    recipe, top = found["recipe"], found["top"]
+    sources, test = _listed(recipe.get("source")), recipe.get("test") or {}
+    paths = (os.path.normpath(project.recipe.parent / one["path"]) for one in sources if "path" in one)
+    extras = [test.get("files"), test.get("script"), (recipe.get("about") or {}).get("license_file")]
+    extras += ["run_test.*", *(one.get("patches") for one in sources)]
+
+    def specs(kind: str) -> tuple[str, ...]:
+        shared = (spec for spec in _listed(top.get(kind)) if spec_name(spec) not in siblings)
+        return (*_listed((recipe.get("requirements") or {}).get(kind)), *shared)
+
+    return Output(
+        name=found["name"],
+        version=found["version"],
+        build=found["build"],
+        subdir=found["subdir"],
+        variant=found["variant"],
+        recipe=recipe,
+        context={f"top-level {key}": value for key, value in top.items()},
+        sources=tuple(_source(Path(path), project) for path in paths),
+        scripts=("build.sh", *found["scripts"]),
+        extras=tuple(name for value in extras for name in _listed(value)),
+        build_specs=specs("build"),
+        host_specs=specs("host"),
+        run_specs=(*specs("run"), *_listed(test.get("requires"))),
+    )

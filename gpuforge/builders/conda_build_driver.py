@@ -1,0 +1,176 @@
+"""Runs under conda-build's own Python, which may be 3.10 and has no gpuforge: `VERB REQUEST.json`.
+
+conda-build's command line can neither name a package without solving nor build one output alone, so this
+calls its modules, and replaces the few functions that stand in the way.
+"""
+
+# mypy: disable-error-code="import-not-found"
+# ruff: noqa: E402
+
+import json
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import conda.base.constants
+
+conda.base.constants.SEARCH_PATH = ()  # no .condarc; conda takes this as it is imported
+
+import yaml
+from conda_build import build, environ, metadata, render, source, variants
+from conda_build.config import CondaPkgFormat, Config
+from conda_build.utils import ensure_list
+from filelock import FileLock
+
+Request = Mapping[str, Any]
+_ENVIRONMENTS = ("build", "host")
+
+
+def _top_levels(request: Request) -> list[Any]:
+    """The recipe, once for each variant of its top level."""
+    settings = yaml.load(request["settings"], yaml.BaseLoader)
+    if "zip_keys" in settings:
+        settings["zip_keys"] = [[key.replace("-", "_") for key in group] for group in settings["zip_keys"]]
+    if request["platform"]:
+        settings["target_platform"] = [request["platform"]]
+    config = Config(
+        croot=request["croot"],
+        output_folder=request.get("channel"),
+        channel_urls=tuple(request["channels"]),
+        conda_pkg_format=CondaPkgFormat.V2,
+        set_build_id=False,
+        verbose=False,
+    )
+    # The settings already hold the config that is beside the recipe.
+    with patch.object(variants, "find_config_files", return_value=[]):
+        found = render.render_recipe(request["recipe"], config, variants=settings, bypass_env_check=True)
+    return [top for top, _, _ in found if not top.skip()]
+
+
+def _provide_local(recipe: Any) -> None:
+    """The sources, for templates that read them, as far as that takes no network."""
+
+    def bulk(folder: str, names: list[str]) -> list[str]:
+        paths = (Path(folder, name) for name in names)
+        return [
+            one.name for one in paths if one.is_dir() and (one.name[0] == "." or (one / "noarch").is_dir())
+        ]
+
+    work = Path(recipe.config.work_dir)
+    (work / ".provided").mkdir(parents=True, exist_ok=True)
+    for one in recipe.get_section("source"):
+        if "path" in one and (path := Path(recipe.path, one["path"])).is_dir():
+            shutil.copytree(
+                path, work / one.get("folder", ""), symlinks=True, ignore=bulk, dirs_exist_ok=True
+            )
+
+
+def _used(recipe: Any) -> dict[str, Any]:
+    return {key: recipe.config.variant[key] for key in sorted(recipe.get_used_vars())}
+
+
+def _agree(variant: Mapping[str, Any], used: Mapping[str, Any]) -> bool:
+    return all(variant.get(key) == value for key, value in used.items() if key != "target_platform")
+
+
+def _describe(top: Any) -> Iterator[dict[str, Any]]:
+    for section, output in top.get_output_metadata_set(bypass_env_check=True):
+        if output.skip() or section.get("type") == "wheel":
+            continue
+        recipe = {key: value for key, value in output.meta.items() if key != "outputs"}
+        recipe["extra"] = {
+            key: value for key, value in recipe.get("extra", {}).items() if key != "parent_recipe"
+        }
+        recipe["build"] = recipe.get("build", {}) | {
+            key: section[key] for key in ("script", "script_interpreter", "files") if section.get(key)
+        }
+        # The top level's script runs before each output's own, and may make its files.
+        shared = {key: top.get_value(f"build/{key}") for key in ("script", "script_env")}
+        shared |= {kind: top.get_value(f"requirements/{kind}", []) for kind in _ENVIRONMENTS}
+        yield {
+            "name": output.name(),
+            "version": output.version(),
+            "build": output.build_id(),
+            "subdir": Path(render.bldpkg_path(output)).parent.name,
+            "variant": _used(output),
+            "recipe": recipe,
+            "top": shared | {"variant": _used(top)} if top.get_section("outputs") else {},
+            "scripts": ensure_list(section.get("script")),
+        }
+
+
+def _render(request: Request) -> list[dict[str, Any]]:
+    source.provide = _provide_local
+    return [output for top in _top_levels(request) for output in _describe(top)]
+
+
+def _solve(request: Request) -> tuple[Any, Any, list[str]]:
+    """The top level, the output that was asked for, and the packages that the two are built with."""
+    build_id, scan = metadata.MetaData.build_id, variants.find_used_variables_in_shell_script
+
+    def planned_id(self: Any) -> Any:
+        """A solve adds run exports such as __glibc to the hash, but the name was needed before it."""
+        for name, used, planned in request["planned"]:
+            if name == self.name() and _agree(self.config.variant, used):
+                return planned
+        return build_id(self)
+
+    metadata.MetaData.build_id = planned_id
+    # A job's copy of the recipe lacks the scripts of the other outputs.
+    metadata.find_used_variables_in_shell_script = lambda keys, path: (
+        scan(keys, path) if Path(path).exists() else set()
+    )
+    # Two condas that download one package into one cache spoil each other's file.
+    lock = FileLock(request["lock"])
+    environ.create_env = lock(environ.create_env)
+    render.execute_download_actions = lock(render.execute_download_actions)
+
+    for top in _top_levels(request):
+        if fitting := [one for one in top.config.variants if _agree(one, request["used"])]:
+            top.config.variants, top.config.variant = fitting, fitting[0]
+            for section, output in render.expand_outputs([(top, False, False)]):
+                if output.dist() == request["label"]:
+                    return top, (section, output), _packages(top, output)
+    raise LookupError(f"the recipe no longer gives {request['label']}; it must not depend on time or place")
+
+
+def _packages(top: Any, output: Any) -> list[str]:
+    specs = [spec for kind in _ENVIRONMENTS for spec in output.get_value(f"requirements/{kind}", [])]
+    if top.name() != output.name():
+        for kind in _ENVIRONMENTS:
+            specs += render.get_env_dependencies(top, kind, top.config.variant)[0]
+    return sorted({"=".join(spec.split()) for spec in specs})
+
+
+def _build(request: Request) -> None:
+    top, (section, output), packages = _solve(request)
+    write_about = build.write_about_json
+
+    def write_stamped(recipe: Any) -> None:
+        """--extra-meta would also put the stamp in the packaged recipe, where it is read as a template."""
+        write_about(recipe)
+        path = Path(recipe.config.info_dir, "about.json")
+        about = json.loads(path.read_bytes())
+        about["extra"] |= request["extra"] | {request["packages_key"]: packages}
+        path.write_text(json.dumps(about, indent=2, sort_keys=True))
+
+    build.write_about_json = write_stamped
+    build.expand_outputs = lambda _: [(section, output)]
+    for package in build.build(top, stats={}):
+        build.test(package, config=top.config.copy(), stats={})
+
+
+def main(verb: str, path: Path) -> None:
+    verbs = {"render": _render, "resolve": lambda request: _solve(request)[2], "build": _build}
+    try:
+        answer = verbs[verb](json.loads(path.read_bytes()))
+    except (Exception, SystemExit) as error:  # conda-build reports a recipe's faults in every way there is
+        sys.exit(f"Error: {str(error).strip().removeprefix('Error: ') or repr(error)}")
+    path.with_name("answer.json").write_text(json.dumps(answer, default=str))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))
