@@ -168,7 +168,7 @@ def _output(found: Mapping[str, Any], siblings: set[str], project: Project) -> O
         recipe=recipe,
         context={f"top-level {key}": value for key, value in top.items()},
         sources=tuple(_source(Path(path), project) for path in paths),
-        scripts=("build.sh", *found["scripts"]),
+        scripts=tuple(found["scripts"]),
         extras=tuple(name for value in extras for name in _listed(value)),
         build_specs=specs("build"),
         host_specs=specs("host"),

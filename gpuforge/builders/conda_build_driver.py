@@ -10,7 +10,8 @@ calls its modules, and replaces the few functions that stand in the way.
 import json
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -20,7 +21,7 @@ import conda.base.constants
 conda.base.constants.SEARCH_PATH = ()  # no .condarc; conda takes this as it is imported
 
 import yaml
-from conda_build import build, environ, metadata, render, source, variants
+from conda_build import build, environ, jinja_context, metadata, render, source, variants
 from conda_build.config import CondaPkgFormat, Config
 from conda_build.utils import ensure_list
 from filelock import FileLock
@@ -76,6 +77,12 @@ def _agree(variant: Mapping[str, Any], used: Mapping[str, Any]) -> bool:
     return all(variant.get(key) == value for key, value in used.items() if key != "target_platform")
 
 
+def _is_empty(top: Any, section: Mapping[str, Any], output: Any) -> bool:
+    """A metapackage takes nothing from the top level's build, which can be left out."""
+    filled = section.get("script") or section.get("files") or output.get_value("build/script")
+    return not filled and output.name() != top.name()
+
+
 def _describe(top: Any) -> Iterator[dict[str, Any]]:
     for section, output in top.get_output_metadata_set(bypass_env_check=True):
         if output.skip() or section.get("type") == "wheel":
@@ -90,6 +97,7 @@ def _describe(top: Any) -> Iterator[dict[str, Any]]:
         # The top level's script runs before each output's own, and may make its files.
         shared = {key: top.get_value(f"build/{key}") for key in ("script", "script_env")}
         shared |= {kind: top.get_value(f"requirements/{kind}", []) for kind in _ENVIRONMENTS}
+        empty = _is_empty(top, section, output)
         yield {
             "name": output.name(),
             "version": output.version(),
@@ -97,28 +105,43 @@ def _describe(top: Any) -> Iterator[dict[str, Any]]:
             "subdir": Path(render.bldpkg_path(output)).parent.name,
             "variant": _used(output),
             "recipe": recipe,
-            "top": shared | {"variant": _used(top)} if top.get_section("outputs") else {},
-            "scripts": ensure_list(section.get("script")),
+            "top": shared | {"variant": _used(top)} if top.get_section("outputs") and not empty else {},
+            "scripts": [] if empty else ["build.sh", *ensure_list(section.get("script"))],
         }
 
 
+def _fix_build_strings(planned: Sequence[Any]) -> None:
+    """A solve adds run exports such as __glibc to the hash, but names are needed before any solve."""
+    build_id = metadata.MetaData.build_id
+
+    def planned_id(self: Any) -> Any:
+        for name, used, string in planned:
+            if name == self.name() and _agree(self.config.variant, used):
+                return string
+        return build_id(self)
+
+    metadata.MetaData.build_id = planned_id
+
+
+def _unsolved_pin(_: Any, package_name: str, *bounds: Any, **options: Any) -> str:
+    """Stands for pin_compatible, and changes when its arguments do."""
+    given = {key: options[key] for key in options.keys() - {"permit_undefined_jinja", "bypass_env_check"}}
+    return f"{package_name} * {zlib.crc32(json.dumps([bounds, given], sort_keys=True).encode())}"
+
+
 def _render(request: Request) -> list[dict[str, Any]]:
-    source.provide = _provide_local
+    source.provide, jinja_context.pin_compatible = _provide_local, _unsolved_pin
+    environ.get_package_records = lambda *_, **__: []
+    first = [output for top in _top_levels(request) for output in _describe(top)]
+    # Exact pins on other outputs hold a placeholder for the hash until those have their names.
+    _fix_build_strings([(one["name"], one["variant"], one["build"]) for one in first])
     return [output for top in _top_levels(request) for output in _describe(top)]
 
 
 def _solve(request: Request) -> tuple[Any, Any, list[str]]:
     """The top level, the output that was asked for, and the packages that the two are built with."""
-    build_id, scan = metadata.MetaData.build_id, variants.find_used_variables_in_shell_script
-
-    def planned_id(self: Any) -> Any:
-        """A solve adds run exports such as __glibc to the hash, but the name was needed before it."""
-        for name, used, planned in request["planned"]:
-            if name == self.name() and _agree(self.config.variant, used):
-                return planned
-        return build_id(self)
-
-    metadata.MetaData.build_id = planned_id
+    _fix_build_strings(request["planned"])
+    scan = variants.find_used_variables_in_shell_script
     # A job's copy of the recipe lacks the scripts of the other outputs.
     metadata.find_used_variables_in_shell_script = lambda keys, path: (
         scan(keys, path) if Path(path).exists() else set()
@@ -133,13 +156,13 @@ def _solve(request: Request) -> tuple[Any, Any, list[str]]:
             top.config.variants, top.config.variant = fitting, fitting[0]
             for section, output in render.expand_outputs([(top, False, False)]):
                 if output.dist() == request["label"]:
-                    return top, (section, output), _packages(top, output)
+                    return top, (section, output), _packages(top, section, output)
     raise LookupError(f"the recipe no longer gives {request['label']}; it must not depend on time or place")
 
 
-def _packages(top: Any, output: Any) -> list[str]:
+def _packages(top: Any, section: Mapping[str, Any], output: Any) -> list[str]:
     specs = [spec for kind in _ENVIRONMENTS for spec in output.get_value(f"requirements/{kind}", [])]
-    if top.name() != output.name():
+    if top.name() != output.name() and not _is_empty(top, section, output):
         for kind in _ENVIRONMENTS:
             specs += render.get_env_dependencies(top, kind, top.config.variant)[0]
     return sorted({"=".join(spec.split()) for spec in specs})
@@ -159,7 +182,10 @@ def _build(request: Request) -> None:
 
     build.write_about_json = write_stamped
     build.expand_outputs = lambda _: [(section, output)]
-    for package in build.build(top, stats={}):
+    if empty := _is_empty(top, section, output):
+        source.provide(top)  # for its licence and tests
+        top.get_output_metadata_set = lambda **_: [(section, output)]
+    for package in build.build(top, stats={}, post=empty or None):
         build.test(package, config=top.config.copy(), stats={})
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from gpuforge.package import read_info
-from gpuforge.project import find_recipe, find_root
+from gpuforge.plan import make_plan
+from gpuforge.project import Project, find_recipe, find_root
 from gpuforge.tools import program
 
 RECIPE = "conda.recipe/meta.yaml"
@@ -77,6 +78,21 @@ def test_a_meta_yaml_is_built_once_and_again_only_where_it_is_edited(meta, tmp_p
     )
     (failed,) = (row for row in rows(meta, "build", "-j1", status=1).values() if row["result"] == "failed")
     assert failed["reason"].startswith("gpu.cu:3:1: error: no such kernel")
+
+
+@pytest.mark.slow
+def test_pins_count_as_part_of_the_recipe_with_no_channel_to_ask(meta, monkeypatch):
+    def outputs():
+        plan = make_plan(Project(meta.root, meta.dist, ((meta.root / "absent").as_uri(),)))
+        return {build.output.name: build.output for build in plan.builds}
+
+    monkeypatch.setenv("GPUFORGE_CACHE", meta.env["GPUFORGE_CACHE"])
+    meta.edit(RECIPE, "host:", "host:\n        - zlib")
+    meta.edit(RECIPE, "- __cuda", '- {{ pin_compatible("zlib", max_pin="x") }}')
+    before = outputs()
+    assert f"toy-base 1.0 {before['toy-base'].build}" in before["toy-gpu"].run_specs
+    meta.edit(RECIPE, 'max_pin="x"', 'max_pin="x.x"')
+    assert [name for name, after in outputs().items() if after.recipe != before[name].recipe] == ["toy-gpu"]
 
 
 @pytest.mark.slow
