@@ -1,4 +1,4 @@
-"""Reading the text files that users write, however their editor saved them."""
+"""Reading the text that users write, however their editor saved it."""
 
 import codecs
 import re
@@ -61,3 +61,9 @@ def read_tables(
                     f"Write it as a {keys[key][0].__name__.replace('str', 'string')}.",
                 )
     return list(zip(places, tables, strict=True))
+
+
+def without_secrets(address: str) -> str:
+    """For a page or a file that others read. The user of an ssh address is no secret."""
+    secrets = r"(?<=://)(?!git@)[^/]*@|/t/[^/]+(?=/)|\?.*"
+    return re.sub(secrets, "", address) if "://" in address and not address.startswith("file:") else address

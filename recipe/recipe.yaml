@@ -388,6 +388,49 @@ outputs:
     about:
       summary: Mixture-of-Experts dispatch and combine, with a pytorch and a plugin that match each other
 
+  # It needs no builder or solver: it fetches those that are not on PATH.
+  - package:
+      name: gpuforge
+    source:
+      - path: ..
+        filter: [pyproject.toml, gpuforge/]
+    build:
+      noarch: python
+      python:
+        entry_points:
+          - gpuforge = gpuforge.cli:main
+      # pyproject.toml names these two files. As sources, each edit to them would rebuild the package.
+      script:
+        - mkdir recipe && cp "$RECIPE_DIR/recipe.yaml" recipe/ && touch README.md
+        - source "$RECIPE_DIR/pip-install.sh" && pip_install gpuforge
+    requirements:
+      host:
+        - python ${{ python_min }}.*
+        - hatchling
+        - pip
+      run:
+        - python >=${{ python_min }}
+        - backports.zstd >=1
+        - conda-package-streaming >=0.11
+        - jinja2 >=3
+        - packaging >=24
+        - pathspec >=0.12
+        - psutil >=6
+        - pyelftools >=0.31
+        - py-rattler >=0.26,<0.27
+        - pyyaml >=6
+        - requests  # conda-package-streaming declares it to pip, and not to conda
+        - rich >=13
+        - typer >=0.16
+        - wcmatch >=10
+    tests:
+      - python:
+          imports: gpuforge.cli
+          pip_check: true
+          python_version: ${{ python_min }}.*
+    about:
+      summary: Declared CUDA and ROCm variants in, a tested conda channel out
+
 about:
   license: MIT
   license_file: LICENSE

@@ -32,6 +32,22 @@ def run(*command, status=0, env=None, cwd=None, timeout=1200):
     return done
 
 
+def copy_checkout(folder):
+    """The files that a commit of the working tree would hold."""
+    for name in run("git", "ls-files", "-zco", "--exclude-standard", cwd=ROOT).stdout.split("\0")[:-1]:
+        if os.path.lexists(ROOT / name):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name, follow_symlinks=False)
+    return folder
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
 def unavailable(reason):
     """Skips a test for want of something that .ci/run provides, where a skip would hide a fault."""
     (pytest.fail if os.environ.get("NO_SKIPS") else pytest.skip)(reason)

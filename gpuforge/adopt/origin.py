@@ -1,7 +1,6 @@
 """Where this gpuforge came from, so that a project's pixi.toml can ask for the same one."""
 
 import json
-import re
 import sys
 from dataclasses import dataclass
 from importlib import metadata
@@ -10,6 +9,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import gpuforge
+from gpuforge.text import without_secrets
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,15 @@ def find_origin() -> Origin:
         return Origin("path", str(folder))
     for path in Path(sys.prefix, "conda-meta").glob("gpuforge-[0-9]*.json"):
         record = json.loads(path.read_bytes())
-        return Origin("channel", _public(record["url"].rsplit("/", 2)[0]), record["version"])
+        return Origin("channel", without_secrets(record["url"].rsplit("/", 2)[0]), record["version"])
     installed = metadata.distribution("gpuforge")
     if not (direct := json.loads(installed.read_text("direct_url.json") or "{}")):
         return Origin("version", f"=={installed.version}")
     if "vcs_info" in direct:
-        return Origin("git", _public(direct["url"]), direct["vcs_info"]["commit_id"])
+        return Origin("git", without_secrets(direct["url"]), direct["vcs_info"]["commit_id"])
     url = urlsplit(direct["url"])
     return (
         Origin("path", url2pathname(url.path))
         if url.scheme == "file"
-        else Origin("url", _public(direct["url"]))
+        else Origin("url", without_secrets(direct["url"]))
     )
-
-
-def _public(url: str) -> str:
-    """Without a password or a token, which must not reach a committed file."""
-    return re.sub(r"(?<=://)[^/@]*:[^/@]*@|(?<=https://)[^/@]*@|/t/[^/]+(?=/)|\?.*", "", url)

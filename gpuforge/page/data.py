@@ -1,7 +1,6 @@
 """All that the page shows, worked out from the channel's packages with no network."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from gpuforge.package import Package, read_info
 from gpuforge.page.advice import advise, verdict_on
 from gpuforge.page.catalog import Catalog, Entry
 from gpuforge.specs import spec_name
+from gpuforge.text import without_secrets
 
 _DRIVERS = [hardware.show(version) for version in sorted(hardware.DRIVERS.values(), reverse=True)]
 _ARCHS = list(dict.fromkeys(hardware.CARDS.values()))
@@ -59,7 +59,7 @@ def gather(dist: Channel, upstream: Sequence[str], allowances: Path | None) -> d
             "packages": [_audited(entry, entries[entry], own, allowed) for entry in own],
         }
     return {
-        "upstream": [_without_secrets(channel) for channel in upstream],
+        "upstream": [without_secrets(channel) for channel in upstream],
         "cards": hardware.CARDS,
         "drivers": {hardware.show(cuda): branch for branch, cuda in reversed(hardware.DRIVERS.items())},
         "platforms": platforms,
@@ -78,10 +78,6 @@ def _entry(package: Package) -> Entry:
 def _summary(package: Package) -> str:
     about = json.loads(read_info(package.path, ["about.json"]).get("about.json", b"{}"))
     return str(about.get("summary") or "")
-
-
-def _without_secrets(channel: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@|/t/[^/]+(?=/)", "", channel) if "://" in channel else channel
 
 
 def _by_prominence(catalog: Catalog) -> list[str]:

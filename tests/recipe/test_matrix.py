@@ -1,13 +1,12 @@
 """What the real recipe renders to, and which packages an edit reaches."""
 
 import json
-import shutil
 
 import pytest
 
 from gpuforge.plan import make_plan
 from gpuforge.project import Project
-from tests.support import DIST, GPUFORGE, ROOT, run
+from tests.support import DIST, GPUFORGE, ROOT, copy_checkout, run
 
 PLUGINS = {"moeferry-cuda", "moeferry-rocm"}
 REQUIRED = ["cpu", "cuda*", "rocm6*"]
@@ -15,12 +14,7 @@ REQUIRED = ["cpu", "cuda*", "rocm6*"]
 
 @pytest.fixture
 def checkout(tmp_path):
-    folder = tmp_path / "a checkout"
-    for name in ("recipe", "variants", "src", "python"):
-        shutil.copytree(ROOT / name, folder / name, symlinks=True)
-    for name in ("LICENSE", "README.md", ".gitignore"):
-        shutil.copy(ROOT / name, folder)
-    return folder
+    return copy_checkout(tmp_path / "a checkout")
 
 
 def matrix(*arguments, **options):
@@ -40,6 +34,7 @@ def test_the_matrix_adds_instead_of_multiplying():
         "moeferry": 3,
         "moeferry-torch-ext": 1,
         "moeferry-torch": 3,
+        "gpuforge": 1,
     }
 
 
@@ -78,6 +73,7 @@ def test_the_matrix_renders_for_arm():
         ("python/moeferry/_ops.py", {"moeferry-core"}),
         ("src/cpu/kernels.cpp", {"libmoeferry", "moeferry-core", "moeferry-torch-ext"}),
         ("src/torch/CMakeLists.txt", {"moeferry-torch-ext"}),
+        ("gpuforge/plan.py", {"gpuforge"}),
         ("README.md", set()),
     ],
 )
