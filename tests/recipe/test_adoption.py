@@ -1,0 +1,93 @@
+"""The whole path from a CMake project to an installed package, with the real compilers."""
+
+import json
+
+import pytest
+
+from tests.support import GPUFORGE, ROOT, create, run, write_files
+
+pytestmark = pytest.mark.slow
+
+
+def gpu_code(root):
+    artifacts = json.loads(run(*GPUFORGE, "audit", "--json", root / "dist", cwd=ROOT).stdout)["artifacts"]
+    assert not [finding for one in artifacts for finding in one["findings"]]
+    return sorted(
+        " ".join(file["sass"] + file["gfx"])
+        for one in artifacts
+        for file in one["files"]
+        if file["sass"] or file["gfx"]
+    )
+
+
+def test_an_ordinary_project_builds_verifies_and_installs_with_no_edits(heat, prefix):
+    assert gpu_code(heat) == [f"sm_{first} sm_80 sm_90 sm_100 sm_120" for first in (70, 75)]
+    assert "All 3 machines" in run(*GPUFORGE, "verify", "-C", heat, cwd=ROOT).stdout
+    chosen = create("micromamba", prefix, "heat-cuda", channels=(heat / "dist", "conda-forge"), driver="12.4")
+    assert chosen["heat"]["build"].startswith("cuda129_")
+    demo = run(prefix / "bin/heat-demo", status=None)
+    assert demo.stdout.endswith("total 1000\n") or "driver" in demo.stderr
+
+
+MIXED = """cmake_minimum_required(VERSION 3.24)
+project(mixed VERSION 2.0 LANGUAGES CXX)
+option(MIXED_HIP "" OFF)
+include(CheckLanguage)
+check_language(CUDA)
+add_library(mixed host.cpp)
+if(CMAKE_CUDA_COMPILER)
+  enable_language(CUDA)
+  target_sources(mixed PRIVATE kernel.cu)
+  set_target_properties(mixed PROPERTIES CUDA_ARCHITECTURES 86)
+endif()
+if(MIXED_HIP)
+  enable_language(HIP)
+  target_sources(mixed PRIVATE kernel.hip)
+endif()
+find_package(MPI REQUIRED)
+target_link_libraries(mixed PRIVATE MPI::MPI_CXX ibverbs)
+install(TARGETS mixed)
+"""
+HOST = """#include <infiniband/verbs.h>
+#include <mpi.h>
+int start(int* count) { return ibv_get_device_list(count) ? MPI_Init(nullptr, nullptr) : 1; }
+"""
+HIP = """struct dim3 { unsigned x, y, z; };
+extern "C" int hipLaunchKernel(const void*, dim3, dim3, void**, unsigned long, struct ihipStream_t*);
+__attribute__((global)) void one(float* x) { *x = 1; }
+"""
+
+
+def test_three_back_ends_get_the_variants_architectures_over_the_projects_own(tmp_path):
+    files = {"host.cpp": HOST, "kernel.cu": "__global__ void one(float* x) { *x = 1; }", "kernel.hip": HIP}
+    write_files(tmp_path, {"CMakeLists.txt": MIXED, **files})
+    run(*GPUFORGE, "init", "-C", tmp_path, "--backends", "cpu,cuda,rocm", cwd=ROOT)
+    run(*GPUFORGE, "build", "cpu", "cuda129", "rocm63", "-C", tmp_path, cwd=ROOT)
+    amd, nvidia = gpu_code(tmp_path)
+    assert "gfx942" in amd and nvidia == "sm_70 sm_80 sm_90 sm_100 sm_120"
+    done = run(*GPUFORGE, "verify", "--json", "-C", tmp_path, cwd=ROOT, status=1)
+    unmet = {one["machine"]: bool(one["unmet"]) for one in json.loads(done.stdout)["results"]}
+    assert len(unmet) == 5 and [name for name in unmet if unmet[name]] == [
+        "H100 on 13.0"
+    ]  # cuda130 is not built
+
+
+def test_a_python_extension_builds_and_imports(tmp_path):
+    files = {
+        "pyproject.toml": """build-system.requires = ["scikit-build-core"]
+            build-system.build-backend = "scikit_build_core.build"
+            project = { name = "tiny", version = "1.0" }""",
+        "CMakeLists.txt": """cmake_minimum_required(VERSION 3.24)
+            project(${SKBUILD_PROJECT_NAME} C)
+            find_package(Python REQUIRED COMPONENTS Development.Module)
+            Python_add_library(_native WITH_SOABI native.c)
+            install(TARGETS _native DESTINATION tiny)""",
+        "native.c": """#include <Python.h>
+            static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_native"};
+            PyMODINIT_FUNC PyInit__native(void) { return PyModule_Create(&module); }""",
+        "src/tiny/__init__.py": "from . import _native",
+    }
+    write_files(tmp_path, files)
+    run(*GPUFORGE, "init", "-C", tmp_path, cwd=ROOT)
+    assert "import tiny" in (tmp_path / "recipe/recipe.yaml").read_text()  # which the build runs as its test
+    run(*GPUFORGE, "build", "-C", tmp_path, cwd=ROOT)
