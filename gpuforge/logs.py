@@ -13,6 +13,10 @@ _FAULT = re.compile(
     r"|^Traceback \(most|Error compiling Cython|No space left on device"
 )
 
+_CHATTER = re.compile(
+    r"export \w+=/|Renaming work dir|shutil\.move|WARNING: Number of parsed outputs|\s+environment location"
+)
+
 
 def _clean(line: str) -> str:
     return _ESCAPES.sub("", line).rstrip()[:400]
@@ -36,12 +40,13 @@ def excerpt(log: Path) -> str:
 
 
 def _essentials(stream: Iterable[str]) -> Iterator[str]:
-    """Without blank lines, the builder's time stamps, and its page of advice after a failed script."""
+    """Without blank lines, the builder's time stamps and chatter, and its page of advice after a failed
+    script."""
     advice = False
     for raw in stream:
         line = _clean(_PREAMBLE.sub("", raw))
         advice = line.strip(" │") == "Script execution failed." or (advice and not line.startswith("Error:"))
-        if line.strip(" │") and not advice and not line.startswith(("│", "╭", "╞", "╰")):
+        if line.strip(" │") and not (advice or _CHATTER.match(line) or line.startswith(("│", "╭", "╞", "╰"))):
             yield line
 
 

@@ -44,6 +44,7 @@ def _top_levels(request: Request) -> list[Any]:
         conda_pkg_format=CondaPkgFormat.V2,
         set_build_id=False,
         verbose=False,
+        max_env_retry=0,  # it would repeat a solve that has no answer
     )
     # The settings already hold the config that is beside the recipe.
     with patch.object(variants, "find_config_files", return_value=[]):
@@ -189,12 +190,20 @@ def _build(request: Request) -> None:
         build.test(package, config=top.config.copy(), stats={})
 
 
+def _cause(error: BaseException) -> str:
+    """conda-build fails in reporting a YAML error, which is then further down the chain."""
+    link: BaseException | None = error
+    while link and not isinstance(link, yaml.YAMLError):
+        link = link.__context__
+    return str(link or error).strip().removeprefix("Error: ") or repr(error)
+
+
 def main(verb: str, path: Path) -> None:
     verbs = {"render": _render, "resolve": lambda request: _solve(request)[2], "build": _build}
     try:
         answer = verbs[verb](json.loads(path.read_bytes()))
     except (Exception, SystemExit) as error:  # conda-build reports a recipe's faults in every way there is
-        sys.exit(f"Error: {str(error).strip().removeprefix('Error: ') or repr(error)}")
+        sys.exit(f"Error: {_cause(error)}")
     path.with_name("answer.json").write_text(json.dumps(answer, default=str))
 
 

@@ -100,6 +100,7 @@ def test_pins_count_as_part_of_the_recipe_with_no_channel_to_ask(meta, monkeypat
     ("new", "expected"),
     [
         ("{{ mascott }}", [f"cannot render {RECIPE} for default", "'mascott' is undefined"]),
+        ("a: b", [f"cannot render {RECIPE} for default", "mapping values are not allowed", "line 16"]),
         ("{{ GIT_DESCRIBE_TAG }}", [f"{RECIPE}:16: GIT_DESCRIBE_TAG needs a checkout"]),
     ],
 )
