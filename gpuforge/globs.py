@@ -30,6 +30,13 @@ class Source:
     exclude: tuple[str, ...] = ()
     use_gitignore: bool = True
 
+    def selects(self, path: Path) -> bool:
+        """Whether the path is in its folder, and passes its filters."""
+        if self.path not in path.parents:
+            return False
+        name = path.relative_to(self.path).as_posix()
+        return (not self.include or matches(name, self.include)) and not matches(name, self.exclude)
+
 
 def matches(name: str, globs: Sequence[str]) -> bool:
     """As rattler-build has it: globs start at the top, `*` crosses folders, and a folder brings its files."""
@@ -51,12 +58,7 @@ def list_files(source: Source, root: Path, skip: Collection[Path]) -> list[Path]
         # A source that is itself ignored, such as a fetched dependency, was still asked for by name.
         if _ignored(source.path, True, ignores):
             ignores = ()
-    named = ((path, path.relative_to(source.path).as_posix()) for path in _walk(source.path, ignores, skip))
-    return [
-        path
-        for path, name in named
-        if (not source.include or matches(name, source.include)) and not matches(name, source.exclude)
-    ]
+    return list(filter(source.selects, _walk(source.path, ignores, skip)))
 
 
 def _gitignore(folder: Path) -> _Ignores:

@@ -69,8 +69,8 @@ class Inputs:
         )
 
     def _is_link(self, path: Path) -> bool:
-        """Links inside a source folder are copied as links. Any other is followed."""
-        return path.is_symlink() and any(source.path in path.parents for source in self.output.sources)
+        """Links that a source selects are copied as links. Any other, such as to a licence, is followed."""
+        return path.is_symlink() and any(source.selects(path) for source in self.output.sources)
 
 
 def find_inputs(project: Project, recipe_text: str, outputs: Sequence[Output]) -> list[Inputs]:

@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from gpuforge.errors import GpuforgeError
@@ -13,10 +14,10 @@ from gpuforge.project import cache_folder
 PINS = {"rattler-build": "0.63", "conda-build": "26.3", "conda": "26", "micromamba": "2"}
 
 
-def program(name: str) -> str:
-    """The user's own if there is one, or else the pinned release in gpuforge's cache."""
+def program(name: str, fits: Callable[[Path], bool] = Path.exists) -> str:
+    """The user's own if there is one that fits, or else the pinned release in gpuforge's cache."""
     search = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
-    if found := shutil.which(name, path=search):
+    if (found := shutil.which(name, path=search)) and fits(Path(found).resolve()):
         return found
     prefix = cache_folder() / "tools" / f"{name}-{PINS[name]}"
     # An environment cannot be renamed into place, so a file written last says that it is whole.

@@ -7,6 +7,9 @@ from gpuforge.builders import Job
 from gpuforge.channel import Channel
 from gpuforge.plan import Build
 
+# gcc puts the build folder in each binary's run path. The builder blanks it out, but its length remains.
+_PATH_LENGTH = 150
+
 
 def prepare(build: Build, dist: Channel, folder: Path) -> tuple[Job, Path]:
     """Returns the job, and the project's root within the copy."""
@@ -18,7 +21,7 @@ def prepare(build: Build, dist: Channel, folder: Path) -> tuple[Job, Path]:
     chosen = {key: value for one in (*build.needs, build) for key, value in one.output.variant.items()}
     config.write_text(build.variants[0].to_yaml(chosen), "utf-8")
 
-    channel = Channel(folder / "out")
+    channel = Channel(Path(str(folder / "out").ljust(_PATH_LENGTH, "_")))
     channel.sync()
     for need in build.needs:
         if package := dist.packages.get(need.output.path):

@@ -19,7 +19,7 @@ from gpuforge.package import STAMP_KEY, read_info
 from gpuforge.process import Children
 from gpuforge.project import Project, cache_folder
 from gpuforge.specs import spec_name
-from gpuforge.tools import program
+from gpuforge.tools import PINS, program
 from gpuforge.variants import Variant, place
 
 _PACKAGES_KEY = f"{STAMP_KEY}_built_with"
@@ -40,12 +40,7 @@ class CondaBuild:
                 f"{self._label}:{line}: {found[1]} needs a checkout, and a build gets a copy with no history",
                 "Write the value in the recipe, or read it from a file with load_file_regex.",
             )
-        path = Path(program("conda-build")).resolve()
-        self._python = path.with_name("python")
-        if not self._python.exists():
-            raise GpuforgeError(
-                f"{path} has no python beside it", "Take it off PATH, and gpuforge fetches its own."
-            )
+        self._python = Path(program("conda-build", _is_pinned_release)).resolve().with_name("python")
 
     def render(self, variant: Variant) -> list[Output]:
         for node in variant.settings.values():
@@ -123,6 +118,11 @@ class CondaBuild:
             if run.returncode:
                 raise type(failure)(f"{failure.cause}:\n{closing_error(run.stderr)}", failure.fix)
             return json.loads(Path(folder, "answer.json").read_bytes())
+
+
+def _is_pinned_release(path: Path) -> bool:
+    """The driver reaches into conda-build, so no other release is trusted with it."""
+    return any(path.parent.parent.glob(f"conda-meta/conda-build-{PINS['conda-build']}.*.json"))
 
 
 def _isolated(env: Mapping[str, str], channels: Sequence[str]) -> dict[str, str]:

@@ -36,9 +36,18 @@ class RattlerBuild:
             config = Path(folder, f"{variant.name}.yaml")
             config.write_text(variant.to_yaml(), "utf-8")
             command = [*self._command(self._project.recipe, config, Path(folder), variant), "--render-only"]
-            run = subprocess.run(
-                command, env=environment(""), capture_output=True, encoding="utf-8", errors="replace"
-            )
+            # A render needs no network, and half its time goes to reading certificates. Some releases of the
+            # builder may insist on having them, so a failure counts only if it happens with them too.
+            for settings in (dict.fromkeys(("SSL_CERT_FILE", "SSL_CERT_DIR"), os.devnull), {}):
+                run = subprocess.run(
+                    command,
+                    env={**environment(""), **settings},
+                    capture_output=True,
+                    encoding="utf-8",
+                    errors="replace",
+                )
+                if not run.returncode:
+                    break
         if run.returncode and self._project.recipe.read_bytes().startswith(
             (codecs.BOM_UTF8, codecs.BOM_UTF16)
         ):

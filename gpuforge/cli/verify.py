@@ -1,6 +1,7 @@
 """gpuforge verify"""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -51,6 +52,9 @@ def verify(
         cases = table.load_cases(machines or find_root(project) / table.FILE, wanted)
     if not wanted:
         channel = channel or [str(find_root(project) / "dist")]
+    elif not channel:
+        with suppress(BadInput):  # outside a project there is only conda-forge
+            channel = [str(found.parent) for found in find_root(project).glob("dist/noarch")]
     verifier = Verifier(options.channel_names(options.with_conda_forge(channel)), solver, deep)
     with ThreadPoolExecutor(min(default_jobs(), 8)) as pool:
         outcomes = list(pool.map(verifier.verify, cases))

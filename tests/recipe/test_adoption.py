@@ -23,6 +23,8 @@ def gpu_code(root):
 def test_an_ordinary_project_builds_verifies_and_installs_with_no_edits(heat, prefix):
     assert gpu_code(heat) == [f"sm_{first} sm_80 sm_90 sm_100 sm_120" for first in (70, 75)]
     assert "All 3 machines" in run(*GPUFORGE, "verify", "-C", heat, cwd=ROOT).stdout
+    done = run(*GPUFORGE, "verify", "heat", "--gpu", "l4", "--driver", "12.4", "-C", heat, cwd=ROOT)
+    assert "libheat.so has sm_80" in done.stdout
     chosen = create("micromamba", prefix, "heat-cuda", channels=(heat / "dist", "conda-forge"), driver="12.4")
     assert chosen["heat"]["build"].startswith("cuda129_")
     demo = run(prefix / "bin/heat-demo", status=None)
