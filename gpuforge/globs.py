@@ -46,7 +46,8 @@ def matches(name: str, globs: Sequence[str]) -> bool:
 
 
 def list_files(source: Source, root: Path, skip: Collection[Path]) -> list[Path]:
-    """Leaves out caches, the folders in `skip`, and what any .gitignore from `root` down ignores."""
+    """Leaves out caches, channels, the folders in `skip`, and what any .gitignore from `root` down
+    ignores."""
     if not source.path.is_dir():
         return [source.path]
     ignores: _Ignores | None = None
@@ -83,6 +84,8 @@ def _walk(folder: Path, ignores: _Ignores | None, skip: Collection[Path]) -> Ite
         path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
         if entry.name in _CACHES or path in skip or _ignored(path, is_folder, ignores or ()):
             continue
+        if is_folder and (path / "noarch/repodata.json").exists():
+            continue  # a channel, such as one that was published to
         if is_folder:
             yield from _walk(path, ignores, skip)
         elif entry.is_file() or entry.is_symlink():

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from gpuforge.audit.report import Report
-from gpuforge.builders import Job
+from gpuforge.builders import Job, Output
 from gpuforge.channel import Channel
 from gpuforge.errors import BadInput
 from gpuforge.gate import Gate
 from gpuforge.leftovers import obsolete, superseded
 from gpuforge.logs import excerpt
+from gpuforge.package import Package
 from gpuforge.plan import Build, Plan
 from gpuforge.process import Children
 from gpuforge.staleness import Status, changes, stamp_for
@@ -127,6 +128,8 @@ class Runner:
             result = Result(
                 "failed", f"No {package.name} was written. Its name must not depend on time or place."
             )
+        elif _came_out_empty(build.output, package):
+            result = Result("failed", "The script installed no file. Have it install into $PREFIX.")
         else:
             result = self._admit(running, package)
         self._record(build, replace(result, seconds=time.monotonic() - running.start, log=running.log))
@@ -155,3 +158,9 @@ class Runner:
             if need in self._results and self._results[need].outcome == "failed":
                 return Result("skipped", f"needs {need.output.name}, which failed")
         return Result("skipped", "stopped at the first failure; --keep-going builds it")
+
+
+def _came_out_empty(output: Output, path: Path) -> bool:
+    """A metapackage has requirements, and a mutex has no script."""
+    scripted = output.sources and output.recipe["build"].get("script") and not output.run_specs
+    return bool(scripted and (package := Package.read(path)) and not package.files)

@@ -1,10 +1,11 @@
 # Written by `gpuforge ci`. The matrix comes from variants/ when it runs, so a new variant needs no edit here.
+# To edit it and keep your edits, delete these two lines.
 name: packages
 
 on:
   pull_request:
   push:
-    branches: [main]
+    branches: [main, master]
     tags: ["v*"]
 
 permissions:
@@ -28,7 +29,7 @@ jobs:
         with: { persist-credentials: false }
       - uses: prefix-dev/setup-pixi@v0.9.1
         with: { run-install: false }
-      - run: pixi run gpuforge ci --check
+      - run: if grep -q '^# Written by .gpuforge' .github/workflows/packages.yml; then pixi run gpuforge ci --check; fi
       - id: plan
         run: pixi run gpuforge ci --plan >> "$GITHUB_OUTPUT"
 

@@ -14,6 +14,16 @@ _TOKEN = re.compile(
     | "(?P<quoted>(?:\\.|[^"\\])*)" | (?P<paren>[()]) | (?P<word>(?:\\.|[^\s()\#"\\])+)""",
     re.VERBOSE | re.DOTALL,
 )
+_Branch = tuple[str, ...]  # an if's conditions up to this one, which is "" for an else
+
+
+@dataclass(frozen=True)
+class Test:
+    """That a variable is true or, with `equals`, is that word; or, without `holds`, that it is not."""
+
+    variable: str
+    equals: str
+    holds: bool
 
 
 @dataclass(frozen=True)
@@ -21,16 +31,28 @@ class Command:
     name: str  # in lower case
     args: tuple[str, ...]
     where: str
-    conditions: tuple[tuple[str, ...], ...]  # of each if() around it; () for an else()
+    branches: tuple[_Branch, ...]  # of each if() around it
 
     def after(self, keyword: str) -> str:
         return next((value for key, value in pairwise(self.args) if key == keyword), "")
 
     @property
-    def needs(self) -> set[str]:
-        """The words that must be true for it to run."""
-        plain = (("", *words) for words in self.conditions if "OR" not in words)
-        return {word for words in plain for before, word in pairwise(words) if before != "NOT"}
+    def conditional(self) -> bool:
+        return bool(self.branches)
+
+    @property
+    def languages(self) -> tuple[str, ...]:
+        return {"project": self.args[1:], "enable_language": self.args}.get(self.name, ())
+
+    @property
+    def tests(self) -> Iterator[Test]:
+        """What must be so for it to run, as far as that is plain."""
+        for *passed_over, taken in self.branches:
+            for condition, holds in ((taken, True), *((one, False) for one in passed_over)):
+                joiner, other = (" AND ", " OR ") if holds else (" OR ", " AND ")
+                for term in [] if other in condition or "NOT (" in condition else condition.split(joiner):
+                    if found := re.fullmatch(r"(NOT )?([A-Za-z_]\w*)(?: STREQUAL (\w+))?", term.strip("() ")):
+                        yield Test(found[2], found[3] or "", holds != bool(found[1]))
 
 
 def read_commands(root: Path) -> list[Command]:
@@ -39,32 +61,31 @@ def read_commands(root: Path) -> list[Command]:
     seen: set[Path] = set()
     values = dict.fromkeys(("CMAKE_SOURCE_DIR", "PROJECT_SOURCE_DIR"), str(root))
 
-    def read(path: Path, folder: Path, outer: tuple[tuple[str, ...], ...]) -> None:
+    def read(path: Path, folder: Path, outer: tuple[_Branch, ...]) -> None:
         path = path.resolve()
         if path in seen or not path.is_relative_to(root) or not path.is_file():
             return
         seen.add(path)
-        inner: list[tuple[str, ...]] = []
+        inner: list[_Branch] = []
         for name, raw, where in _parse(path, str(path.relative_to(root))):
             values.update(CMAKE_CURRENT_SOURCE_DIR=str(folder), CMAKE_CURRENT_LIST_DIR=str(path.parent))
-            if name in ("elseif", "else", "endif"):
-                del inner[-1:]
+            earlier = inner.pop() if name in ("elseif", "else", "endif") and inner else ()
             if name in ("if", "elseif", "else"):
-                inner.append(() if name == "else" else tuple(one.strip('"${}') for one in raw))
+                inner.append((*earlier, "" if name == "else" else " ".join(one.strip('"${}') for one in raw)))
             args = tuple(part for word in raw for part in _expand(word, values))
             command = Command(name, args, where, (*outer, *inner))
             commands.append(command)
             if not args:
                 continue
-            if name == "set" and not command.conditions:
+            if name == "set" and not command.conditional:
                 values[args[0]] = ";".join(args[1 : args.index("CACHE") if "CACHE" in args else None])
             elif name == "project":
                 values["PROJECT_NAME"] = args[0]
             elif name == "add_subdirectory":
-                read(folder / args[0] / "CMakeLists.txt", folder / args[0], command.conditions)
+                read(folder / args[0] / "CMakeLists.txt", folder / args[0], command.branches)
             elif name == "include":
                 for file in (folder / args[0], root / "cmake" / f"{args[0]}.cmake"):
-                    read(file, folder, command.conditions)
+                    read(file, folder, command.branches)
 
     read(root / "CMakeLists.txt", root, ())
     return commands
@@ -80,6 +101,8 @@ def _parse(path: Path, label: str) -> Iterator[tuple[str, list[str], str]]:
             if depth == 0:
                 yield name, args, where
                 args = []
+            elif depth > 1 or token["paren"] == ")":
+                args.append(token["paren"])
         elif depth and token[0][0] != "#":
             args.append(
                 token["word"] or '"' + (token["bracket"] or re.sub(r"\\(.)", r"\1", token["quoted"] or ""))

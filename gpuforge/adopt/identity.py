@@ -10,12 +10,13 @@ from gpuforge.adopt.cmake import Command
 from gpuforge.errors import BadInput
 
 _VERSION = re.compile(r"\d+(\.\d+)*((a|b|rc|\.post|\.dev)\d+)*")
-_LICENCES = {  # the first phrase that the text has decides
-    "Apache License Version 2.0": "Apache-2.0",
-    "MIT License": "MIT",
-    "Permission is hereby granted, free of charge, to any person obtaining a copy of this": "MIT",
-    "Neither the name of": "BSD-3-Clause",
-    "Redistributions in binary form": "BSD-2-Clause",
+_COPYRIGHT = r"(Copyright.{0,200}?)?"
+_BSD = rf"(BSD .-Clause License )?{_COPYRIGHT}Redistribution and use in source and binary forms"
+_LICENCES = {  # how the text starts
+    rf"{_COPYRIGHT}Apache License,? Version 2.0": "Apache-2.0",
+    rf"((The )?MIT License.{{0,8}})?{_COPYRIGHT}Permission is hereby granted, free of charge": "MIT",
+    rf"{_BSD}.{{0,700}}Neither the name": "BSD-3-Clause",
+    rf"{_BSD}.{{0,700}}distribution. THIS SOFTWARE": "BSD-2-Clause",
 }
 
 
@@ -27,12 +28,13 @@ class Identity:
     homepage: str
     licence: str
     licence_file: str
+    version_file: str
 
 
 def identify(
     root: Path, commands: Sequence[Command], python: Mapping[str, Any], name: str | None, notes: list[str]
 ) -> Identity:
-    """`python` is the [project] table of pyproject.toml, which counts where project() is silent."""
+    """`python` is the [project] table of pyproject.toml, whose name, version and licence come first."""
     project = next((one for one in commands if one.name == "project" and one.args), None)
     if project is None:
         raise BadInput(
@@ -43,17 +45,18 @@ def identify(
     if not name or "${" in written:
         raise BadInput(f"cannot make a package's name of '{written}'", "Give one with --name.")
 
-    files = [
-        path.read_text("utf-8-sig", "replace")
-        for path in sorted(root.glob("[Vv][Ee][Rr][Ss][Ii][Oo][Nn]*"))
-        if path.is_file()
-    ]
-    candidates = (
-        project.after("VERSION"),
-        str(python.get("version", "")),
-        *(text.strip().lstrip("v") for text in files),
-    )
-    version = next(filter(_VERSION.fullmatch, candidates), "")
+    files = (path for path in sorted(root.iterdir()) if path.stem.upper() == "VERSION" and path.is_file())
+    candidates = {
+        "pyproject.toml": str(python.get("version", "")),
+        project.where.partition(":")[0]: project.after("VERSION"),
+    }
+    candidates |= {path.name: path.read_text("utf-8-sig", "replace").strip().lstrip("v") for path in files}
+    source, version = next((pair for pair in candidates.items() if _VERSION.fullmatch(pair[1])), ("", ""))
+    if version and version not in (root / source).read_text("utf-8", "replace"):
+        notes.append(
+            f"The version {version} is copied into the recipe. Change it there too, for each release."
+        )
+        source = ""
     if not version:
         notes.append(
             "The version is not written out in project(), pyproject.toml or VERSION. "
@@ -69,10 +72,12 @@ def identify(
         None,
     )
     text = " ".join(file.read_text("utf-8", "replace").split()) if file else ""
-    licence = next((spdx for phrase, spdx in _LICENCES.items() if phrase in text), "")
+    licence = next((spdx for start, spdx in _LICENCES.items() if re.match(start, text)), "")
+    if isinstance(declared := python.get("license"), str) and re.fullmatch(r"[\w.+() -]+", declared):
+        licence = declared
     if not licence:
         notes.append("The licence is unknown. Add its SPDX name to the recipe, as about.license.")
     summary = project.after("DESCRIPTION") or str(python.get("description", ""))
     homepage = project.after("HOMEPAGE_URL")
     homepage = homepage if re.fullmatch(r"https?://[\w.-]+(/\S*)?", homepage) else ""
-    return Identity(name, version or "0.0.0", summary, homepage, licence, file.name if file else "")
+    return Identity(name, version or "0.0.0", summary, homepage, licence, file.name if file else "", source)

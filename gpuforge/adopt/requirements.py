@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from gpuforge.adopt.backends import Switches
 from gpuforge.adopt.cmake import Command
+from gpuforge.adopt.switches import Switches
 
 _PACKAGES = {
     "grpc": ("libgrpc", "libprotobuf", "libabseil", "zlib"),
@@ -46,18 +46,20 @@ _CUDA_TARGETS = {
 
 
 def find_requirements(
-    commands: Sequence[Command], switches: Switches, notes: list[str]
+    commands: Sequence[Command], switches: Switches, backends: Sequence[str], notes: list[str]
 ) -> dict[str, list[str]]:
     """The host packages of each back end, with those of every variant under ""."""
     found: dict[str, dict[str, None]] = {"": {}}
     for command in commands:
-        option, backend = switches.turned_off(command), switches.backend_of(command)
-        if option in switches.development:
+        users = [one for one in backends if not switches.blocker(command, one)]
+        option = "" if users else switches.blocker(command, backends[0])
+        backend = users[0] if users in (["cuda"], ["rocm"]) else ""
+        if option and (option in switches.development or option not in switches.defaults):
             continue
         if names := _looked_for(command):
             known = next((_PACKAGES[key] for name in names if (key := _key(name)) in _PACKAGES), None)
             if option and known != ():
-                notes.append(f"{command.where}: {names[0]} is left out, because {option} is off by default.")
+                notes.append(f"{command.where}: {names[0]} is left out, because of the value of {option}.")
             elif known is None:
                 notes.append(
                     f"{command.where}: no package is known for {names[0]}. "
@@ -102,12 +104,11 @@ def _cuda_libraries(command: Command, notes: list[str]) -> Iterator[str]:
         for key in ("CUDA_RUNTIME_LIBRARY", "CMAKE_CUDA_RUNTIME_LIBRARY")
     ):
         yield _CUDA_TARGETS["cudart"]
-    if command.name == "target_link_libraries":
-        for word in command.args[1:]:
-            name = word.removeprefix("CUDA::")
-            if name in _CUDA_TARGETS:
-                yield _CUDA_TARGETS[name]
-            elif name not in (word, "cudart_static", "toolkit"):
-                notes.append(
-                    f"{command.where}: no package is known for {word}. Add one to host in the recipe."
-                )
+    for word in (
+        command.args if command.name in ("target_link_libraries", "link_libraries", "set", "list") else ()
+    ):
+        name = word.removeprefix("CUDA::")
+        if name in _CUDA_TARGETS:
+            yield _CUDA_TARGETS[name]
+        elif name not in (word, "cudart_static", "toolkit"):
+            notes.append(f"{command.where}: no package is known for {word}. Add one to host in the recipe.")

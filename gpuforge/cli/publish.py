@@ -1,5 +1,6 @@
 """gpuforge publish"""
 
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from gpuforge.cli.output import err, out, print_json
 from gpuforge.errors import BadInput
 from gpuforge.page import write_page
 from gpuforge.plan import make_plan
+from gpuforge.project import Project
 from gpuforge.release import not_yet_in, verified_packages
 
 Target = Annotated[str, typer.Argument(help=f"A channel's folder, or an uploader: {', '.join(UPLOADERS)}.")]
@@ -32,11 +34,8 @@ def publish(
 ) -> None:
     """Release the packages in dist/, if all are up to date and verified."""
     opened, folder = options.open_project(project, output, channel, target_platform), Path(target).resolve()
-    if target not in UPLOADERS and (extra or "://" in target or folder == opened.dist or folder.is_file()):
-        raise BadInput(
-            f"cannot publish to {target}",
-            f"Give another folder, with no options, or one of {', '.join(UPLOADERS)}.",
-        )
+    if target not in UPLOADERS:
+        _check_folder(target, folder, bool(extra), opened)
     with locked(opened.dist, lambda: err.print(f"Waiting for a build into {opened.dist} to end...")):
         dist = Channel(opened.dist)
         new = packages = verified_packages(make_plan(opened), dist)
@@ -52,3 +51,21 @@ def publish(
         print_json({"target": target, "packages": [{"path": one.key, "new": one in new} for one in packages]})
     else:
         out.print(f"Published {len(new)} to {target}; {len(packages) - len(new)} were there already.")
+
+
+def _check_folder(target: str, folder: Path, has_options: bool, project: Project) -> None:
+    if "/" not in target and not folder.exists() and (near := get_close_matches(target, UPLOADERS, 1, 0.75)):
+        raise BadInput(
+            f"{target} is no uploader and no folder", f"Did you mean {near[0]}? Or write ./{target}."
+        )
+    if (
+        not target
+        or has_options
+        or "://" in target
+        or folder in (project.dist, project.root)
+        or folder.is_file()
+    ):
+        raise BadInput(
+            f"cannot publish to '{target}'",
+            f"Give another folder, with no options, or one of {', '.join(UPLOADERS)}.",
+        )

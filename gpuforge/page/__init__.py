@@ -9,6 +9,7 @@ from gpuforge.channel import Channel
 from gpuforge.stamp import digest
 
 TEMPLATE = Path(__file__).with_name("template.html")
+_MARK = b"<!-- made from "
 
 
 def write_page(dist: Channel, upstream: Sequence[str], allowances: Path | None = None) -> None:
@@ -16,8 +17,8 @@ def write_page(dist: Channel, upstream: Sequence[str], allowances: Path | None =
     page, partial = dist.folder / "index.html", dist.folder / ".index.html.partial"
     allowances = allowances if allowances and allowances.exists() else None
     mark = _mark(dist, upstream, allowances)
-    if page.exists() and page.read_bytes().endswith(mark):
-        return
+    if page.exists() and ((text := page.read_bytes()).endswith(mark) or (text and _MARK not in text)):
+        return  # it is up to date, or someone else's
 
     from gpuforge.page.data import gather
 
@@ -40,4 +41,4 @@ def _mark(dist: Channel, upstream: Sequence[str], allowances: Path | None) -> by
     files += sorted(Path(__file__).parent.parent.rglob("*.py"))
     files += [allowances] if allowances else []
     inputs = digest([*upstream, *(digest(path.read_bytes()) for path in files)])
-    return f"<!-- made from {inputs} -->\n".encode()
+    return _MARK + f"{inputs} -->\n".encode()

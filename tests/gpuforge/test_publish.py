@@ -111,3 +111,18 @@ def test_an_uploader_gets_every_package(built, tmp_path):
         run(*command, "--token", "none", cwd=built.root, env=built.env)
     sent = {path.name: path.read_bytes() for path in built.dist.glob("*/*.conda")}
     assert len(sent) == 4 and {path.name: path.read_bytes() for path in uploads.iterdir()} == sent
+
+
+def test_someone_elses_page_is_kept_and_a_channel_among_the_sources_is_not_one(built):
+    built.write("src/base/site/index.html", "mine")
+    built.write(".gitignore", "index.html")
+    for _ in range(2):
+        built.run("publish", "src/base/site")
+    assert (built.root / "src/base/site/index.html").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("target", "message"), [("", "cannot publish"), (".", "cannot publish"), ("anacond", "anaconda?")]
+)
+def test_a_mistaken_target_is_refused(built, target, message):
+    assert message in built.run("publish", target, status=2).stderr

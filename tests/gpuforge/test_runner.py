@@ -137,3 +137,8 @@ def test_the_refresh_lines_keep_an_environment_on_its_variant(built):
         "cuda129": "toy-gpu=*=cuda129_*",
         "cuda130": "toy-gpu=*=cuda130_*",
     }
+
+
+def test_a_script_that_installs_nothing_fails(toy):
+    toy.write("recipe/base.sh", "true")
+    assert "installed no file" in toy.run("build", "toy-base", status=1).stderr

@@ -5,7 +5,9 @@ import tomllib
 
 import pytest
 
+from gpuforge.adopt.cmake import read_commands
 from gpuforge.adopt.files import adopt
+from gpuforge.adopt.switches import find_switches
 from gpuforge.errors import BadInput
 from gpuforge.plan import make_plan
 from gpuforge.project import Project
@@ -66,6 +68,41 @@ def test_one_back_end_may_stand_alone(tmp_path, backends, variants):
     assert sorted({key.partition("/")[2] for key in outputs}) == variants.split()
 
 
+@pytest.mark.parametrize(
+    ("cmake", "flags"),
+    [
+        (
+            "if(NOT CPU_ONLY) enable_language(CUDA) endif()",
+            {"cpu": "-DCPU_ONLY=ON", "cuda": "-DCPU_ONLY=OFF"},
+        ),
+        (
+            'option(AMD "") if(AMD) enable_language(HIP) else() enable_language(CUDA) endif()',
+            {"cuda": "-DAMD=OFF", "rocm": "-DAMD=ON"},
+        ),
+        ("if(UNIX AND (GPU)) enable_language(CUDA) endif()", {"cpu": "-DGPU=OFF", "cuda": "-DGPU=ON"}),
+        ("if(CMAKE_CUDA_COMPILER) enable_language(CUDA) endif()", {"cpu": "", "cuda": ""}),
+    ],
+)
+def test_the_options_that_turn_each_back_end_on_are_found(tmp_path, cmake, flags):
+    switches = find_switches(read_commands(write_files(tmp_path, {"CMakeLists.txt": cmake})))
+    assert {backend: " ".join(switches.flags(backend)) for backend in switches.settings} == flags
+
+
+@pytest.mark.parametrize(
+    ("text", "spdx"),
+    [((ROOT / "LICENSE").read_text(), "MIT"), ("Ours alone. json.hpp is under the MIT License", "")],
+    ids=["mit", "own"],
+)
+def test_a_licence_is_named_only_if_the_file_is_that_licence(tmp_path, text, spdx):
+    assert Adopted(tmp_path, CUDA, {"LICENSE": text}).found["license"] == spdx
+
+
+def test_a_version_that_moves_on_in_cmake_fails_the_build(tmp_path):
+    Adopted(tmp_path, CUDA)
+    done = run("bash", "recipe/build.sh", cwd=tmp_path, env={"PKG_VERSION": "0.9"}, status=1)
+    assert "0.9, is not in CMakeLists.txt" in done.stderr
+
+
 def test_a_back_end_that_is_chosen_by_a_string_gets_that_string(tmp_path):
     cmake = f"""project(x VERSION 1)
     set(X_GPU "CUDA" CACHE STRING "")
@@ -90,6 +127,7 @@ def test_a_back_end_that_is_chosen_by_a_string_gets_that_string(tmp_path):
         ("find_package(ibverbs)", ["rdma-core"]),
         ("find_library(VERBS NAMES ibverbs REQUIRED)", ["rdma-core"]),
         ("pkg_check_modules(V REQUIRED libibverbs>=1.1)", ["rdma-core"]),
+        ("list(APPEND LIBS CUDA::cufft)", ["libcufft-dev"]),
         ("target_link_libraries(x CUDA::cublas CUDA::cudart)", ["libcublas-dev", "cuda-cudart-dev"]),
     ],
 )
@@ -117,11 +155,11 @@ def test_comments_strings_and_tests_ask_for_nothing(tmp_path):
             CUDA + 'option(M "")\nif(M)\nfind_package(MPI)\nendif()',
             {},
             None,
-            "MPI is left out, because M is off",
+            "MPI is left out, because of the value of M",
         ),
         ("project(x VERSION ${FROM_GIT} LANGUAGES CUDA)", {}, None, "Replace 0.0.0"),
         ("project(x LANGUAGES CUDA)", {}, None, "Nothing is installed"),
-        (CUDA, {}, "cpu,cuda", "CUDA is always enabled, so cpu cannot build"),
+        (CUDA, {}, "cpu,cuda", "No option turns off CUDA, so cpu cannot build"),
         (CUDA, {}, "rocm", "Nothing enables the language HIP"),
         (BOTH, {"x.cu": "#include <hip/hip_runtime.h>"}, None, "ROCm gets only rocm72"),
         (CUDA + "add_compile_options(-arch=sm_80)", {}, None, "gives the compiler architectures itself"),
@@ -137,7 +175,9 @@ def test_variables_are_filled_in_and_names_made_fit_for_conda(tmp_path):
     assert output.version == "2.10"
 
 
-@pytest.mark.parametrize("text", ['${{ env.get("HOME") }} {% if %}', "a: b # c 'd' \\ é 🙂", "no", "1.10"])
+@pytest.mark.parametrize(
+    "text", ['${{ env.get("HOME") }} {% if %}', "a: b # c 'd' \\ é 👨\u200d🔬", "no", "1.10"]
+)
 def test_a_description_stays_text(tmp_path, text):
     project = Adopted(tmp_path, f"project(x DESCRIPTION [==[{text}]==] LANGUAGES CUDA)")
     assert project.outputs["x/cuda129"].recipe["about"]["summary"] == text

@@ -1,0 +1,52 @@
+"""What a project says of its targets."""
+
+import re
+from collections.abc import Sequence
+
+from gpuforge.adopt.cmake import Command
+
+
+def fixes_architectures(commands: Sequence[Command], notes: list[str]) -> bool:
+    """Whether the project sets a list that would win over the one on CMake's command line."""
+    fixed = False
+    for command in commands:
+        sets = command.name in ("set", "set_property", "set_target_properties")
+        key = next(
+            (word for word in command.args if re.fullmatch(r"(CMAKE_)?(CUDA|HIP)_ARCHITECTURES", word)), ""
+        )
+        default = key in str(command.branches) or ("CACHE" in command.args and "FORCE" not in command.args)
+        if sets and key and not default:
+            notes.append(
+                f"{command.where} sets {key}. recipe/architectures.cmake gives every target the variant's "
+                "list instead."
+            )
+            fixed = True
+        elif any(
+            re.search(r"-gencode|--generate-code|-arch[= ](sm|compute|native)|--offload-arch", word)
+            for word in command.args
+        ):
+            notes.append(
+                f"{command.where} gives the compiler architectures itself. "
+                "Remove them, or they add to the variant's."
+            )
+    return fixed
+
+
+def installed(commands: Sequence[Command]) -> list[str]:
+    """Globs for the libraries and programs that every variant installs, where their names are plain."""
+    if any(
+        re.search(r"OUTPUT_NAME|^(PREFIX|SUFFIX)$|_POSTFIX", word) for one in commands for word in one.args
+    ):
+        return []
+    always = [one for one in commands if not one.conditional and one.args]
+    wanted = {
+        word for one in always if one.name == "install" and one.args[0] == "TARGETS" for word in one.args
+    }
+    return [
+        f"**/{one.args[0]}" if one.name == "add_executable" else f"**/lib{one.args[0]}.*"
+        for one in always
+        if one.name in ("add_library", "add_executable")
+        and one.args[0] in wanted
+        and re.fullmatch(r"[\w-]+", one.args[0])
+        and not {"INTERFACE", "OBJECT", "ALIAS", "IMPORTED"} & set(one.args)
+    ]
