@@ -2,7 +2,24 @@ cmake_minimum_required(VERSION 3.26)
 project(moeferry_python LANGUAGES C)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
-find_package(moeferry ${SKBUILD_PROJECT_VERSION} CONFIG REQUIRED)
+
+if(MOEFERRY_SYSTEM_LIBRARY)
+  find_package(moeferry ${SKBUILD_PROJECT_VERSION} CONFIG REQUIRED)
+else()
+  # All of it goes inside the Python package. _build/ has chosen the options.
+  set(CMAKE_INSTALL_LIBDIR moeferry/lib)
+  set(CMAKE_INSTALL_INCLUDEDIR moeferry/include)
+  set(CMAKE_INSTALL_BINDIR ${SKBUILD_SCRIPTS_DIR})
+  set(CMAKE_INSTALL_RPATH $ORIGIN/lib)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+  add_subdirectory(native)
+
+  file(WRITE ${PROJECT_BINARY_DIR}/source_build.json "${MOEFERRY_SOURCE_BUILD}")
+  install(FILES ${PROJECT_BINARY_DIR}/source_build.json DESTINATION moeferry)
+  # The same files as moeferry-src.
+  install(DIRECTORY native/gpu native/include DESTINATION moeferry/_sources
+          FILES_MATCHING REGEX "\\.cuh?$|/(moeferry|plugin)\\.h$")
+endif()
 
 add_custom_command(
   OUTPUT _native.c

@@ -57,7 +57,7 @@ outputs:
       name: moeferry-core
     source:
       - path: ../python
-        filter: [pyproject.toml, CMakeLists.txt, moeferry/]
+        filter: [pyproject.toml, CMakeLists.txt, _build/, _moeferry_toolkits/, moeferry/]
     build:
       python:
         version_independent: true
@@ -194,6 +194,28 @@ outputs:
           recipe: [tests/plugin.py]
     about:
       summary: Mixture-of-Experts dispatch and combine (ROCm plugin)
+
+  - package:
+      name: moeferry-src
+    source:
+      - path: ../src
+        filter: [include/moeferry/moeferry.h, include/moeferry/plugin.h, gpu/*.cu, gpu/*.cuh]
+    build:
+      noarch: python
+      script:
+        - mkdir -p "$SP_DIR/moeferry/_sources" && cp -r gpu include "$SP_DIR/moeferry/_sources"
+    requirements:
+      host:
+        - python ${{ python_min }}.*
+      # No compiler: it is for the machine's own toolkit.
+      run:
+        - python >=${{ python_min }}
+        - ${{ pin_subpackage('moeferry-core', lower_bound='x.x.x', upper_bound='x.x.x') }}
+    tests:
+      - package_contents:
+          site_packages: [moeferry/_sources/gpu/plugin.cu, moeferry/_sources/include/moeferry/plugin.h]
+    about:
+      summary: Mixture-of-Experts dispatch and combine (GPU sources, for python -m moeferry compile)
 
   - package:
       name: moeferry-torch-ext

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,9 @@ import pytest
 ROOT = Path(__file__).parent.parent
 DIST = ROOT / "dist"
 GPUFORGE = [sys.executable, "-m", "gpuforge"]
+# The library's tests that need no optional part.
+CORE_TESTS = ["-k", "not (torch or grpc or rdma-folder or mpi-launcher)", "--ignore-glob=test_torch_*"]
+CORE_TESTS += ["--ignore=test_group_mpi.py", "--ignore=test_group_rpc.py"]
 
 
 def run(*command, status=0, env=None, cwd=None, timeout=1200):
@@ -88,7 +92,8 @@ def transact(
     done = run(*command, env=settings, status=status)
     if done.returncode:
         return done.stdout + done.stderr
-    linked = json.loads(done.stdout)["actions"]["LINK"]
+    # Post-link scripts, such as Open MPI's, may print before the JSON.
+    linked = json.loads(done.stdout[re.search(r"(?m)^\{", done.stdout).start() :])["actions"]["LINK"]
     return {record["name"]: record | {"build": record["build_string"]} for record in linked}
 
 

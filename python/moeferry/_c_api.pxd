@@ -56,6 +56,8 @@ cdef extern from "moeferry/moeferry.h" nogil:
         const moeferry_array*, const moeferry_layout*, const moeferry_array*, const moeferry_array*, void*)
     int32_t moeferry_plugin_count()
     moeferry_status moeferry_plugin_query(int32_t, moeferry_plugin_info*)
+    ctypedef moeferry_status (*moeferry_plugin_finder)(const char*, int32_t, char*, int32_t) noexcept
+    void moeferry_set_plugin_finder(moeferry_plugin_finder)
     moeferry_status moeferry_prefer_hip_runtime(const char*)
     const char* moeferry_last_error()
     const char* moeferry_version()

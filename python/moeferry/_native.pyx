@@ -5,8 +5,10 @@ import os
 
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cpython.exc cimport PyErr_SetInterrupt
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport int32_t, int64_t, uintptr_t
+from libc.stdio cimport snprintf
 
 from moeferry._c_api cimport *
 from moeferry._dlpack cimport *
@@ -197,6 +199,26 @@ def plugin_query(int32_t index):
         "built_with": text(info.built_with),
         "architectures": tuple(text(info.architectures).split()),
     }
+
+
+cdef moeferry_status find_plugin(const char* name, int32_t device, char* answer, int32_t size) noexcept with gil:
+    cdef moeferry_status status = MOEFERRY_ERROR_PLUGIN
+    try:
+        import moeferry._jit
+
+        found = moeferry._jit.find_plugin(text(name), device)
+        status = MOEFERRY_OK
+    except KeyboardInterrupt:
+        found = "the compile was interrupted"
+        PyErr_SetInterrupt()  # to be raised again, once back in Python
+    except Exception as error:
+        found = str(error)
+    cdef bytes encoded = os.fsencode(found)
+    snprintf(answer, size, "%s", <const char*>encoded)
+    return status
+
+
+moeferry_set_plugin_finder(find_plugin)
 
 
 def prefer_hip_runtime(path):

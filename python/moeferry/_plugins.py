@@ -21,6 +21,9 @@ class Plugin(NamedTuple):
 
 
 def plugins() -> dict[str, Plugin]:
-    """Every known plugin by name, installed or not. This loads them, and starts their drivers."""
+    """Every known plugin by name, installed or not. This loads them, and starts their drivers.
+
+    With MOEFERRY_JIT=1 it also compiles for a GPU that no plugin covers.
+    """
     found = (Plugin(**_native.plugin_query(index)) for index in range(_native.plugin_count()))
     return {plugin.name: plugin for plugin in found}

@@ -1,6 +1,6 @@
 include(CMakePackageConfigHelpers)
 
-add_library(moeferry SHARED argument.cpp elf.cpp error.cpp hip_runtime.cpp loader.cpp ops.cpp)
+add_library(moeferry SHARED argument.cpp elf.cpp error.cpp hip_runtime.cpp loader.cpp ops.cpp plugin_file.cpp)
 add_library(moeferry::moeferry ALIAS moeferry)
 target_include_directories(
   moeferry
@@ -9,10 +9,12 @@ target_include_directories(
 target_link_libraries(moeferry PRIVATE moeferry_cpu ${CMAKE_DL_LIBS})
 # Hidden visibility alone still exports the standard library's template instances.
 target_link_options(moeferry PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
-# Before 1.0 a minor release may change the ABI.
-set_target_properties(
-  moeferry PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
-                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set_target_properties(moeferry PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# Before 1.0 a minor release may change the ABI. A wheel cannot hold the links that versioned names need.
+if(NOT SKBUILD)
+  set_target_properties(
+    moeferry PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
 write_basic_package_version_file(moeferry-config-version.cmake COMPATIBILITY SameMinorVersion)
 
 set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/moeferry)

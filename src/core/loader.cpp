@@ -1,121 +1,130 @@
 #include "core/loader.hpp"
 
-#include <dlfcn.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <climits>
 #include <cstdio>
-#include <cstdlib>
-#include <cstring>
 #include <iterator>
+#include <map>
 #include <mutex>
 #include <string>
-#include <vector>
 
 #include "core/error.hpp"
-#include "core/hip_runtime.hpp"
+#include "core/plugin_file.hpp"
 #include "cpu/backend.hpp"
 #include "group/builtin.hpp"
 
 namespace moeferry {
 namespace {
 
+constexpr int32_t kAnyDevice = -1, kRememberedDevices = 64;
+
+struct Loaded {
+  const moeferry_plugin* plugin = nullptr;
+  const char* path = "";
+
+  const moeferry_backend& backend() const { return *static_cast<const moeferry_backend*>(plugin->functions); }
+};
+
 struct Entry {
   const char* name;
   const char* package;
-  int32_t device_type = 0;  // Only for a back end.
-  std::atomic<const moeferry_plugin*> plugin{nullptr};
-  char path[PATH_MAX] = "";  // Written once, before `plugin`.
+  int32_t gpu_type = 0;
+  Loaded packaged{};  // Guarded by `loading`.
+  std::atomic<const moeferry_backend*> chosen[kRememberedDevices]{};
 };
 
 Entry entries[] = {
-    {"cpu", "libmoeferry", MOEFERRY_CPU, &cpu::plugin},
+    {"cpu", "libmoeferry", 0, {&cpu::plugin}},
     {"cuda", "moeferry-cuda", MOEFERRY_CUDA},
     {"rocm", "moeferry-rocm", MOEFERRY_ROCM},
-    {"shm", "libmoeferry", 0, &shm_plugin},
+    {"shm", "libmoeferry", 0, {&shm_plugin}},
     {"rpc", "moeferry-rpc"},
     {"rdma", "moeferry-rdma"},
     {"mpi", "moeferry-mpi"},
 };
 std::mutex loading;
+std::atomic<moeferry_plugin_finder> finder{nullptr};
 
-std::string own_plugin_folder() {
-  Dl_info self;
-  char path[PATH_MAX];
-  if (!dladdr(&loading, &self) || !realpath(self.dli_fname, path)) return "";
-  return std::string(path, std::strrchr(path, '/')) + "/moeferry";
-}
-
-// Found as the library loads, because its path may be relative to a working directory that changes later.
-const std::string default_folder = own_plugin_folder();
-
-std::vector<std::string> search_path() {
-  const char* variable = secure_getenv("MOEFERRY_PLUGIN_PATH");
-  std::istringstream list(variable ? variable : "");
-  std::vector<std::string> folders;
-  for (std::string folder; std::getline(list, folder, ':');) {
-    if (!folder.empty()) folders.push_back(folder);
-  }
-  if (!default_folder.empty()) folders.push_back(default_folder);
-  return folders;
-}
-
-std::string find(const Entry& entry) {
-  const std::string file = std::string("libmoeferry_") + entry.name + ".so";
-  std::string searched;
-  for (const std::string& folder : search_path()) {
-    const std::string path = folder + "/" + file;
-    if (access(path.c_str(), F_OK) == 0) return path;
-    searched += (searched.empty() ? "" : " or ") + folder;
-  }
-  fail(MOEFERRY_ERROR_PLUGIN, "the ", entry.name, " plugin is not installed; run `conda install ",
-       entry.package, "` (there is no ", file, " in ", searched, ")");
-}
-
-// Nothing is ever unloaded: GPU runtimes leave threads and exit handlers behind.
-const moeferry_plugin* open(const Entry& entry, const std::string& path) {
-  const auto refuse = [&](const auto&... cause) {
-    fail(MOEFERRY_ERROR_PLUGIN, path, cause..., "; run `conda install --force-reinstall ", entry.package,
-         "=" MOEFERRY_VERSION "`");
-  };
-  if (entry.device_type == MOEFERRY_ROCM) share_hip_runtime(path);
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!library) refuse(" does not load (", dlerror(), ")");
-  const auto get =
-      reinterpret_cast<decltype(&moeferry_plugin_entry)>(dlsym(library, "moeferry_plugin_entry"));
-  const moeferry_plugin* plugin = get ? get() : nullptr;
-  if (!plugin) refuse(" is not a moeferry plugin");
-  if (plugin->abi != MOEFERRY_PLUGIN_ABI) {
-    refuse(" has plugin ABI ", plugin->abi, ", but libmoeferry needs ", MOEFERRY_PLUGIN_ABI);
-  }
-  if (std::strcmp(plugin->name, entry.name) != 0) refuse(" holds the ", plugin->name, " plugin");
-  return plugin;
+// The caller holds `loading`.
+Loaded open(const Entry& entry, const std::string& path, const std::string& remedy) {
+  static auto& opened = *new std::map<std::string, const moeferry_plugin*>;  // Callers keep these paths.
+  const auto kept = opened.emplace(path, &open_plugin_file(entry.name, path, remedy)).first;
+  return {kept->second, kept->first.c_str()};
 }
 
 // A failure is not remembered, so a package installed later is found without a restart.
-const moeferry_plugin& load(Entry& entry) {
-  if (const moeferry_plugin* plugin = entry.plugin) return *plugin;
+Loaded packaged(Entry& entry) {
   const std::lock_guard lock(loading);
-  if (!entry.plugin) {
-    const std::string path = find(entry);
-    std::snprintf(entry.path, sizeof entry.path, "%s", path.c_str());
-    entry.plugin = open(entry, path);
+  if (!entry.packaged.plugin) {
+    entry.packaged =
+        open(entry, find_plugin_file(entry.name, entry.package),
+             join("run `conda install --force-reinstall ", entry.package, "=" MOEFERRY_VERSION "`"));
   }
-  return *entry.plugin;
+  return entry.packaged;
+}
+
+// The plugin that was tried, if any loaded; and what it runs on, or why it cannot.
+struct Choice {
+  Loaded loaded;
+  bool usable = false;
+  std::string reason;
+};
+
+template <class Load>
+Choice attempt(int32_t device, Load load) {
+  Choice choice;
+  try {
+    choice.loaded = load();
+  } catch (const Error& error) {
+    return {{}, false, error.what()};
+  }
+  moeferry_message message{};
+  choice.usable = MOEFERRY_OK == (device == kAnyDevice ? choice.loaded.plugin->probe(&message)
+                                                       : choice.loaded.backend().check(device, &message));
+  choice.reason = message.text;
+  return choice;
+}
+
+// The packaged plugin if it will do, or else the finder's. No lock is held while the finder runs: it may
+// wait for Python's, or compile.
+Choice choose(Entry& entry, int32_t device) {
+  Choice first = attempt(device, [&] { return packaged(entry); });
+  const moeferry_plugin_finder find = finder;
+  if (first.usable || !entry.gpu_type || !find) return first;
+
+  char answer[PATH_MAX] = "";
+  if (find(entry.name, device, answer, sizeof answer) != MOEFERRY_OK) {
+    first.reason += join(". Also, ", answer);
+  } else if (answer[0]) {
+    Choice second = attempt(device, [&] {
+      const std::lock_guard lock(loading);
+      return open(entry, answer, "compile it again on this machine");
+    });
+    if (second.usable || !first.loaded.plugin) return second;
+    if (second.reason != first.reason) first.reason += ". Also, with the cached plugin, " + second.reason;
+  }
+  return first;
 }
 
 }  // namespace
 
 const moeferry_plugin& plugin_named(std::string_view name) {
-  return load(
-      *std::find_if(std::begin(entries), std::end(entries), [&](Entry& one) { return one.name == name; }));
+  const auto named = [&](Entry& entry) { return entry.name == name; };
+  return *packaged(*std::find_if(std::begin(entries), std::end(entries), named)).plugin;
 }
 
 const moeferry_backend& backend_for(moeferry_device device) {
+  if (device.type == MOEFERRY_CPU) return Loaded{&cpu::plugin}.backend();
   for (Entry& entry : entries) {
-    if (entry.device_type == device.type) return *static_cast<const moeferry_backend*>(load(entry).functions);
+    if (!entry.gpu_type || entry.gpu_type != device.type) continue;
+    if (device.id < 0) fail(MOEFERRY_ERROR_VALUE, "there is no device ", entry.name, ":", device.id);
+    auto* const memo = device.id < kRememberedDevices ? &entry.chosen[device.id] : nullptr;
+    if (const moeferry_backend* backend = memo ? memo->load() : nullptr) return *backend;
+    const Choice choice = choose(entry, device.id);
+    if (!choice.usable) throw Error(MOEFERRY_ERROR_PLUGIN, choice.reason);
+    if (memo) *memo = &choice.loaded.backend();
+    return choice.loaded.backend();
   }
   fail(MOEFERRY_ERROR_VALUE, "there is no back end for DLPack device type ", device.type);
 }
@@ -123,6 +132,8 @@ const moeferry_backend& backend_for(moeferry_device device) {
 }  // namespace moeferry
 
 using namespace moeferry;
+
+void moeferry_set_plugin_finder(moeferry_plugin_finder function) { finder = function; }
 
 int32_t moeferry_plugin_count() { return std::size(entries); }
 
@@ -132,18 +143,15 @@ moeferry_status moeferry_plugin_query(int32_t index, moeferry_plugin_info* info)
   }
   Entry& entry = entries[index];
   required("info", info) = {entry.name, entry.package, "", "", "", "", 0, ""};
-  try {
-    const moeferry_plugin& plugin = load(entry);
-    info->path = entry.path;
-    info->version = plugin.version;
-    info->built_with = plugin.built_with;
-    info->architectures = plugin.architectures;
-    moeferry_message message{};
-    info->usable = plugin.probe(&message) == MOEFERRY_OK;
-    std::snprintf(info->reason, sizeof info->reason, "%s", message.text);
-  } catch (const Error& error) {
-    std::snprintf(info->reason, sizeof info->reason, "%s", error.what());
+  const Choice choice = choose(entry, kAnyDevice);
+  if (const moeferry_plugin* plugin = choice.loaded.plugin) {
+    info->path = choice.loaded.path;
+    info->version = plugin->version;
+    info->built_with = plugin->built_with;
+    info->architectures = plugin->architectures;
   }
+  info->usable = choice.usable;
+  std::snprintf(info->reason, sizeof info->reason, "%s", choice.reason.c_str());
   return MOEFERRY_OK;
 } catch (...) {
   return report_exception();

@@ -1,4 +1,4 @@
-// Finds plugins and loads each on first use.
+// Chooses plugins, and loads each on first use.
 #pragma once
 
 #include <moeferry/plugin.h>
@@ -7,10 +7,10 @@
 
 namespace moeferry {
 
-// Throws an error that says what to install if the device's plugin does not load.
+// Throws an error that says what to install or compile if no plugin runs on the device.
 const moeferry_backend& backend_for(moeferry_device device);
 
-// The same, for one of the names that the loader knows.
+// The packaged plugin of a name that the loader knows. Throws if it does not load.
 const moeferry_plugin& plugin_named(std::string_view name);
 
 }  // namespace moeferry

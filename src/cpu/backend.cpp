@@ -198,7 +198,7 @@ moeferry_status probe(moeferry_message* message) {
 }
 
 constexpr moeferry_backend kBackend = {scratch_size, route,   dispatch, combine, dispatch_weighted,
-                                       dot_rows,     nullptr, nullptr,  nullptr};
+                                       dot_rows,     nullptr, nullptr,  nullptr, nullptr};
 
 }  // namespace
 

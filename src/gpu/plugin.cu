@@ -3,8 +3,6 @@
 // This is the only translation unit. Beside include/, it needs three string macros: MOEFERRY_VERSION,
 // MOEFERRY_BUILT_WITH, and MOEFERRY_ARCHITECTURES, the code that it is compiled to ("sm_90 compute_90",
 // "gfx942").
-#include <atomic>
-
 #include "combine.cuh"
 #include "dispatch.cuh"
 #include "dot.cuh"
@@ -47,19 +45,13 @@ moeferry_status check_device(int device, ArchName& arch, moeferry_message* messa
   while (const char* code = strsep(&rest, " ")) {
     if (runs_on(code, arch)) return MOEFERRY_OK;
   }
-  return fail(message,
-              "%s:%d is %s, but the plugin was built for %s; install or build a moeferry-%s that covers it",
+  return fail(message, "%s:%d is %s, but the plugin was built for %s; install a moeferry-%s that covers it",
               kName, device, arch, MOEFERRY_ARCHITECTURES, kName);
 }
 
-moeferry_status check_device_once(int device, moeferry_message* message) {
-  static std::atomic<uint64_t> checked{0};
-  const uint64_t bit = device >= 0 && device < 64 ? uint64_t{1} << device : 0;
-  if (checked & bit) return MOEFERRY_OK;
+moeferry_status check(int32_t device, moeferry_message* message) {
   ArchName arch;
-  const moeferry_status status = check_device(device, arch, message);
-  if (status == MOEFERRY_OK) checked |= bit;
-  return status;
+  return check_device(device, arch, message);
 }
 
 // Usable if any GPU is. It makes no context, so it takes no GPU memory.
@@ -79,7 +71,6 @@ moeferry_status probe(moeferry_message* message) {
 
 template <class Args, Error (*operation)(const Args&, Stream)>
 moeferry_status on_device(const Args* args, moeferry_queue queue, moeferry_message* message) {
-  if (const moeferry_status status = check_device_once(queue.device, message)) return status;
   int previous = 0;
   if (const Error error = GPU(GetDevice)(&previous)) return explain(error, message);
   const Stream stream = static_cast<Stream>(queue.stream);
@@ -104,7 +95,8 @@ const moeferry_plugin* moeferry_plugin_entry() {
                                            on_device<moeferry_weighted_args, dot_rows>,
                                            on_device<moeferry_pin_args, pin>,
                                            unpin,
-                                           on_device<moeferry_copy_args, copy>};
+                                           on_device<moeferry_copy_args, copy>,
+                                           check};
   static const moeferry_plugin plugin = {MOEFERRY_PLUGIN_ABI,    kName, MOEFERRY_VERSION, MOEFERRY_BUILT_WITH,
                                          MOEFERRY_ARCHITECTURES, probe, &backend};
   return &plugin;

@@ -12,5 +12,6 @@ target_include_directories(moeferry_torch SYSTEM PRIVATE ${TORCH_INCLUDE_DIR})
 target_link_libraries(moeferry_torch PRIVATE moeferry::moeferry ${TORCH_CPU_LIBRARY} ${CMAKE_DL_LIBS})
 target_link_options(moeferry_torch PRIVATE LINKER:--no-undefined)
 set_target_properties(
-  moeferry_torch PROPERTIES INSTALL_RPATH "$ORIGIN/.." LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/moeferry)
+  moeferry_torch PROPERTIES INSTALL_RPATH "$ORIGIN/.." INSTALL_RPATH_USE_LINK_PATH OFF
+                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/moeferry)
 install(TARGETS moeferry_torch LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/moeferry)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import create, run, run_library_tests
+from tests.support import CORE_TESTS, create, run, run_library_tests
 
 pytestmark = pytest.mark.slow
 
@@ -21,8 +21,7 @@ def test_the_librarys_own_tests_pass(tmp_path, prefix, installer, python):
     # Python's own run path would hide a wrong one in the module, until another program embeds it.
     (module,) = prefix.glob(f"lib/python{python}/site-packages/moeferry/_native*.so")
     assert "not found" not in run("ldd", module).stdout
-    optional = ["--ignore-glob=test_torch_*", "--ignore=test_group_mpi.py", "--ignore=test_group_rpc.py"]
-    run_library_tests(prefix, tmp_path, "-k", "not (torch or grpc or rdma-folder or mpi-launcher)", *optional)
+    run_library_tests(prefix, tmp_path, *CORE_TESTS)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from gpuforge.plan import make_plan
 from gpuforge.project import Project
 from tests.support import DIST, GPUFORGE, ROOT, copy_checkout, run
 
-PLUGINS = {"moeferry-cuda", "moeferry-rocm"}
+PLUGINS = {"moeferry-cuda", "moeferry-rocm", "moeferry-src"}
 REQUIRED = ["cpu", "cuda*", "rocm6*"]
 
 
@@ -34,6 +34,7 @@ def test_the_matrix_adds_instead_of_multiplying():
         "moeferry": 3,
         "moeferry-torch-ext": 1,
         "moeferry-torch": 3,
+        "moeferry-src": 1,
         "gpuforge": 1,
     }
 

@@ -123,6 +123,13 @@ MOEFERRY_API int32_t moeferry_plugin_count(void);
 /* Loads a plugin and asks it for devices. An unusable plugin is an answer, not an error. */
 MOEFERRY_API moeferry_status moeferry_plugin_query(int32_t index, moeferry_plugin_info* info);
 
+/* Asked when the packaged "cuda" or "rocm" plugin is missing or cannot run on `device`, which is -1 for any.
+ * It writes to `answer` the path of another plugin, or nothing; or it fails, and writes what the user should
+ * do. The Python package sets one, which looks in the cache of `python -m moeferry compile`. */
+typedef moeferry_status (*moeferry_plugin_finder)(const char* name, int32_t device, char* answer,
+                                                  int32_t size);
+MOEFERRY_API void moeferry_set_plugin_finder(moeferry_plugin_finder finder);
+
 /* A process can hold one HIP runtime. If the program will load another copy than the one beside the plugin,
  * as pip's ROCm torch does, it names that file here before the plugin's first use. This loads nothing. */
 MOEFERRY_API moeferry_status moeferry_prefer_hip_runtime(const char* path);

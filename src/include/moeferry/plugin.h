@@ -13,7 +13,7 @@ extern "C" {
 #endif
 
 /* Raised by any change to the structures in this file. */
-#define MOEFERRY_PLUGIN_ABI 1
+#define MOEFERRY_PLUGIN_ABI 2
 
 /* Where a function that fails writes the cause and the next step. */
 typedef struct moeferry_message {
@@ -89,6 +89,8 @@ typedef struct moeferry_backend {
   moeferry_status (*pin)(const moeferry_pin_args*, moeferry_queue, moeferry_message*);
   void (*unpin)(void* memory);
   moeferry_status (*copy)(const moeferry_copy_args*, moeferry_queue, moeferry_message*);
+  /* Whether the GPU is there and has code, asked before any other call for it. NULL on the CPU. */
+  moeferry_status (*check)(int32_t device, moeferry_message*);
 } moeferry_backend;
 
 typedef struct moeferry_plugin {

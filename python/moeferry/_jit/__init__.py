@@ -1,0 +1,41 @@
+"""GPU plugins that are compiled on this machine. The C library asks here when its packaged one will not
+do."""
+
+import os
+
+from _moeferry_toolkits import ToolkitError, switch
+from _moeferry_toolkits.gpus import find_runtime, targets
+from moeferry import _hip
+from moeferry._jit.cache import Cache, read_sources
+
+_failures: dict[tuple[str, ...], ToolkitError] = {}  # so that a compile that fails is not run at every call
+
+
+def find_plugin(backend: str, device: int) -> str:
+    """A plugin's path, or "" if there is no GPU to advise on. A `device` of -1 is any."""
+    runtime = find_runtime(backend, _hip.torchs_runtime())
+    every = runtime.gpus if runtime else []
+    gpus = every if device < 0 else every[device : device + 1]
+    command = f"`python -m moeferry compile --backend {backend} --arch {','.join(targets(gpus))}`"
+    advice = f"to compile one for {' and '.join(targets(gpus))}, run"
+    if not (sources := read_sources()):
+        if gpus:
+            raise ToolkitError(f"{advice} `conda install moeferry-src`, then {command}")
+        return ""
+    cache = Cache(backend, sources)
+    if entry := cache.find(runtime, gpus):
+        return str(entry.plugin)
+    if not gpus:
+        return ""
+    if not switch("MOEFERRY_JIT", os.environ.get("MOEFERRY_JIT", "")):
+        raise ToolkitError(f"{cache.describe()}; {advice} {command}, or set MOEFERRY_JIT=1")
+
+    from moeferry._jit.compiler import compile_plugin  # slow to load
+
+    wanted = (backend, *targets(gpus))
+    if wanted not in _failures:
+        try:
+            return str(compile_plugin(backend, targets(gpus), for_here=True).plugin)
+        except ToolkitError as error:
+            _failures[wanted] = error
+    raise _failures[wanted]
