@@ -20,6 +20,10 @@ _CACHED = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAHOSTC
 
 def _build(hook: Callable[..., str], folder: str, given: Mapping[str, Any] | None, metadata: str | None) -> str:
     settings = dict(given or {})
+    # CMake would mix the system's libraries with those of a conda environment, which do not load together.
+    if Path(sys.base_prefix, "conda-meta").is_dir():
+        prefixes = (os.environ.get("CMAKE_PREFIX_PATH"), sys.base_prefix)
+        os.environ["CMAKE_PREFIX_PATH"] = os.pathsep.join(filter(None, prefixes))
     try:
         if switch("MOEFERRY_SYSTEM_LIBRARY", os.environ.get("MOEFERRY_SYSTEM_LIBRARY", "")):
             return hook(folder, settings | {"cmake.define.MOEFERRY_SYSTEM_LIBRARY": "ON"}, metadata)

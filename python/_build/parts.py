@@ -89,4 +89,5 @@ def _configure(options: Mapping[str, str]) -> None:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
         said = re.search(r"(?m)(?:fatal|error) *: (.+)", done.stderr) or re.search(r"(?s)CMake Error.*?:\n(.*?)\n\n", done.stderr)
-        raise ToolkitError(f"CMake says: {' '.join((said[1] if said else done.stderr).split())[:200]}")
+        text = " ".join((said[1] if said else done.stderr).split())
+        raise ToolkitError(f"CMake says: {text.removesuffix(' with any of the following names:')[:200]}")

@@ -18,26 +18,31 @@ class Runtime(NamedTuple):
     path: str = ""
 
 
-def find_runtime(backend: str, preferred_hip: str | None = None) -> Runtime | None:
+def find_runtime(backend: str, preferred_hip: str | None = None, quick: bool = False) -> Runtime | None:
+    """With `quick`, NVIDIA's GPUs are listed only if this process has started the driver."""
     try:
-        return _cuda() if backend == "cuda" else _hip(preferred_hip)
+        return _cuda(quick) if backend == "cuda" else _hip(preferred_hip)
     except OSError:  # it is not there, or does not load
         return None
 
 
-def _cuda() -> Runtime:
+def _cuda(quick: bool) -> Runtime:
+    """Never starts the driver. If that is done before a CUDA runtime does it, the two shut down in the wrong
+    order, and a process that has used torch's profiler crashes as it exits."""
     driver, value = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
 
     def ask(function: str, *arguments: int) -> int:
         return 0 if getattr(driver, function)(ctypes.byref(value), *arguments) else value.value
 
-    version = ask("cuDriverGetVersion")
-    devices = (
-        [] if driver.cuInit(0) else [ask("cuDeviceGet", index) for index in range(ask("cuDeviceGetCount"))]
-    )
+    devices = [ask("cuDeviceGet", index) for index in range(ask("cuDeviceGetCount"))]
     gpus = [
         "sm_{}{}".format(*(ask("cuDeviceGetAttribute", part, one) for part in _CAPABILITY)) for one in devices
     ]
+    if not gpus and not quick:
+        import subprocess  # slow to load
+
+        gpus = subprocess.run([sys.executable, "-I", __file__], capture_output=True, text=True).stdout.split()
+    version = ask("cuDriverGetVersion")
     return Runtime((version // 1000, version % 1000 // 10), gpus)
 
 
@@ -76,3 +81,8 @@ def _hip(preferred: str | None) -> Runtime | None:
 def targets(gpus: list[str]) -> list[str]:
     """What to compile for. Without its features, AMD code serves every setting of them."""
     return sorted({gpu.partition(":")[0] for gpu in gpus})
+
+
+if __name__ == "__main__":
+    ctypes.CDLL("libcuda.so.1").cuInit(0)
+    print(*_cuda(quick=True).gpus)

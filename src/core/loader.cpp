@@ -93,17 +93,22 @@ Choice choose(Entry& entry, int32_t device) {
   const moeferry_plugin_finder find = finder;
   if (first.usable || !entry.gpu_type || !find) return first;
 
-  char answer[PATH_MAX] = "";
-  if (find(entry.name, device, answer, sizeof answer) != MOEFERRY_OK) {
-    first.reason += join(". Also, ", answer);
-  } else if (answer[0]) {
-    Choice second = attempt(device, [&] {
+  // Trying its first answer starts the driver, and then it may have a better one.
+  Choice cached;
+  for (int round = 0; round < 2 && !cached.usable; ++round) {
+    char answer[PATH_MAX] = "";
+    if (find(entry.name, device, answer, sizeof answer) != MOEFERRY_OK) {
+      first.reason += join(". Also, ", answer);
+      return first;
+    }
+    if (!answer[0]) return first;
+    cached = attempt(device, [&] {
       const std::lock_guard lock(loading);
       return open(entry, answer, "compile it again on this machine");
     });
-    if (second.usable || !first.loaded.plugin) return second;
-    if (second.reason != first.reason) first.reason += ". Also, with the cached plugin, " + second.reason;
   }
+  if (cached.usable || !first.loaded.plugin) return cached;
+  if (cached.reason != first.reason) first.reason += ". Also, with the cached plugin, " + cached.reason;
   return first;
 }
 

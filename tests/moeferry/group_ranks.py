@@ -5,6 +5,7 @@ Every rank makes the whole problem from one seed, takes its share, and compares 
 
 import os
 import re
+import signal
 import sys
 import time
 
@@ -164,6 +165,7 @@ def last_rank_stalls(group):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background inherits "ignore"
     transport, size, *scenarios = sys.argv[1:]
     with moeferry.Group.from_env(transport) as group:
         assert group.size == int(size)

@@ -42,3 +42,17 @@ def test_a_plugin_for_another_gpu_gives_an_error_then_a_compile_then_the_cache(g
     assert compiled.stderr.startswith("moeferry: compiling") and compiled.stderr.count("\n") == 1
     assert compiled.stdout.startswith(str(tmp_path / "own")), compiled.stderr
     assert (cached.stdout, cached.stderr) == (compiled.stdout, "")
+
+
+@pytest.mark.gpu
+def test_listing_the_plugins_leaves_it_to_a_cuda_runtime_to_start_the_driver(gpu, python, tmp_path):
+    """Otherwise torch's profiler crashes as the process exits."""
+    (tmp_path / "libmoeferry_cuda.so").touch()
+    code = (
+        "import ctypes, moeferry; print(moeferry.plugins()['cuda'].reason);"
+        "print('status', ctypes.CDLL('libcuda.so.1').cuDeviceGetCount(ctypes.byref(ctypes.c_int())))"
+    )
+    said = python(
+        "-c", code, MOEFERRY_PLUGIN_PATH=str(tmp_path), MOEFERRY_CACHE=str(tmp_path), MOEFERRY_JIT="0"
+    )
+    assert "to compile one for sm_" in said and said.endswith(" 3\n")  # not initialised

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 torch = pytest.importorskip("torch")
+pytest.importorskip("moeferry.torch", exc_type=ImportError)
 pytest.importorskip("transformers", minversion="5")
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 torch = pytest.importorskip("torch")
+pytest.importorskip("moeferry.torch", exc_type=ImportError)
 
 import torch_reference as reference
 from torch.testing import assert_close

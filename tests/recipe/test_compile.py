@@ -23,8 +23,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("compile")]
 ROUTE = """
 import ctypes, sys, numpy as np, moeferry
 from moeferry import _native
-pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer",
-ctypes.pythonapi)) def view(*shape):
+signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+pointer = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+def view(*shape):
     capsule = np.zeros(shape, "i4").__dlpack__()
     (ctypes.c_int32 * 2).from_address(pointer(capsule, b"dltensor") + 8)[:] = 10, int(sys.argv[1])
     return _native.view_capsule(capsule)

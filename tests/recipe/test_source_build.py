@@ -63,6 +63,7 @@ def test_a_wheel_with_every_part_builds_from_the_sdist_alone_and_passes_the_test
     assert all(row["built"] for row in table.values()) and "This source build:" in log, table
     assert (plugins["cuda"]["architectures"], plugins["rocm"]["architectures"]) == (["sm_90"], ["gfx942"])
     assert all("site-packages/moeferry/lib/" in plugins[name]["path"] for name in ("rpc", "rdma", "mpi"))
+    run(prefix / "bin/moeferry-master", "--help")
     files = ["test_arguments.py", "test_cpu.py", "test_plugins.py", "test_route.py", "test_rows.py"]
     files += ["test_torch_ops.py", "test_group_transports.py"]
     run_library_tests(prefix, tmp_path, "-k", "not rdma-folder", *files)

@@ -4,7 +4,7 @@ do."""
 import os
 
 from _moeferry_toolkits import ToolkitError, switch
-from _moeferry_toolkits.gpus import find_runtime, targets
+from _moeferry_toolkits.gpus import Runtime, find_runtime, targets
 from moeferry import _hip
 from moeferry._jit.cache import Cache, read_sources
 
@@ -13,20 +13,19 @@ _failures: dict[tuple[str, ...], ToolkitError] = {}  # so that a compile that fa
 
 def find_plugin(backend: str, device: int) -> str:
     """A plugin's path, or "" if there is no GPU to advise on. A `device` of -1 is any."""
-    runtime = find_runtime(backend, _hip.torchs_runtime())
-    every = runtime.gpus if runtime else []
-    gpus = every if device < 0 else every[device : device + 1]
-    command = f"`python -m moeferry compile --backend {backend} --arch {','.join(targets(gpus))}`"
-    advice = f"to compile one for {' and '.join(targets(gpus))}, run"
-    if not (sources := read_sources()):
-        if gpus:
-            raise ToolkitError(f"{advice} `conda install moeferry-src`, then {command}")
-        return ""
+    sources = read_sources()
     cache = Cache(backend, sources)
-    if entry := cache.find(runtime, gpus):
+    # Until the driver has started, the newest entry is the answer. Loading it starts the driver, and if it
+    # does not fit, the library asks again.
+    if sources and (entry := cache.find(*_look(backend, device, quick=True))):
         return str(entry.plugin)
+    _, gpus = _look(backend, device, quick=False)
     if not gpus:
         return ""
+    command = f"`python -m moeferry compile --backend {backend} --arch {','.join(targets(gpus))}`"
+    advice = f"to compile one for {' and '.join(targets(gpus))}, run"
+    if not sources:
+        raise ToolkitError(f"{advice} `conda install moeferry-src`, then {command}")
     if not switch("MOEFERRY_JIT", os.environ.get("MOEFERRY_JIT", "")):
         raise ToolkitError(f"{cache.describe()}; {advice} {command}, or set MOEFERRY_JIT=1")
 
@@ -39,3 +38,9 @@ def find_plugin(backend: str, device: int) -> str:
         except ToolkitError as error:
             _failures[wanted] = error
     raise _failures[wanted]
+
+
+def _look(backend: str, device: int, quick: bool) -> tuple[Runtime | None, list[str]]:
+    runtime = find_runtime(backend, _hip.torchs_runtime(), quick)
+    gpus = runtime.gpus if runtime else []
+    return runtime, gpus if device < 0 else gpus[device : device + 1]
