@@ -5,9 +5,11 @@ import os
 import re
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+_DRIVER = "libcuda.so.1"
 _CAPABILITY = 75, 76  # the driver's attributes for its major and minor
 _PROPERTIES_SIZE, _ARCH_NAME_AT = 1472, 1160  # of hipDeviceProp_tR0600
 
@@ -19,17 +21,31 @@ class Runtime(NamedTuple):
 
 
 def find_runtime(backend: str, preferred_hip: str | None = None, quick: bool = False) -> Runtime | None:
-    """With `quick`, NVIDIA's GPUs are listed only if this process has started the driver."""
+    """With `quick`, NVIDIA's driver is asked only if this process has it already."""
     try:
         return _cuda(quick) if backend == "cuda" else _hip(preferred_hip)
     except OSError:  # it is not there, or does not load
         return None
 
 
-def _cuda(quick: bool) -> Runtime:
-    """Never starts the driver. If that is done before a CUDA runtime does it, the two shut down in the wrong
-    order, and a process that has used torch's profiler crashes as it exits."""
-    driver, value = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+def _cuda(quick: bool) -> Runtime | None:
+    """Never loads the driver into this process: that is left to a CUDA runtime. Loading it earlier changes
+    the order of exit handlers, and a process that has used torch's profiler can then crash as it exits."""
+    with suppress(OSError):
+        if (found := _ask(ctypes.CDLL(_DRIVER, os.RTLD_NOLOAD))).gpus or quick:
+            return found
+    if quick:
+        return None
+    import subprocess  # slow to load
+
+    words = subprocess.run(
+        [sys.executable, "-I", "-S", __file__], capture_output=True, text=True
+    ).stdout.split()
+    return Runtime(tuple(map(int, words[:2])), words[2:]) if words else None
+
+
+def _ask(driver: ctypes.CDLL) -> Runtime:
+    value = ctypes.c_int()
 
     def ask(function: str, *arguments: int) -> int:
         return 0 if getattr(driver, function)(ctypes.byref(value), *arguments) else value.value
@@ -38,10 +54,6 @@ def _cuda(quick: bool) -> Runtime:
     gpus = [
         "sm_{}{}".format(*(ask("cuDeviceGetAttribute", part, one) for part in _CAPABILITY)) for one in devices
     ]
-    if not gpus and not quick:
-        import subprocess  # slow to load
-
-        gpus = subprocess.run([sys.executable, "-I", __file__], capture_output=True, text=True).stdout.split()
     version = ask("cuDriverGetVersion")
     return Runtime((version // 1000, version % 1000 // 10), gpus)
 
@@ -84,5 +96,6 @@ def targets(gpus: list[str]) -> list[str]:
 
 
 if __name__ == "__main__":
-    ctypes.CDLL("libcuda.so.1").cuInit(0)
-    print(*_cuda(quick=True).gpus)
+    (library := ctypes.CDLL(_DRIVER)).cuInit(0)
+    answer = _ask(library)
+    print(*answer.version, *answer.gpus)

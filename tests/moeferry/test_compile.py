@@ -45,14 +45,11 @@ def test_a_plugin_for_another_gpu_gives_an_error_then_a_compile_then_the_cache(g
 
 
 @pytest.mark.gpu
-def test_listing_the_plugins_leaves_it_to_a_cuda_runtime_to_start_the_driver(gpu, python, tmp_path):
-    """Otherwise torch's profiler crashes as the process exits."""
+def test_listing_the_plugins_leaves_it_to_a_cuda_runtime_to_load_the_driver(gpu, python, tmp_path):
+    """Otherwise torch's profiler can crash as the process exits."""
     (tmp_path / "libmoeferry_cuda.so").touch()
-    code = (
-        "import ctypes, moeferry; print(moeferry.plugins()['cuda'].reason);"
-        "print('status', ctypes.CDLL('libcuda.so.1').cuDeviceGetCount(ctypes.byref(ctypes.c_int())))"
-    )
+    code = "import moeferry; print(moeferry.plugins()['cuda'].reason, open('/proc/self/maps').read())"
     said = python(
         "-c", code, MOEFERRY_PLUGIN_PATH=str(tmp_path), MOEFERRY_CACHE=str(tmp_path), MOEFERRY_JIT="0"
     )
-    assert "to compile one for sm_" in said and said.endswith(" 3\n")  # not initialised
+    assert "to compile one for sm_" in said and "/libcuda.so" not in said

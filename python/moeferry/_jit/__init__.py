@@ -15,7 +15,7 @@ def find_plugin(backend: str, device: int) -> str:
     """A plugin's path, or "" if there is no GPU to advise on. A `device` of -1 is any."""
     sources = read_sources()
     cache = Cache(backend, sources)
-    # Until the driver has started, the newest entry is the answer. Loading it starts the driver, and if it
+    # Until the driver is loaded, the newest entry is the answer. Trying it loads the driver, and if it
     # does not fit, the library asks again.
     if sources and (entry := cache.find(*_look(backend, device, quick=True))):
         return str(entry.plugin)
