@@ -1,29 +1,9 @@
-// Failures are exceptions inside the library, and a status with a message at its edge.
+// What the library's C functions add to internal/error.hpp.
 #pragma once
 
-#include <moeferry/plugin.h>
-
-#include <sstream>
-#include <stdexcept>
+#include "internal/error.hpp"
 
 namespace moeferry {
-
-struct Error : std::runtime_error {
-  Error(moeferry_status status, const std::string& message) : std::runtime_error(message), status(status) {}
-  moeferry_status status;
-};
-
-template <class... Parts>
-std::string join(const Parts&... parts) {
-  std::ostringstream text;
-  (text << ... << parts);
-  return text.str();
-}
-
-template <class... Parts>
-[[noreturn, gnu::cold]] void fail(moeferry_status status, const Parts&... parts) {
-  throw Error(status, join(parts...));
-}
 
 template <class T>
 T& required(const char* name, T* pointer) {
@@ -33,24 +13,5 @@ T& required(const char* name, T* pointer) {
 
 // Turns the exception being handled into a status and this thread's last error.
 moeferry_status report_exception() noexcept;
-
-// The same, for a function in a plugin's table.
-moeferry_status report_exception(moeferry_message* message) noexcept;
-
-template <class Work>
-moeferry_status guarded(moeferry_message* message, Work work) noexcept try {
-  work();
-  return MOEFERRY_OK;
-} catch (...) {
-  return report_exception(message);
-}
-
-// Calls a function of a plugin's table, and throws its failure.
-template <class Function, class... Args>
-void call(Function function, const Args&... args) {
-  moeferry_message message;
-  message.text[0] = '\0';
-  if (const moeferry_status status = function(args..., &message)) throw Error(status, message.text);
-}
 
 }  // namespace moeferry

@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <chrono>
 #include <cstring>
 #include <utility>
 
-#include "core/error.hpp"
+#include "internal/error.hpp"
+#include "internal/system.hpp"
 
 namespace moeferry {
 
@@ -30,10 +30,6 @@ class File {
 
 [[noreturn]] inline void fail_with_errno(const std::string& what, const char* fix) {
   fail(MOEFERRY_ERROR_GROUP, "cannot ", what, " (", std::strerror(errno), "); ", fix);
-}
-
-inline double seconds_now() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
 }  // namespace moeferry

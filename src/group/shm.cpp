@@ -14,6 +14,7 @@
 
 #include "group/builtin.hpp"
 #include "group/posix.hpp"
+#include "internal/transport.hpp"
 
 namespace moeferry {
 namespace {
@@ -148,22 +149,10 @@ class Shm {
   char* memory_ = nullptr;
 };
 
-Shm& shm(void* self) { return *static_cast<Shm*>(self); }
-
-const moeferry_transport kTransport = {
-    [](const moeferry_peers* peers, void** self, moeferry_message* message) {
-      return guarded(message, [&] { *self = new Shm(*peers); });
-    },
-    [](void* self, const moeferry_span* send, const moeferry_span* receive, moeferry_message* message) {
-      return guarded(message, [&] { shm(self).all_to_all(send, receive); });
-    },
-    [](void* self, moeferry_message* message) { return guarded(message, [&] { shm(self).barrier(); }); },
-    [](void* self) { delete &shm(self); },
-};
+constexpr moeferry_transport kTransport = transport_table<Shm>();
 
 moeferry_status probe(moeferry_message* message) {
-  std::snprintf(message->text, sizeof message->text, "connects the ranks of one host");
-  return MOEFERRY_OK;
+  return report(message, MOEFERRY_OK, "connects the ranks of one host");
 }
 
 }  // namespace

@@ -1,25 +1,12 @@
-// Failures, as exceptions that plugin.cpp turns into a status and a message.
+// MPI's error codes, as exceptions.
 #pragma once
 
 #include <moeferry/comm.h>
 #include <mpi.h>
 
-#include <sstream>
-#include <stdexcept>
+#include "internal/error.hpp"
 
 namespace moeferry::mpi {
-
-struct Error : std::runtime_error {
-  Error(moeferry_status status, const std::string& text) : runtime_error(text), status(status) {}
-  moeferry_status status;
-};
-
-template <class... Parts>
-[[noreturn]] void fail(moeferry_status status, const Parts&... parts) {
-  std::ostringstream text;
-  (text << ... << parts);
-  throw Error(status, text.str());
-}
 
 inline void expect_success(int code, const char* what) {
   if (code == MPI_SUCCESS) return;

@@ -1,6 +1,6 @@
 #include "launcher.hpp"
 
-#include <cstdlib>
+#include "internal/system.hpp"
 
 #define QUOTE(text) #text
 #define TEXT(macro) QUOTE(macro)
@@ -13,10 +13,7 @@ struct Flavour {
 };
 constexpr Flavour kOpenMpi{"Open MPI", "openmpi", "pmix"}, kMpich{"MPICH", "mpich", "pmi2"};
 
-bool is_set(const char* name) {
-  const char* value = std::getenv(name);
-  return value && *value;
-}
+bool is_set(const char* name) { return !variable(name).empty(); }
 
 // One launcher may run inside another, so a sign of our own outweighs a sign of the other.
 #if defined(OPEN_MPI)

@@ -21,9 +21,7 @@ class Patience {
   void check(const std::vector<uint8_t>& awaited) {
     checked_ = Clock::now();
     const double idle = std::chrono::duration<double>(checked_ - progress_).count();
-    moeferry_message message;
-    if (const moeferry_status status = peers_.check(peers_.context, awaited.data(), idle, &message))
-      throw Error(status, message.text);
+    call(peers_.check, peers_.context, awaited.data(), idle);
   }
 
   // MPI moves data only while it is polled, so only a long silence earns a real sleep.

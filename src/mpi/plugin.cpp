@@ -8,21 +8,11 @@
 namespace moeferry::mpi {
 namespace {
 
-template <class Work>
-moeferry_status guarded(moeferry_message* message, Work work) try {
-  work();
-  return MOEFERRY_OK;
-} catch (const std::exception& error) {
-  std::snprintf(message->text, sizeof message->text, "%s", error.what());
-  const auto* known = dynamic_cast<const Error*>(&error);
-  return known ? known->status : MOEFERRY_ERROR_GROUP;
-}
-
 Channel& channel(void* self) { return *static_cast<Channel*>(self); }
 
 const moeferry_transport kTransport = {
     [](const moeferry_peers* peers, void** self, moeferry_message* message) {
-      return guarded(message, [&] {
+      return guarded<MOEFERRY_ERROR_GROUP>(message, [&] {
         refuse_foreign_launcher();
         start(*peers);
         expect_world(peers->member);
@@ -30,15 +20,17 @@ const moeferry_transport kTransport = {
       });
     },
     [](void* self, const moeferry_span* send, const moeferry_span* receive, moeferry_message* message) {
-      return guarded(message, [&] { channel(self).all_to_all(send, receive); });
+      return guarded<MOEFERRY_ERROR_GROUP>(message, [&] { channel(self).all_to_all(send, receive); });
     },
-    [](void* self, moeferry_message* message) { return guarded(message, [&] { channel(self).barrier(); }); },
+    [](void* self, moeferry_message* message) {
+      return guarded<MOEFERRY_ERROR_GROUP>(message, [&] { channel(self).barrier(); });
+    },
     [](void* self) { channel(self).close(); },
 };
 
 // It makes no MPI call: listing the plugins must not join a job.
 moeferry_status probe(moeferry_message* message) {
-  return guarded(message, [&] {
+  return guarded<MOEFERRY_ERROR_GROUP>(message, [&] {
     refuse_foreign_launcher();
     std::snprintf(message->text, sizeof message->text, "connects the ranks of a job of %s", kBuiltWith);
   });

@@ -2,10 +2,11 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <vector>
 
+#include "internal/system.hpp"
+#include "internal/transport.hpp"
 #include "link.hpp"
 
 namespace moeferry::rdma {
@@ -14,10 +15,6 @@ namespace {
 constexpr double kSpinSeconds = 200e-6;
 // A broken link usually means a dead rank. The store gets this long to say which.
 constexpr double kNamingSeconds = 5;
-
-double seconds_now() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 class Transport {
  public:
@@ -75,17 +72,10 @@ class Transport {
   }
 
  private:
-  template <class Function, class... Args>
-  void call(Function function, Args... args) const {
-    moeferry_message message;
-    if (const moeferry_status status = function(peers_.context, args..., &message))
-      throw Error(status, message.text);
-  }
-
   template <class T>
   std::vector<T> gather(const std::vector<T>& own) const {
     std::vector<T> all(own.size() * size_);
-    call(peers_.gather, own.data(), own.size() * sizeof(T), all.data());
+    call(peers_.gather, peers_.context, own.data(), own.size() * sizeof(T), all.data());
     return all;
   }
 
@@ -103,7 +93,7 @@ class Transport {
     const double timeout = peers_.member.timeout;
     for (const Link& link : links_) {
       if (link.broken() && awaited[link.peer()] && idle >= std::min(kNamingSeconds, timeout)) {
-        call(peers_.check, awaited.data(), 0.0);
+        call(peers_.check, peers_.context, awaited.data(), 0.0);
         throw Error(MOEFERRY_ERROR_GROUP,
                     "the RDMA link to rank " + std::to_string(link.peer()) + " from " +
                         adapter_.port().describe() + " failed (" + link.fault() +
@@ -112,7 +102,7 @@ class Transport {
       }
       if (idle >= timeout) awaited[link.peer()] |= link.sending();
     }
-    call(peers_.check, awaited.data(), idle);
+    call(peers_.check, peers_.context, awaited.data(), idle);
   }
 
   const moeferry_peers& peers_;
@@ -121,38 +111,7 @@ class Transport {
   std::vector<Link> links_;  // From the next rank on, so that not all write to rank 0 first.
 };
 
-template <class Work>
-moeferry_status guarded(moeferry_message* message, Work work) noexcept {
-  const auto report = [&](moeferry_status status, const char* text) {
-    std::snprintf(message->text, sizeof message->text, "%s", text);
-    return status;
-  };
-  try {
-    work();
-    return MOEFERRY_OK;
-  } catch (const Error& error) {
-    return report(error.status, error.what());
-  } catch (const std::bad_alloc&) {
-    return report(MOEFERRY_ERROR_MEMORY, "the host is out of memory");
-  } catch (const std::exception& error) {
-    return report(MOEFERRY_ERROR_PLUGIN, error.what());
-  }
-}
-
-Transport& transport(void* self) { return *static_cast<Transport*>(self); }
-
-const moeferry_transport kTransport = {
-    [](const moeferry_peers* peers, void** self, moeferry_message* message) {
-      return guarded(message, [&] { *self = new Transport(*peers); });
-    },
-    [](void* self, const moeferry_span* send, const moeferry_span* receive, moeferry_message* message) {
-      return guarded(message, [&] { transport(self).all_to_all(send, receive); });
-    },
-    [](void* self, moeferry_message* message) {
-      return guarded(message, [&] { transport(self).barrier(); });
-    },
-    [](void* self) { delete &transport(self); },
-};
+constexpr moeferry_transport kTransport = transport_table<Transport>();
 
 // Makes what a group would, since only trying shows the memlock limit and a card with no reliable
 // connections.

@@ -4,19 +4,15 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <optional>
 #include <vector>
+
+#include "internal/system.hpp"
 
 namespace moeferry::rdma {
 namespace {
 
 constexpr int kAny = -1;
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
 
 // Ports and GID indices are both 8 bits wide in an address.
 int byte_variable(const char* name) {

@@ -7,15 +7,11 @@
 #include <cerrno>
 #include <cstring>
 #include <memory>
-#include <stdexcept>
 #include <string>
 
-namespace moeferry::rdma {
+#include "internal/error.hpp"
 
-struct Error : std::runtime_error {
-  Error(moeferry_status status, const std::string& message) : std::runtime_error(message), status(status) {}
-  moeferry_status status;
-};
+namespace moeferry::rdma {
 
 template <class T>
 using Owned = std::unique_ptr<T, int (*)(T*)>;
@@ -23,9 +19,8 @@ using Owned = std::unique_ptr<T, int (*)(T*)>;
 // Takes the result of a verb that returns an error number.
 inline void check(int error, const char* what) {
   if (!error) return;
-  throw Error(MOEFERRY_ERROR_PLUGIN,
-              std::string("ibverbs cannot ") + what + " (" + std::strerror(error < 0 ? errno : error) +
-                  "); check the device with ibv_devinfo, or name another in MOEFERRY_RDMA_DEVICE");
+  fail(MOEFERRY_ERROR_PLUGIN, "ibverbs cannot ", what, " (", std::strerror(error < 0 ? errno : error),
+       "); check the device with ibv_devinfo, or name another in MOEFERRY_RDMA_DEVICE");
 }
 
 template <class T>

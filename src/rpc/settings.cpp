@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
 #include <fstream>
 
@@ -39,11 +38,6 @@ bool Address::is_loopback() const {
   in6_addr six;
   if (inet_pton(AF_INET, host.c_str(), &four) == 1) return ntohl(four.s_addr) >> 24 == IN_LOOPBACKNET;
   return parse_ipv6(host, &six) && IN6_IS_ADDR_LOOPBACK(&six);
-}
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
 }
 
 std::string read_file(const std::string& path, const std::string& setting) {

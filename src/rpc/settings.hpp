@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstddef>
-#include <stdexcept>
 #include <string>
+
+#include "internal/error.hpp"
+#include "internal/system.hpp"
 
 namespace moeferry::rpc {
 
@@ -16,8 +18,8 @@ constexpr size_t kMaxLeases = 16384;
 constexpr int kPingEveryMs = 10'000;
 constexpr int kPingTimeoutMs = 20'000;
 
-struct BadSetting : std::runtime_error {
-  using std::runtime_error::runtime_error;
+struct BadSetting : Error {
+  explicit BadSetting(const std::string& message) : Error(MOEFERRY_ERROR_VALUE, message) {}
 };
 
 struct Address {
@@ -29,9 +31,6 @@ struct Address {
   std::string host;  // In brackets, for IPv6.
   int port;
 };
-
-// Empty if it is not set.
-std::string variable(const char* name);
 
 // Never empty.
 std::string read_file(const std::string& path, const std::string& setting);

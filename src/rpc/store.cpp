@@ -9,7 +9,6 @@
 #include <deque>
 #include <mutex>
 #include <optional>
-#include <sstream>
 #include <thread>
 
 #include "master.grpc.pb.h"
@@ -19,18 +18,6 @@ namespace moeferry::rpc {
 namespace {
 
 constexpr std::chrono::milliseconds kPoll(MOEFERRY_POLL_MS);
-
-struct Failure {
-  moeferry_status status;
-  std::string text;
-};
-
-template <class... Parts>
-[[noreturn]] void fail(moeferry_status status, const Parts&... parts) {
-  std::ostringstream text;
-  (text << ... << parts);
-  throw Failure{status, text.str()};
-}
 
 // gRPC's own words can be long, and must leave room for the next step.
 std::string cause(const grpc::Status& status) { return status.error_message().substr(0, 300); }
@@ -212,7 +199,7 @@ class Store {
       : name_("the master at " + address),
         master_(Master::NewStub(channel_to(Address::parse(address, "the address in MOEFERRY_STORE")))) {
     const std::string authorization = authorization_from_env();
-    const auto start = std::chrono::steady_clock::now();
+    const double start = seconds_now();
     std::string why = "no answer";
     for (;;) {
       if (!lease_) lease_ = std::make_unique<Lease>(*master_, authorization, member);
@@ -229,7 +216,7 @@ class Store {
         std::this_thread::sleep_for(kPoll);
       }
       if (member.interrupted()) fail(MOEFERRY_ERROR_INTERRUPTED, "interrupted while waiting for ", name_);
-      if (std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() >= member.timeout) {
+      if (seconds_now() - start >= member.timeout) {
         fail(MOEFERRY_ERROR_GROUP, "cannot reach ", name_, " within ", member.timeout, " s (", why,
              "); start moeferry-master there, and set MOEFERRY_TLS_CA if it serves TLS");
       }
@@ -267,40 +254,23 @@ class Store {
 
 Store& store(void* self) { return *static_cast<Store*>(self); }
 
-moeferry_status report(moeferry_message* message, moeferry_status status, const char* text) {
-  std::snprintf(message->text, sizeof message->text, "%s", text);
-  return status;
-}
-
-template <class Work>
-moeferry_status guarded(moeferry_message* message, Work work) noexcept try {
-  work();
-  return MOEFERRY_OK;
-} catch (const Failure& failure) {
-  return report(message, failure.status, failure.text.c_str());
-} catch (const BadSetting& error) {
-  return report(message, MOEFERRY_ERROR_VALUE, error.what());
-} catch (const std::exception& error) {
-  return report(message, MOEFERRY_ERROR_GROUP, error.what());
-}
-
 const moeferry_store kStore = {
     [](const char* address, const moeferry_member* member, void** self, moeferry_message* message) {
-      return guarded(message, [&] { *self = new Store(address, *member); });
+      return guarded<MOEFERRY_ERROR_GROUP>(message, [&] { *self = new Store(address, *member); });
     },
     [](void* self, const char* key, const void* value, int64_t bytes, moeferry_message* message) {
-      return guarded(message, [&] {
+      return guarded<MOEFERRY_ERROR_GROUP>(message, [&] {
         store(self).check();
         store(self).lease().set(key, static_cast<const char*>(value), bytes);
       });
     },
     [](void* self, const char* key, void* values, int64_t bytes, uint8_t* found, moeferry_message* message) {
-      return guarded(message, [&] {
+      return guarded<MOEFERRY_ERROR_GROUP>(message, [&] {
         if (!store(self).lease().get(key, static_cast<char*>(values), bytes, found)) store(self).check();
       });
     },
     [](void* self, uint8_t* present, moeferry_message* message) {
-      return guarded(message, [&] {
+      return guarded<MOEFERRY_ERROR_GROUP>(message, [&] {
         store(self).check();
         store(self).lease().present(present);
       });
