@@ -26,6 +26,11 @@ def native_platform() -> str:
     return f"linux-{platform.machine().replace('x86_64', '64')}"
 
 
+def check_platform(platform: str | None, label: str) -> None:
+    if platform and platform not in PLATFORMS:
+        raise BadInput(f"{label} {platform} is not supported", f"Choose from: {', '.join(PLATFORMS)}.")
+
+
 def processor(platform: str) -> str:
     return platform.replace("-64", "-x86_64").partition("-")[2]
 

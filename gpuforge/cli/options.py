@@ -7,7 +7,7 @@ import typer
 
 from gpuforge.errors import BadInput
 from gpuforge.project import Project, find_root
-from gpuforge.selectors import PLATFORMS
+from gpuforge.selectors import check_platform
 
 Selectors = Annotated[
     list[str] | None,
@@ -64,8 +64,5 @@ def open_project(
     dist = (dist or root / "dist").resolve()
     if dist.exists() and not dist.is_dir():
         raise BadInput(f"{dist} is a file, not a channel", "Move it, or choose a folder with --output.")
-    if platform and platform not in PLATFORMS:
-        raise BadInput(
-            f"--target-platform {platform} is not supported", f"Choose from: {', '.join(PLATFORMS)}."
-        )
+    check_platform(platform, "--target-platform")
     return Project(root, dist, channel_names(channels), platform)

@@ -8,7 +8,7 @@ from gpuforge import archs, hardware
 from gpuforge.archs import CudaArch, GfxArch
 from gpuforge.errors import BadInput
 from gpuforge.hardware import Version, show
-from gpuforge.selectors import PLATFORMS
+from gpuforge.selectors import check_platform
 
 Gpu = CudaArch | GfxArch
 DEFAULT_GLIBC = (2, 28)
@@ -40,8 +40,7 @@ def describe(gpu: str | None, driver: str | None, glibc: str | None, platform: s
             f"'{glibc}' is not a version of glibc", "Write it like 2.28; `ldd --version` prints it."
         )
     gpus = tuple(dict.fromkeys(one for words in re.split(r"[,;]", gpu or "") for one in _parse_gpus(words)))
-    if platform and platform not in PLATFORMS:
-        raise BadInput(f"the platform {platform} is not supported", f"Choose from: {', '.join(PLATFORMS)}.")
+    check_platform(platform, "the platform")
     on_arm = any(word in hardware.GRACE for word in re.split(r"\W+", (gpu or "").lower()))
     machine = Machine(
         gpus, parse_driver(driver), floor, platform or ("linux-aarch64" if on_arm else Machine.platform)
