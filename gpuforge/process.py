@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive this one."""
+"""Child processes. Those that run for long cannot outlive this one."""
 
 import os
 import subprocess
@@ -9,6 +9,13 @@ from types import TracebackType
 # The watcher blocks on a pipe that only we can write to. However we end, kill -9 included, the pipe closes
 # and the watcher kills the command's process group: no orphaned compiler writes into the next run's folder.
 _WATCHED = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-'
+
+
+def capture(
+    command: Sequence[str], env: Mapping[str, str], cwd: str | None = None
+) -> subprocess.CompletedProcess[str]:
+    """For a short command, whose output need not be valid text."""
+    return subprocess.run(command, env=env, cwd=cwd, capture_output=True, encoding="utf-8", errors="replace")
 
 
 class Children:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from gpuforge.builders.environment import build_environment, environment
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.globs import Source
 from gpuforge.package import STAMP_KEY, read_info
-from gpuforge.process import Children
+from gpuforge.process import Children, capture
 from gpuforge.project import Project, cache_folder
 from gpuforge.specs import spec_name
 from gpuforge.tools import PINS, program
@@ -107,14 +106,8 @@ class CondaBuild:
         self, verb: str, request: Mapping[str, Any], env: Mapping[str, str], failure: GpuforgeError
     ) -> Any:
         with tempfile.TemporaryDirectory() as folder:
-            run = subprocess.run(
-                self._command(verb, request, Path(folder)),
-                env=_isolated(env, request["channels"]),
-                cwd=folder,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-            )
+            command = self._command(verb, request, Path(folder))
+            run = capture(command, _isolated(env, request["channels"]), folder)
             if run.returncode:
                 raise type(failure)(f"{failure.cause}:\n{closing_error(run.stderr)}", failure.fix)
             return json.loads(Path(folder, "answer.json").read_bytes())

@@ -18,7 +18,7 @@ from gpuforge.builders.environment import build_environment, environment
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.globs import Source
 from gpuforge.package import STAMP_KEY, read_info
-from gpuforge.process import Children
+from gpuforge.process import Children, capture
 from gpuforge.project import Project
 from gpuforge.tools import program
 from gpuforge.variants import Variant
@@ -39,13 +39,7 @@ class RattlerBuild:
             # A render needs no network, and half its time goes to reading certificates. Some releases of the
             # builder may insist on having them, so a failure counts only if it happens with them too.
             for settings in (dict.fromkeys(("SSL_CERT_FILE", "SSL_CERT_DIR"), os.devnull), {}):
-                run = subprocess.run(
-                    command,
-                    env={**environment(""), **settings},
-                    capture_output=True,
-                    encoding="utf-8",
-                    errors="replace",
-                )
+                run = capture(command, environment("") | settings)
                 if not run.returncode:
                     break
         if run.returncode and self._project.recipe.read_bytes().startswith(
@@ -64,10 +58,7 @@ class RattlerBuild:
         return [_output(rendered, self._project.recipe.parent) for rendered in json.loads(run.stdout)]
 
     def resolve(self, job: Job) -> Sequence[str]:
-        command = [*self._job_command(job), "--render-only", "--with-solve"]
-        run = subprocess.run(
-            command, env=environment(job.cuda), capture_output=True, encoding="utf-8", errors="replace"
-        )
+        run = capture([*self._job_command(job), "--render-only", "--with-solve"], environment(job.cuda))
         if run.returncode:
             raise GpuforgeError(
                 f"cannot solve the dependencies of {job.output.label}:\n{closing_error(run.stderr)}",

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import tempfile
 from collections.abc import Sequence
 
@@ -10,6 +9,7 @@ from rattler import RepoDataRecord
 
 from gpuforge.errors import BadInput
 from gpuforge.machines import Machine
+from gpuforge.process import capture
 from gpuforge.selectors import processor
 from gpuforge.solver import Index, Unsolvable
 from gpuforge.tools import program
@@ -47,7 +47,7 @@ def solve_with(installer: str, index: Index, specs: Sequence[str], machine: Mach
             *_OWN_FLAGS[installer],
             *specs,
         ]
-        run = subprocess.run(command, env=env, capture_output=True, encoding="utf-8", errors="replace")
+        run = capture(command, env)
     try:
         answer = json.loads(run.stdout)
     except ValueError:
