@@ -9,11 +9,12 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from ctypes import CFUNCTYPE, byref, c_char_p, c_double, c_int32, c_int64, c_void_p
+from ctypes import c_int64
 from pathlib import Path
 
 import pytest
 from group_jobs import BIN, PATIENCE
+from raw_store import RawStore
 
 import moeferry
 from moeferry import Group, GroupError
@@ -24,33 +25,10 @@ pytestmark = pytest.mark.skipif(not PLUGIN.usable, reason=PLUGIN.reason)
 MASTER = BIN / "moeferry-master"
 TOKEN = "0123456789abcdef"
 LARGEST = 256 << 10
-NEVER = CFUNCTYPE(c_int32)(lambda: 0)
 
 
-class Member(ctypes.Structure):
-    _fields_ = (
-        ("job", c_char_p),
-        ("rank", c_int32),
-        ("size", c_int32),
-        ("timeout", c_double),
-        ("interrupted", type(NEVER)),
-    )
-
-
-class Lease:
-    """One rank's moeferry_store (comm.h), which can ask what a Group never would."""
-
-    def __init__(self, address, rank=0, size=1, job="job"):
-        entry = ctypes.CDLL(PLUGIN.path).moeferry_plugin_entry
-        entry.restype = ctypes.POINTER(ctypes.POINTER(c_void_p))
-        self.functions = dict(zip(["open", "set", "get", "present", "close"], entry()[6][:5], strict=True))
-        self.member, self.handle = Member(job.encode(), rank, size, 60, NEVER), c_void_p()
-        self.call("open", address.encode(), byref(self.member), byref(self.handle))
-
-    def call(self, name, *arguments):
-        message = ctypes.create_string_buffer(1024)
-        if CFUNCTYPE(c_int32)(self.functions[name])(*arguments, message):
-            raise GroupError(message.value.decode())
+class Lease(RawStore):
+    """One rank's store, which can ask what a Group never would."""
 
     def set(self, key, value):
         self.call("set", self.handle, key.encode(), value, c_int64(len(value)))
@@ -75,7 +53,7 @@ class Lease:
         return self
 
     def __exit__(self, *_):
-        CFUNCTYPE(None, c_void_p)(self.functions["close"])(self.handle)
+        self.close()
 
 
 def until(condition):
