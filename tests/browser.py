@@ -4,11 +4,7 @@ import os
 import shlex
 import shutil
 import tempfile
-import threading
-from contextlib import contextmanager
-from functools import partial
 from html.parser import HTMLParser
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support import run, unavailable
 
@@ -49,13 +45,3 @@ class Page(HTMLParser):
             self.text[name] += data
             if tag == "tr":
                 self.rows[-1].append(data)
-
-
-@contextmanager
-def served(folder):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()

@@ -65,7 +65,7 @@ def test_an_edit_during_a_build_is_not_taken_for_built(built, tmp_path):
     assert built.stale("cuda129") == {"toy-gpu/cuda129": "sources changed: src/kernels/kernel.txt"}
 
 
-def test_the_channel_is_valid_after_every_step_of_a_replacement(built, built_dist, tmp_path, monkeypatch):
+def test_the_channel_is_valid_after_every_step_of_a_replacement(built, built_dist, monkeypatch):
     built.edit("src/tool/main.txt", "one", "two")
     built.build()
     channel, rename, seen = Channel(built.dist), Path.replace, []

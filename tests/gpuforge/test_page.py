@@ -11,8 +11,9 @@ from gpuforge.facts import Artifact, Binary, GpuCode
 from gpuforge.machines import describe
 from gpuforge.page.advice import advise
 from gpuforge.page.catalog import Catalog, Entry
-from tests.browser import Page, served
+from tests.browser import Page
 from tests.gpuforge.audit.fixtures import conda, tar, zstd
+from tests.server import served
 
 MARKUP = '</script><!--<script><img src=x onerror="document.body.remove()"> & <b>@DATA@</b>'
 

@@ -1,12 +1,11 @@
 import signal
 import sys
-import threading
-from contextlib import contextmanager
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
+from pathlib import Path
 
 import pytest
 
+from tests.server import served
 from tests.support import create, indexed, run
 
 KILLED_AT_THIRD_RENAME = """
@@ -18,25 +17,16 @@ main()
 """
 
 
-@contextmanager
-def serving(folder):
-    class Handler(SimpleHTTPRequestHandler):
-        def do_PUT(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            while "Content-Length" not in self.headers and (size := int(self.rfile.readline(), 16)):
-                body += self.rfile.read(size + 2)[:-2]
-            if "Content-Length" not in self.headers:
-                self.rfile.readline()
-            (folder / self.path.rpartition("/")[2]).write_bytes(body)
-            self.send_response(201)
-            self.end_headers()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+class Uploads(SimpleHTTPRequestHandler):
+    def do_PUT(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        while "Content-Length" not in self.headers and (size := int(self.rfile.readline(), 16)):
+            body += self.rfile.read(size + 2)[:-2]
+        if "Content-Length" not in self.headers:
+            self.rfile.readline()
+        Path(self.directory, self.path.rpartition("/")[2]).write_bytes(body)
+        self.send_response(201)
+        self.end_headers()
 
 
 def state(folder):
@@ -52,7 +42,7 @@ def test_a_release_installs_over_http_and_publishing_it_again_changes_nothing(bu
         "Published 0" in built.run("publish", tmp_path / "public").stdout
         and state(tmp_path / "public") == before
     )
-    with serving(tmp_path / "public") as url:
+    with served(tmp_path / "public") as url:
         create(
             "micromamba",
             tmp_path / "env",
@@ -95,7 +85,7 @@ def test_a_killed_publish_shows_none_of_its_release_and_older_ones_stay(built, t
 
 def test_an_uploader_gets_every_package(built, tmp_path):
     (uploads := tmp_path / "uploads").mkdir()
-    with serving(uploads) as url:
+    with served(uploads, Uploads) as url:
         command = [
             sys.executable,
             "-m",

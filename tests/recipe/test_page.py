@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.browser import Page, served
+from tests.browser import Page
+from tests.server import served
 from tests.support import DIST, ROOT, create, run
 
 pytestmark = pytest.mark.slow
