@@ -2,7 +2,6 @@
 
 #include <moeferry/comm.h>
 
-#include <sstream>
 #include <utility>
 
 #include "settings.hpp"
@@ -17,9 +16,7 @@ constexpr size_t kRanksPerTurn = 32;
 
 template <class... Parts>
 [[noreturn]] void refuse(Refusal::Kind kind, const Parts&... parts) {
-  std::ostringstream text;
-  (text << ... << parts);
-  throw Refusal(kind, text.str());
+  throw Refusal(kind, join(parts...));
 }
 
 void check_name(const char* what, const std::string& name) {
