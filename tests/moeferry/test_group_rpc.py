@@ -75,8 +75,11 @@ def meet(address, timeout=60):
         with Group(rank, 2, store=f"grpc://{address}", timeout=timeout) as group:
             group.barrier()
 
+    # After one rank's failure, map would cancel the other, and their groups' numbers would then differ.
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(join, range(2)))
+        ranks = [pool.submit(join, rank) for rank in range(2)]
+    for rank in ranks:
+        rank.result()
 
 
 @pytest.fixture
