@@ -8,6 +8,7 @@ from _moeferry_toolkits import ToolkitError, archs
 from _moeferry_toolkits.compilers import Compiler, dotted, find_compiler, hip_flags, output_of
 from _moeferry_toolkits.gpus import Runtime, find_runtime, targets
 
+CMAKE_WORDS = ("native", "all", "all-major")  # for this machine's GPUs, and for the variant files' lists
 _VARIABLES = {"cuda": ("CUDAARCHS", "TORCH_CUDA_ARCH_LIST"), "rocm": ("PYTORCH_ROCM_ARCH",)}
 _VARIANTS = Path(__file__).parent.parent / "variants"
 
@@ -41,14 +42,16 @@ def choose_architectures(backend: str, compiler: Compiler, runtime: Runtime | No
     gpus = runtime.gpus if runtime else []
     for name in ("MOEFERRY_GPU_ARCHS", *_VARIABLES[backend]):
         value = os.environ.get(name, "").strip()
-        if value in ("native", "all", "all-major"):  # CMake's words for the two choices below
+        if value in CMAKE_WORDS:
             gpus = gpus if value == "native" else []
             break
         if value and (codes := archs.parse(value, name).get(backend)):
             return codes, name
     if gpus:
         return targets(gpus), "this machine's GPUs"
-    return _from_variants(backend, compiler, runtime.version if runtime and backend == "rocm" else compiler.version)
+    return _from_variants(
+        backend, compiler, runtime.version if runtime and backend == "rocm" else compiler.version
+    )
 
 
 def _from_variants(backend: str, compiler: Compiler, version: tuple[int, ...]) -> tuple[list[str], str]:
@@ -56,7 +59,9 @@ def _from_variants(backend: str, compiler: Compiler, version: tuple[int, ...]) -
     lists = {}
     for path in sorted(_VARIANTS.glob("*.yaml")):
         values = dict(re.findall(r'(?m)^(\w+):\s+- "?(\d[^"\n]*|gfx[^"\n]*)', path.read_text("utf-8")))
-        if (own := values.get("cuda_compiler_version" if backend == "cuda" else "rocm_version")) and f"{backend}_archs" in values:
+        if (
+            own := values.get("cuda_compiler_version" if backend == "cuda" else "rocm_version")
+        ) and f"{backend}_archs" in values:
             lists[tuple(map(int, own.split(".")))] = values[f"{backend}_archs"], f"variants/{path.name}"
     if not lists:
         raise ToolkitError("there is no GPU here, and no list of architectures in MOEFERRY_GPU_ARCHS")

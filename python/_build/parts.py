@@ -10,12 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from _build.gpu import gpu_options
+from _build.gpu import CMAKE_WORDS, gpu_options
 from _build.project_version import dynamic_metadata
-from _moeferry_toolkits import BACKENDS, BadSetting, ToolkitError, switch
+from _moeferry_toolkits import BACKENDS, BadSetting, ToolkitError, archs, switch
 from _moeferry_toolkits.compilers import how_to_install, output_of
 
 _OTHERS = ("torch", "rpc", "rdma", "mpi")
+_ARCHS = "MOEFERRY_GPU_ARCHS"
 _NATIVE = Path(__file__).parent.parent / "native"
 
 
@@ -43,7 +44,12 @@ def _wishes() -> dict[str, bool | None]:
     listed = set(re.findall(r"[^\s,;]+", value.lower())) or {"auto"}
     if listed != {"auto"} and listed - {"cpu", *BACKENDS}:
         raise BadSetting(f"{name} is '{value}'; set it to auto, or to any of cpu, cuda and rocm with commas")
-    gpus = {backend: None if listed == {"auto"} else backend in listed for backend in BACKENDS}
+    text = os.environ.get(_ARCHS, "").strip()
+    named = archs.parse(text, _ARCHS).keys() if text not in ("", *CMAKE_WORDS) else set()
+    if named and listed & set(BACKENDS) and not listed & named:
+        raise BadSetting(f"{_ARCHS} has no architecture for {name}={value}; correct one of the two")
+    # To name a vendor's architectures is to ask for its back end.
+    gpus = {one: (one in named or None) if listed == {"auto"} else one in listed for one in BACKENDS}
     return gpus | {part: switch(*_setting(part)) for part in _OTHERS}
 
 
@@ -53,14 +59,17 @@ def _decide(shared: Mapping[str, str], part: str, wish: bool | None) -> tuple[di
     if wish is False:
         return {}, setting
     try:
-        options, detail = gpu_options(part) if part in BACKENDS else _torch() if part == "torch" else ({}, "found")
+        options, detail = (
+            gpu_options(part) if part in BACKENDS else _torch() if part == "torch" else ({}, "found")
+        )
         options = {f"MOEFERRY_{part.upper()}": "ON", **options}
         _configure({**shared, **options})
     except BadSetting:
         raise
     except ToolkitError as error:
         if wish:
-            raise ToolkitError(f"{setting}, but {error}; {how_to_install(part)}") from None
+            asked = setting if _setting(part)[1].lower() not in ("", "auto") else f"{_ARCHS} asks for {part}"
+            raise ToolkitError(f"{asked}, but {error}; {how_to_install(part)}") from None
         return {}, f"{error}; {how_to_install(part)}"
     return options, detail
 
@@ -78,16 +87,30 @@ def _torch() -> tuple[dict[str, str], str]:
 
 
 def _configure(options: Mapping[str, str]) -> None:
-    """The CMake project itself says whether a part can be built, so there is no second probe to keep in step."""
+    """The CMake project itself says whether a part can be built, so there is no second probe."""
     from scikit_build_core.program_search import get_cmake_programs, get_ninja_programs
 
     cmake = max(get_cmake_programs(), key=lambda one: one.version.release if one.version else ()).path
-    ninja = [word for one in list(get_ninja_programs())[:1] for word in ("-GNinja", f"-DCMAKE_MAKE_PROGRAM={one.path}")]
+    ninja = [
+        word
+        for one in list(get_ninja_programs())[:1]
+        for word in ("-GNinja", f"-DCMAKE_MAKE_PROGRAM={one.path}")
+    ]
     with tempfile.TemporaryDirectory() as folder:
-        command = [str(cmake), "-S", str(_NATIVE), "-B", folder, *ninja, *os.environ.get("CMAKE_ARGS", "").split()]
+        command = [
+            str(cmake),
+            "-S",
+            str(_NATIVE),
+            "-B",
+            folder,
+            *ninja,
+            *os.environ.get("CMAKE_ARGS", "").split(),
+        ]
         command += [f"-D{name}={value}" for name, value in options.items()]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        said = re.search(r"(?m)(?:fatal|error) *: (.+)", done.stderr) or re.search(r"(?s)CMake Error.*?:\n(.*?)\n\n", done.stderr)
+        said = re.search(r"(?m)(?:fatal|error) *: (.+)", done.stderr) or re.search(
+            r"(?s)CMake Error.*?:\n(.*?)\n\n", done.stderr
+        )
         text = " ".join((said[1] if said else done.stderr).split())
-        raise ToolkitError(f"CMake says: {text.removesuffix(' with any of the following names:')[:200]}")
+        raise ToolkitError(f"CMake says: {re.split(' with any of the following| Call Stack', text)[0][:200]}")

@@ -11,6 +11,8 @@ def dynamic_metadata(field: str, settings: object = None) -> str:
     if version := os.environ.get("MOEFERRY_VERSION"):
         return version
     for path in (_PROJECT / "PKG-INFO", _PROJECT.parent / "recipe/recipe.yaml"):
-        if path.is_file() and (match := re.search(r'(?m)^(?:Version: |  version: ")([^"\s]+)', path.read_text("utf-8"))):
+        if path.is_file() and (
+            match := re.search(r'(?m)^(?:Version: |  version: ")([^"\s]+)', path.read_text("utf-8"))
+        ):
             return match[1]
     raise RuntimeError(f"there is no version in {path}; set MOEFERRY_VERSION")

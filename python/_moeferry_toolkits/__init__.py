@@ -20,7 +20,7 @@ def switch(name: str, value: str) -> bool | None:
     if word in ("", "auto"):
         return None
     if word not in ("1", "on", "true", "yes", "y", "0", "off", "false", "no", "n"):
-        raise BadSetting(f"{name} is '{value}'; set it to ON or OFF")
+        raise BadSetting(f"{name} is '{value}'; set it to ON, OFF or AUTO")
     return word in ("1", "on", "true", "yes", "y")
 
 

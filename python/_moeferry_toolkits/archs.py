@@ -6,13 +6,30 @@ from _moeferry_toolkits import BadSetting
 
 _CUDA = re.compile(r"(sm_?|compute_)?(\d{1,2}\.\d|\d{2,3})([af]?)(-real|-virtual|\+ptx)?")
 _GFX = re.compile(r"gfx(\d{1,2}[\da-f]{2}|\d{1,2}(-\d)?-generic)(:(xnack|sramecc)[+-])*")
+_TORCH_NAMES = {
+    "volta": "7.0",
+    "turing": "7.5",
+    "ampere": "8.0 8.6",
+    "ada": "8.9",
+    "hopper": "9.0",
+    "blackwell": "10.0 12.0",
+}
+_GENERIC = {
+    "gfx9": "90[02469c]",
+    "gfx9-4": "942|950",
+    "gfx10-1": "101.",
+    "gfx10-3": "103.",
+    "gfx11": "11..",
+    "gfx12": "120.",
+}
 
 
 def parse(text: str, source: str) -> dict[str, list[str]]:
     """Each back end's entries. `9.0` is machine code, as for torch, and a bare `90` adds PTX, as for
     CMake."""
     found: dict[str, set[str]] = {}
-    for word in re.findall(r"[^\s,;]+", re.sub(r"\s+\+ptx", "+ptx", text.lower())) or [""]:
+    text = re.sub("|".join(_TORCH_NAMES), lambda name: f"{_TORCH_NAMES[name[0]]}+ptx", text.lower())
+    for word in re.findall(r"[^\s,;]+", re.sub(r"(\s*\+ptx)+", "+ptx", text)) or [""]:
         if _GFX.fullmatch(word):
             found.setdefault("rocm", set()).add(word)
         elif match := _CUDA.fullmatch(word):
@@ -35,10 +52,10 @@ def number(code: str) -> int:
 
 
 def runs_on(code: str, gpu: str) -> bool:
-    """As in the plugin, which has the last word."""
+    """For choosing among cached plugins. The plugin and its runtime have the last word."""
     if code.startswith("gfx"):
         if "-generic" in code:
-            return gpu.startswith(code.partition("-generic")[0].replace("-", ""))
+            return bool(re.match(f"gfx({_GENERIC.get(code.partition('-generic')[0], '')})(:|$)", gpu))
         return code.split(":")[0] == gpu.split(":")[0] and set(code.split(":")) <= set(gpu.split(":"))
     built, has = number(code), number(gpu)
     if code.endswith("a"):

@@ -41,7 +41,9 @@ def dotted(version: tuple[int, ...]) -> str:
 
 
 def how_to_install(part: str) -> str:
-    return "run `conda install {}`, `apt install {}` or `dnf install {}`".format(*_PACKAGES[part])
+    return "if it is missing, run `conda install {}`, `apt install {}` or `dnf install {}`".format(
+        *_PACKAGES[part]
+    )
 
 
 def output_of(*command: str) -> str:

@@ -43,7 +43,7 @@ def report(as_json: bool) -> None:
         )
 
 
-def compile_plugins(backend: str | None, listed: str | None) -> None:
+def compile_plugins(backend: str | None, listed: list[str] | None, as_json: bool) -> None:
     if listed is None:
         runtimes = {
             one: find_runtime(one, _hip.torchs_runtime()) for one in ([backend] if backend else BACKENDS)
@@ -52,13 +52,15 @@ def compile_plugins(backend: str | None, listed: str | None) -> None:
         if not wanted:
             raise BadSetting("there is no GPU to compile for; name one, as in --arch sm_90 or --arch gfx942")
     else:
-        wanted = archs.parse(listed, "--arch")
+        wanted = archs.parse(",".join(listed), "--arch")
         if backend and (other := wanted.keys() - {backend}):
             raise BadSetting(
                 f"--arch has {wanted[other.pop()][0]}, which is not for {backend}; leave out one of the two"
             )
-    for one, codes in wanted.items():
-        print(compile_plugin(one, codes, for_here=listed is None).plugin)
+    paths = {
+        one: str(compile_plugin(one, codes, for_here=listed is None).plugin) for one, codes in wanted.items()
+    }
+    print(json.dumps({"schema": 1, "plugins": paths}, indent=2) if as_json else "\n".join(paths.values()))
 
 
 def main() -> None:
@@ -73,11 +75,17 @@ def main() -> None:
     )
     compiling.add_argument("--backend", choices=BACKENDS, help="by default, that of the architectures")
     compiling.add_argument(
-        "--arch", metavar="LIST", help="such as sm_90, 9.0+PTX or gfx942; by default, the GPUs here"
+        "--arch",
+        action="append",
+        metavar="LIST",
+        help="such as sm_90, 9.0+PTX or gfx942; by default, the GPUs here",
+    )
+    compiling.add_argument(
+        "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object"
     )
     given = parser.parse_args()
     try:
-        compile_plugins(given.backend, given.arch) if given.verb else report(given.json)
+        compile_plugins(given.backend, given.arch, given.json) if given.verb else report(given.json)
     except ToolkitError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, BadSetting) else 1)

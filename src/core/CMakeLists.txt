@@ -7,6 +7,7 @@ target_include_directories(
   PRIVATE ${PROJECT_SOURCE_DIR}
   INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(moeferry PRIVATE moeferry_cpu ${CMAKE_DL_LIBS})
+target_compile_definitions(moeferry PRIVATE MOEFERRY_IN_WHEEL=$<BOOL:${SKBUILD}>)
 # Hidden visibility alone still exports the standard library's template instances.
 target_link_options(moeferry PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 set_target_properties(moeferry PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

@@ -45,8 +45,11 @@ std::string find_plugin_file(const std::string& name, const char* package) {
     if (access(path.c_str(), F_OK) == 0) return path;
     searched += (searched.empty() ? "" : " or ") + folder;
   }
-  fail(MOEFERRY_ERROR_PLUGIN, "the ", name, " plugin is not installed; run `conda install ", package,
-       "` (there is no ", file, " in ", searched, ")");
+  // A wheel looks only inside itself, so a conda package would not help it.
+  const std::string remedy = MOEFERRY_IN_WHEEL ? "run `python -m moeferry` to see why this build left it out"
+                                               : join("run `conda install ", package, "`");
+  fail(MOEFERRY_ERROR_PLUGIN, "the ", name, " plugin is not installed; ", remedy, " (there is no ", file,
+       " in ", searched, ")");
 }
 
 // Nothing is ever unloaded: GPU runtimes leave threads and exit handlers behind.

@@ -71,6 +71,11 @@ Tensor with_layout(Tensor first, std::optional<Tensor> second, Tensor counts, Te
   return operation(View(first), other ? &*other : nullptr, layout).tensor;
 }
 
+// gcc 12 does not emit these when only TORCH_BOX names them.
+template Tensor with_layout<dispatch>(Tensor, std::optional<Tensor>, Tensor, Tensor, Tensor, Tensor, int64_t);
+template Tensor with_layout<combine>(Tensor, std::optional<Tensor>, Tensor, Tensor, Tensor, Tensor, int64_t);
+template Tensor with_layout<dot_rows>(Tensor, std::optional<Tensor>, Tensor, Tensor, Tensor, Tensor, int64_t);
+
 // The overload `no_grad` is the same kernel with no gradient, so that a call to it runs no Python.
 constexpr const char* kOverloads[] = {"", ".no_grad"};
 

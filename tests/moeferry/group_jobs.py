@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
+MPIEXEC = shutil.which("mpiexec", path=BIN) or "mpiexec"
 SCRIPT = Path(__file__).with_name("group_ranks.py")
 PATIENCE = 600  # seconds; enough for an emulated machine
 # Any user, more ranks than cores, no need of ssh, and nothing but shared memory and loopback.
@@ -56,7 +58,7 @@ class Job:
             return [self.rank(rank, size, transport, *scenarios) for rank in range(size)]
         return [self.mpirun(size, sys.executable, SCRIPT, transport, size, *scenarios)]
 
-    def mpirun(self, size, *command, launcher=BIN / "mpiexec"):
+    def mpirun(self, size, *command, launcher=MPIEXEC):
         flags = OPEN_MPI_FLAGS if launcher.with_name("ompi_info").exists() else MPICH_FLAGS
         local = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
         return self.spawn(launcher, *flags.split(), "-n", size, *command, MOEFERRY_STORE="", **local)

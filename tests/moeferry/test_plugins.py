@@ -46,7 +46,8 @@ def test_a_gpu_array_with_no_plugin_says_what_to_install(
 ) -> None:
     alone = shutil.copy(library, tmp_path)
     message = python("-c", ROUTE_ON_DEVICE, device_type, LD_PRELOAD=alone, MOEFERRY_PLUGIN_PATH="")
-    assert f"conda install {package}" in message
+    in_wheel = library.endswith("/moeferry/lib/libmoeferry.so")
+    assert ("this build left it out" if in_wheel else f"conda install {package}") in message
 
 
 def test_a_damaged_plugin_is_reported(cuda_reason: Callable[[], str], tmp_path: Path) -> None:

@@ -163,6 +163,13 @@ def test_a_killed_compile_leaves_nothing_to_load_and_a_damaged_entry_is_rebuilt(
         path.chmod(0o755)
 
 
+def test_an_entry_that_does_not_load_hides_no_other(machine, tmp_path):
+    good = machine.compile("--arch", "gfx942").stdout.strip()
+    run(machine.prefix / "bin/gcc", "-shared", "-xc", os.devnull, "-o", tmp_path / "libgone.so")
+    machine.compile("--arch", "gfx942", HIPFLAGS=f"-Wl,--no-as-needed -L{tmp_path} -lgone")
+    assert machine.plugin("rocm")["path"] == good
+
+
 def test_a_compile_that_fails_is_tried_once_and_says_why(machine):
     machine.fit("gfx9999", packaged=False)
     done = machine.route(MOEFERRY_JIT="1")
@@ -176,7 +183,7 @@ def test_a_compile_that_fails_is_tried_once_and_says_why(machine):
         ("", {}, 2, "there is no GPU to compile for"),
         ("--arch h100", {}, 2, "--arch has 'h100'"),
         ("--backend cuda --arch gfx942", {}, 2, "not for cuda"),
-        ("--arch sm_90", {"CUDA_HOME": "/nowhere"}, 1, "no nvcc in CUDA_HOME (/nowhere); run `conda install"),
+        ("--arch sm_90", {"CUDA_HOME": "/nowhere"}, 1, "no nvcc in CUDA_HOME (/nowhere); if it is missing"),
         ("--arch gfx942", {"ROCM_PATH": "/nowhere"}, 1, "no HIP runtime"),
         # Not even root can write there.
         (

@@ -6,15 +6,13 @@ import tarfile
 
 import pytest
 
-from tests.support import CORE_TESTS, copy_checkout, create, run, run_library_tests
+from tests.support import CORE_TESTS, copy_checkout, create, install, run, run_library_tests
 
 pytestmark = pytest.mark.slow
 
 TOOLS = [
     "python=3.11",
     "pip",
-    "gcc=14",
-    "gxx=14",
     "cmake",
     "ninja",
     "pytest",
@@ -47,7 +45,17 @@ def test_a_wheel_with_every_part_builds_from_the_sdist_alone_and_passes_the_test
         "pytorch=2.10=cpu_generic*",
     ]
     parts += ["libgrpc", "libprotobuf", "zlib", "rdma-core", "mpich=4"]
-    create("micromamba", prefix, *TOOLS, *BUILD, "python-build", *parts, channels=["conda-forge"])
+    create(
+        "micromamba",
+        prefix,
+        *TOOLS,
+        *BUILD,
+        "gcc=14",
+        "gxx=14",
+        "python-build",
+        *parts,
+        channels=["conda-forge"],
+    )
     checkout = copy_checkout(tmp_path / "checkout")
     python(prefix, "-m", "build", "--sdist", "--no-isolation", "-o", tmp_path, checkout / "python")
     shutil.rmtree(checkout)
@@ -73,9 +81,9 @@ def test_a_wheel_with_every_part_builds_from_the_sdist_alone_and_passes_the_test
 
 
 def test_an_editable_install_follows_its_settings_and_says_what_it_left_out(prefix, tmp_path):
-    create("micromamba", prefix, *TOOLS, *BUILD, "rdma-core", channels=["conda-forge"])
+    create("micromamba", prefix, *TOOLS, *BUILD, "gcc=12", "gxx=12", "rdma-core", channels=["conda-forge"])
     source = copy_checkout(tmp_path / "a checkout") / "python"
-    install = [
+    editable = [
         "-m",
         "pip",
         "install",
@@ -87,13 +95,15 @@ def test_an_editable_install_follows_its_settings_and_says_what_it_left_out(pref
     ]
     plain = {"CUDA_HOME": "/nowhere", "MOEFERRY_RPC": "no", "MOEFERRY_MPI": "0"}
 
-    refusal = python(prefix, *install, status=1, MOEFERRY_TORCH="Yes", **plain)
+    refusal = python(prefix, *editable, status=1, MOEFERRY_TORCH="Yes", **plain)
     assert "MOEFERRY_TORCH=Yes, but this Python has no torch" in refusal and not (tmp_path / "build").exists()
     assert all(f"`{tool} install " in refusal for tool in ("conda", "apt", "dnf"))
     for name in ("MOEFERRY_BACKEND", "MOEFERRY_RDMA"):
-        assert f"{name} is 'maybe'" in python(prefix, *install, status=1, **{name: "maybe"})
+        assert f"{name} is 'maybe'" in python(prefix, *editable, status=1, **{name: "maybe"})
 
-    python(prefix, *install, **plain)
+    assert "asks for cuda, but" in python(prefix, *editable, status=1, MOEFERRY_GPU_ARCHS="9.0", **plain)
+
+    python(prefix, *editable, **plain)
     plugins, table = report(prefix)
     assert plugins["rdma"]["path"] and [part for part, row in table.items() if row["built"]] == [
         "cpu",
@@ -105,6 +115,8 @@ def test_an_editable_install_follows_its_settings_and_says_what_it_left_out(pref
     )
     assert str(source) in python(prefix, "-c", "import moeferry; print(moeferry.__file__)")
 
-    python(prefix, *install, MOEFERRY_RDMA="off", **plain)
+    install("micromamba", prefix, "pytorch=2.10=cpu_generic*", channels=["conda-forge"])
+    python(prefix, *editable, MOEFERRY_RDMA="off", **plain)
+    python(prefix, "-c", "import moeferry.torch")
     assert not report(prefix)[0]["rdma"]["path"]
     run_library_tests(prefix, tmp_path, *CORE_TESTS)

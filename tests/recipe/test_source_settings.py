@@ -7,7 +7,7 @@ from _moeferry_toolkits import BadSetting, archs
 from _moeferry_toolkits.compilers import Compiler
 from _moeferry_toolkits.gpus import Runtime
 from gpuforge import hardware
-from gpuforge.archs import CudaArch, parse_cuda
+from gpuforge.archs import CudaArch, GfxArch, parse_cuda
 
 VARIABLES = ("MOEFERRY_GPU_ARCHS", "CUDAARCHS", "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH")
 
@@ -20,7 +20,7 @@ def test_a_list_means_what_it_does_in_a_variant_file(text):
     assert codes == list(map(str, parse_cuda(text))) == list(map(str, parse_cuda(archs.for_cmake(codes))))
 
 
-@pytest.mark.parametrize("text", ["", "Hopper", "gfx942;$(id)", "9"])
+@pytest.mark.parametrize("text", ["", "h100", "gfx942;$(id)", "9"])
 def test_what_is_no_architecture_is_refused(text):
     with pytest.raises(BadSetting, match="it has '"):
         archs.parse(text, "it")
@@ -30,6 +30,9 @@ def test_code_runs_where_gpuforge_says_it_does():
     for code in parse_cuda("80 86 90 90a 100f 120"):
         for gpu in map(CudaArch, hardware.CUDA_ARCHS.keys() - set(hardware.TEGRA)):
             assert archs.runs_on(str(code), str(gpu)) == code.runs_on(gpu), (code, gpu)
+    for generic in hardware.GFX_GENERIC:
+        for gpu in hardware.GFX_TARGETS.keys() - hardware.GFX_GENERIC.keys():
+            assert archs.runs_on(generic, gpu) == GfxArch(generic).runs_on(GfxArch(gpu)), (generic, gpu)
 
 
 @pytest.mark.parametrize(
@@ -38,6 +41,7 @@ def test_code_runs_where_gpuforge_says_it_does():
         ("cuda", ("8.9", "80", "7.5", ""), ["sm_90"], "sm_89"),
         ("cuda", ("gfx942", "80-real", "7.5", ""), ["sm_90"], "sm_80"),
         ("cuda", ("", "", "7.5", ""), ["sm_90"], "sm_75"),
+        ("cuda", ("", "", "Ampere", ""), [], "sm_80 sm_86 compute_86"),
         ("cuda", ("", "native", "7.5", ""), ["sm_90", "sm_90"], "sm_90"),
         ("cuda", ("", "", "", "gfx942"), [], "sm_70 sm_80 sm_90 compute_90"),
         ("rocm", ("9.0", "80", "", "gfx90a"), ["gfx942"], "gfx90a"),

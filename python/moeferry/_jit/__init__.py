@@ -19,7 +19,7 @@ def find_plugin(backend: str, device: int) -> str:
     # does not fit, the library asks again.
     if sources and (entry := cache.find(*_look(backend, device, quick=True))):
         return str(entry.plugin)
-    _, gpus = _look(backend, device, quick=False)
+    runtime, gpus = _look(backend, device, quick=False)
     if not gpus:
         return ""
     command = f"`python -m moeferry compile --backend {backend} --arch {','.join(targets(gpus))}`"
@@ -27,7 +27,7 @@ def find_plugin(backend: str, device: int) -> str:
     if not sources:
         raise ToolkitError(f"{advice} `conda install moeferry-src`, then {command}")
     if not switch("MOEFERRY_JIT", os.environ.get("MOEFERRY_JIT", "")):
-        raise ToolkitError(f"{cache.describe()}; {advice} {command}, or set MOEFERRY_JIT=1")
+        raise ToolkitError(f"{cache.describe(runtime)}; {advice} {command}, or set MOEFERRY_JIT=1")
 
     from moeferry._jit.compiler import compile_plugin  # slow to load
 

@@ -1,5 +1,6 @@
 """The user's cache of compiled plugins: a folder for each, which appears whole or not at all."""
 
+import ctypes
 import fcntl
 import hashlib
 import json
@@ -71,19 +72,21 @@ class Cache:
         self._stem = f"{backend}-{_digest(json.dumps(made_of).encode())[:12]}-"
 
     def find(self, runtime: Runtime | None, gpus: list[str]) -> Entry | None:
-        """The newest that fits."""
+        """The newest that fits, and loads."""
         entries = filter(None, map(self._read, self._folders()))
-        return next((entry for entry in entries if entry.fits(self._backend, runtime, gpus)), None)
+        return next((one for one in entries if one.fits(self._backend, runtime, gpus) and _loads(one)), None)
 
-    def describe(self) -> str:
-        entries = list(map(self._read, self._folders()))
-        has = [
-            "{} (for {} {}.{})".format(" ".join(one.architectures), self._backend, *one.runtime)
-            if one
-            else "an entry that is damaged or needs a newer glibc"
-            for one in entries[:3]
-        ]
-        return f"the cache {self.folder} has {'only ' + ', '.join(has) if has else 'none'}"
+    def describe(self, runtime: Runtime | None) -> str:
+        def one(entry: Entry | None) -> str:
+            if not entry:
+                return "an entry that is damaged or needs a newer glibc"
+            text = "{} (for {} {}.{})".format(" ".join(entry.architectures), self._backend, *entry.runtime)
+            if runtime and not entry.fits(self._backend, runtime, []):
+                return "{}, and this machine needs a toolkit for {}.{}".format(text, *runtime.version)
+            return text if _loads(entry) else f"{text}, which does not load (see `ldd {entry.plugin}`)"
+
+        has = ", ".join(one(self._read(folder)) for folder in self._folders()[:3])
+        return f"the cache {self.folder} has {'only ' + has if has else 'none'}"
 
     def obtain(
         self, key: object, codes: list[str], runtime: tuple[int, ...], make: Callable[[Path], Path]
@@ -100,11 +103,7 @@ class Cache:
         try:
             self.folder.mkdir(0o755, parents=True, exist_ok=True)
             _check_private(self.folder)
-            with open(
-                self.folder / f".{folder.name}.lock",
-                "ab",
-                opener=lambda path, flags: os.open(path, flags, 0o600),
-            ) as lock:
+            with os.fdopen(os.open(self.folder / ".lock", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not self._read(folder):
                     self._add(folder, {"architectures": codes, "runtime": runtime, "glibc": _glibc()}, make)
@@ -117,10 +116,10 @@ class Cache:
 
     def _add(self, folder: Path, record: dict[str, object], make: Callable[[Path], Path]) -> None:
         # A damaged entry goes, and so does what a killed compile left.
-        for old in (folder, *self.folder.glob(f".{folder.name}-*")):
+        for old in (folder, *self.folder.glob(".work-*")):
             shutil.rmtree(old, ignore_errors=True)
         with tempfile.TemporaryDirectory(
-            prefix=f".{folder.name}-", dir=self.folder, ignore_cleanup_errors=True
+            prefix=".work-", dir=self.folder, ignore_cleanup_errors=True
         ) as work:
             plugin, staged = make(Path(work)), Path(work, "entry")
             staged.mkdir()
@@ -150,6 +149,14 @@ class Cache:
         except (OSError, ValueError, KeyError, TypeError):
             pass
         return None
+
+
+def _loads(entry: Entry) -> bool:
+    """It may need a library that was there only where it was compiled."""
+    try:
+        return bool(ctypes.CDLL(str(entry.plugin)))
+    except OSError:
+        return False
 
 
 def _check_private(path: Path) -> None:

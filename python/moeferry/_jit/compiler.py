@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from _moeferry_toolkits import ToolkitError
+from _moeferry_toolkits import BadSetting, ToolkitError
 from _moeferry_toolkits.compilers import Compiler, dotted, find_compiler, hip_flags, how_to_install, output_of
 from _moeferry_toolkits.gpus import Runtime, find_runtime
 from moeferry import _hip, _native
@@ -75,7 +75,7 @@ def _own_flags(variable: str) -> list[str]:
     try:
         return shlex.split(os.environ.get(variable, ""))
     except ValueError as error:
-        raise ToolkitError(f"{variable} cannot be split into words ({error}); correct its quotes") from None
+        raise BadSetting(f"{variable} cannot be split into words ({error}); correct its quotes") from None
 
 
 def _nvcc_flags(nvcc: Compiler, codes: list[str], driver: Runtime | None) -> tuple[list[str], str]:
@@ -119,7 +119,7 @@ def _run(command: list[str], folder: Path, log: Path) -> None:
         text=True,
         errors="replace",
     )
-    if done.returncode:
+    if done.returncode or not (folder / _OUTPUT).exists():
         log.write_text(f"{shlex.join(command)}\n{done.stdout}")
         first = re.search(r"(?im)^.*(error|fatal).*$", done.stdout)
         raise ToolkitError(
