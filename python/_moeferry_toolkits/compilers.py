@@ -11,6 +11,7 @@ from typing import NamedTuple
 from _moeferry_toolkits import ToolkitError
 from _moeferry_toolkits.gpus import rocm_roots
 
+FOR_AMD = {"HIP_PLATFORM": "amd"}  # hipcc would otherwise hand over to any nvcc that it finds
 _IN_ROCM = ("lib/llvm/bin/clang++", "llvm/bin/clang++", "bin/amdclang++", "bin/hipcc")
 # Each part's conda, apt and dnf packages.
 _PACKAGES = {
@@ -50,7 +51,12 @@ def output_of(*command: str) -> str:
     """Nothing if it fails."""
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+            command,
+            env=os.environ | FOR_AMD,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
         )
     except OSError:
         return ""

@@ -44,7 +44,11 @@ inline bool runs_on(const char* code, const char* arch) {
   return length == std::strcspn(arch, ":") && std::strncmp(code, arch, length) == 0;
 }
 
+#if __clang_major__ >= 19
 __device__ inline int warp_size() { return __builtin_amdgcn_wavefrontsize(); }
+#else
+__device__ inline int warp_size() { return __AMDGCN_WAVEFRONT_SIZE; }
+#endif
 __device__ inline uint64_t ballot(bool vote) { return __builtin_amdgcn_uicmp(vote, 0, /* not equal */ 33); }
 __device__ inline int count_bits(uint64_t mask) { return __builtin_popcountll(mask); }
 __device__ inline uint32_t from_lane(uint32_t value, int lane) {

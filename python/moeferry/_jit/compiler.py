@@ -9,7 +9,15 @@ import sys
 from pathlib import Path
 
 from _moeferry_toolkits import BadSetting, ToolkitError
-from _moeferry_toolkits.compilers import Compiler, dotted, find_compiler, hip_flags, how_to_install, output_of
+from _moeferry_toolkits.compilers import (
+    FOR_AMD,
+    Compiler,
+    dotted,
+    find_compiler,
+    hip_flags,
+    how_to_install,
+    output_of,
+)
 from _moeferry_toolkits.gpus import Runtime, find_runtime
 from moeferry import _hip, _native
 from moeferry._jit.cache import Cache, Entry, read_sources
@@ -112,7 +120,7 @@ def _run(command: list[str], folder: Path, log: Path) -> None:
     done = subprocess.run(
         command,
         cwd=folder,
-        env=os.environ | {"TMPDIR": "."},
+        env=os.environ | FOR_AMD | {"TMPDIR": "."},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
