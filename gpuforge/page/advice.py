@@ -9,7 +9,7 @@ from gpuforge.hardware import show
 from gpuforge.machines import Machine
 from gpuforge.machines.verdicts import Verdict, judge
 from gpuforge.page.catalog import Catalog, Entry, Solution
-from gpuforge.specs import bounds_on, build_spec, lowest, stem
+from gpuforge.specs import bounds_on, build_spec, lowest, spec_name, stem
 
 # A dependency that may hold GPU code, or decide whether any runs. cuda-version is only a marker.
 _DECISIVE = re.compile(r"(?!cuda-version\b).*(cuda|rocm|hip|gpu|cpu|torch|jax|cupy|nccl|rccl|libcu(?!rl))")
@@ -24,6 +24,20 @@ class Way:
     notes: list[str]
     outside: list[str]
     glibc: str | None
+
+
+def by_prominence(catalog: Catalog) -> list[str]:
+    """The page opens on the first: the shortest name that leads to GPU code and is no other's part."""
+    parts = {
+        spec_name(spec)
+        for name, builds in catalog.builds.items()
+        for entry in builds
+        for spec in entry.artifact.depends
+        if spec_name(spec) != stem(name)  # NAME-cuda only asks for a build of NAME
+    }
+    names = sorted(catalog.builds, key=lambda name: (name in parts, name))
+    first = min(names, key=lambda name: (name in parts, not _plugins(catalog, name), len(name)), default=None)
+    return sorted(names, key=lambda name: name != first)
 
 
 def verdict_on(solution: Solution, machine: Machine) -> Verdict:

@@ -16,9 +16,8 @@ from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
 from gpuforge.machines import describe
 from gpuforge.package import Package, read_info
-from gpuforge.page.advice import advise, verdict_on
+from gpuforge.page.advice import advise, by_prominence, verdict_on
 from gpuforge.page.catalog import Catalog, Entry
-from gpuforge.specs import spec_name
 from gpuforge.text import without_secrets
 
 _DRIVERS = [hardware.show(version) for version in sorted(hardware.DRIVERS.values(), reverse=True)]
@@ -49,7 +48,7 @@ def gather(dist: Channel, upstream: Sequence[str], allowances: Path | None) -> d
         own = [entry for entry in entries if subdirs[entry] in (platform, "noarch")]
         catalog = Catalog(own)
         holders = [entry for entry in own if entry.holds_code]
-        names = _by_prominence(catalog)
+        names = by_prominence(catalog)
         platforms[platform] = {
             "features": [
                 {"name": one, "summary": _summary(entries[catalog.builds[one][0]])} for one in names
@@ -78,14 +77,6 @@ def _entry(package: Package) -> Entry:
 def _summary(package: Package) -> str:
     about = json.loads(read_info(package.path, ["about.json"]).get("about.json", b"{}"))
     return str(about.get("summary") or "")
-
-
-def _by_prominence(catalog: Catalog) -> list[str]:
-    """The first is chosen at the start: the shortest name that nothing else here depends on."""
-    entries = [entry for builds in catalog.builds.values() for entry in builds]
-    needed = {spec_name(spec) for entry in entries for spec in entry.artifact.depends}
-    first = min(catalog.builds, key=lambda name: (name in needed, len(name), name), default=None)
-    return sorted(catalog.builds, key=lambda name: (name != first, name in needed, name))
 
 
 def _holder(artifact: Artifact) -> dict[str, object]:

@@ -9,7 +9,7 @@ from gpuforge.archs import CudaArch, GfxArch
 from gpuforge.channel import Channel
 from gpuforge.facts import Artifact, Binary, GpuCode
 from gpuforge.machines import describe
-from gpuforge.page.advice import advise
+from gpuforge.page.advice import advise, by_prominence
 from gpuforge.page.catalog import Catalog, Entry
 from tests.browser import Page
 from tests.gpuforge.audit.fixtures import conda, tar, zstd
@@ -74,6 +74,13 @@ def test_a_build_is_named_only_where_the_default_could_fail(name, gpu, driver, s
 )
 def test_an_impossible_choice_has_a_reason(name, gpu, driver, why):
     assert why in advise(CATALOG, name, describe(gpu, driver, None))
+
+
+def test_the_page_opens_on_the_gpu_library_and_not_on_a_tool_a_part_or_an_alias():
+    plugin = [entry("library", "cuda", 0, ["k-cuda"]), entry("k-cuda", "cuda", sass=[90])]
+    assert by_prominence(Catalog([entry("cli", "py"), *plugin])) == ["library", "cli", "k-cuda"]
+    alias = [entry("heat", "cuda", sass=[90]), entry("heat-cuda", "cuda", 0, ["heat 1 cuda*"])]
+    assert by_prominence(Catalog(alias)) == ["heat", "heat-cuda"]
 
 
 def test_a_refusal_leaves_out_the_other_vendor():
