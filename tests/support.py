@@ -98,14 +98,16 @@ def transact(
 
 
 def run_library_tests(prefix, folder, *arguments):
-    """Runs a copy of tests/moeferry on what is installed. All that is chosen must run, and pass."""
+    """Runs a copy of tests/moeferry on what is installed. All that is chosen must pass, and may be skipped
+    only for an instruction set that this processor lacks."""
     for name in ("tests/moeferry", "examples"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     env = {"PATH": f"{prefix}/bin:/usr/bin:/bin", "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor")}
-    command = [prefix / "bin/python", "-m", "pytest", "-m", "not gpu", *arguments]
+    command = [prefix / "bin/python", "-m", "pytest", "-ra", "-m", "not gpu", *arguments]
     done = run(*command, cwd=folder / "tests/moeferry", env=env)
-    summary = done.stdout.splitlines()[-1]
-    assert " passed" in summary and " skipped" not in summary, done.stdout
+    skips = [line for line in done.stdout.splitlines() if line.startswith("SKIPPED")]
+    assert " passed" in done.stdout.splitlines()[-1], done.stdout
+    assert all("this processor has no " in line for line in skips), done.stdout
     return done.stdout
 
 

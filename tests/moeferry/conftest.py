@@ -11,6 +11,7 @@ from group_jobs import Job
 from hypothesis import HealthCheck, configuration, settings
 
 import moeferry
+from moeferry import _native
 
 settings.register_profile(
     "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -81,3 +82,10 @@ def job(tmp_path: Path) -> Iterator[Job]:
     job = Job(tmp_path)
     yield job
     job.stop()
+
+
+@pytest.fixture
+def advice() -> Callable[[str], str]:
+    """What the error for a missing package must say: a source build has no conda package to offer."""
+    in_wheel = _native.library_path().endswith("/moeferry/lib/libmoeferry.so")
+    return lambda package: "this build left it out" if in_wheel else f"conda install {package}"

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
-MPIEXEC = shutil.which("mpiexec", path=BIN) or "mpiexec"
+MPIEXEC = Path(shutil.which("mpiexec", path=BIN) or shutil.which("mpiexec") or "mpiexec")
 SCRIPT = Path(__file__).with_name("group_ranks.py")
 PATIENCE = 600  # seconds; enough for an emulated machine
 # Any user, more ranks than cores, no need of ssh, and nothing but shared memory and loopback.

@@ -62,12 +62,12 @@ def in_threads(work, size=2):
     ("name", "transport", "store"),
     [("rdma", "rdma", None), ("mpi", "mpi", None), ("rpc", "auto", "grpc://127.0.0.1:1")],
 )
-def test_a_missing_package_gets_its_install_line_and_no_fallback(tmp_path, name, transport, store):
+def test_a_missing_package_gets_its_install_line_and_no_fallback(tmp_path, advice, name, transport, store):
     if moeferry.plugins()[name].path:
         pytest.skip(f"moeferry-{name} is installed here")
 
     def join(rank):
-        with pytest.raises(moeferry.PluginError, match=f"conda install moeferry-{name}"):
+        with pytest.raises(moeferry.PluginError, match=advice(f"moeferry-{name}")):
             Group(rank, 2, transport=transport, store=store or f"file://{tmp_path}")
 
     in_threads(join)

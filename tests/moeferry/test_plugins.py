@@ -42,12 +42,11 @@ def cuda_reason(python: Callable[..., str], tmp_path: Path) -> Callable[[], str]
 
 @pytest.mark.parametrize(("device_type", "package"), [("2", "moeferry-cuda"), ("10", "moeferry-rocm")])
 def test_a_gpu_array_with_no_plugin_says_what_to_install(
-    python: Callable[..., str], library: str, tmp_path: Path, device_type: str, package: str
+    python, library, advice, tmp_path, device_type, package
 ) -> None:
     alone = shutil.copy(library, tmp_path)
     message = python("-c", ROUTE_ON_DEVICE, device_type, LD_PRELOAD=alone, MOEFERRY_PLUGIN_PATH="")
-    in_wheel = library.endswith("/moeferry/lib/libmoeferry.so")
-    assert ("this build left it out" if in_wheel else f"conda install {package}") in message
+    assert advice(package) in message
 
 
 def test_a_damaged_plugin_is_reported(cuda_reason: Callable[[], str], tmp_path: Path) -> None:

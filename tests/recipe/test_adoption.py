@@ -20,6 +20,7 @@ def gpu_code(root):
     )
 
 
+@pytest.mark.xdist_group("heat")
 def test_an_ordinary_project_builds_verifies_and_installs_with_no_edits(heat, prefix):
     assert gpu_code(heat) == [f"sm_{first} sm_80 sm_90 sm_100 sm_120" for first in (70, 75)]
     assert "All 3 machines" in run(*GPUFORGE, "verify", "-C", heat, cwd=ROOT).stdout

@@ -9,7 +9,7 @@ import pytest
 from gpuforge.channel import Channel
 from tests.support import GPUFORGE, ROOT, run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("heat")]
 
 
 def report(*arguments):
