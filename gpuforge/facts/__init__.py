@@ -45,9 +45,7 @@ class Binary:
     versions: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the newest GLIBC, GLIBCXX and CXXABI
     python_abi: str | None = None  # "abi3", "cp310" or "untagged", if it imports a Python symbol
     torch_abi: Literal["stable", "unstable"] | None = None
-    string_abi: Literal["cxx11", "pre-cxx11"] | None = (
-        None  # of the std::string in the torch symbols it imports
-    )
+    string_abi: Literal["cxx11", "pre-cxx11"] | None = None  # of std::string in its torch symbols
 
 
 @dataclass(eq=False)

@@ -90,8 +90,7 @@ def _read_elf(file: Region, binary: Binary) -> None:
         name = _string(sections[elf.get_shstrndx()], header.sh_name)
         if name in (".nv_fatbin", ".hip_fatbin") and header.sh_type == "SHT_NOBITS":
             binary.code.unknown.add(f"{name} kept outside the file")
-        # Relocatable device code cannot run once the host code is linked, but a static library may have no
-        # other.
+        # Relocatable device code cannot run in a linked file, but a static library may have no other.
         elif name == ".nv_fatbin" or (name == "__nv_relfatbin" and binary.kind == "static"):
             read_fatbin(data, binary.code)
         elif name == ".hip_fatbin":
