@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 
 from _moeferry_toolkits import ToolkitError, archs
@@ -22,19 +23,30 @@ def gpu_options(backend: str) -> tuple[dict[str, str], str]:
     elif runtime:
         codes, source = choose_architectures(backend, compiler, runtime)
         libraries = Path(runtime.path).parent
-        flags = [*hip_flags(compiler, codes), f"-L{libraries}", os.environ.get("HIPFLAGS", "")]
+        clang, *flags = unwrap(compiler, codes[0]) if compiler.is_hipcc else [compiler.path]
+        flags += [*hip_flags(compiler, codes), f"-L{libraries}", os.environ.get("HIPFLAGS", "")]
         options = {
             "CMAKE_HIP_ARCHITECTURES": archs.for_cmake(codes),
+            "CMAKE_HIP_COMPILER": clang,
             "CMAKE_HIP_COMPILER_ROCM_ROOT": str(libraries.parents[libraries.name.endswith("-linux-gnu")]),
             "CMAKE_HIP_FLAGS": " ".join(flags),
             "CMAKE_HIP_PLATFORM": "amd",
             "MOEFERRY_ROCM_VERSION": dotted(runtime.version),
         }
-        if not compiler.is_hipcc:  # CMake refuses that wrapper, and asks it for its clang
-            options["CMAKE_HIP_COMPILER"] = compiler.path
     else:
         raise ToolkitError("there is no HIP runtime (libamdhip64) that loads")
     return options, f"{' '.join(codes)} (from {source}), with {compiler}"
+
+
+def unwrap(hipcc: Compiler, code: str) -> list[str]:
+    """CMake refuses hipcc, so this gives the clang that it runs, and the flags by which that finds ROCm."""
+    said = output_of(
+        hipcc.path, f"--offload-arch={code}", "-###", "-x", "hip", "-c", os.devnull, HIPCC_VERBOSE="1"
+    )
+    if not (found := re.search(r"(?m)^hipcc-cmd: (.+)", said)):
+        raise ToolkitError(f"{hipcc.path} does not say which clang it runs for {code}")
+    clang, *flags = shlex.split(found[1])
+    return [clang, *(flag for flag in flags if re.match(r"--(rocm|hip)-[\w-]+=", flag))]
 
 
 def choose_architectures(backend: str, compiler: Compiler, runtime: Runtime | None) -> tuple[list[str], str]:

@@ -18,7 +18,11 @@ _PACKAGES = {
     "cuda": ("cuda-nvcc cuda-cudart-static", "nvidia-cuda-toolkit", "cuda-toolkit"),
     "rocm": ("hip-runtime-amd clangxx clang-tools compiler-rt lld llvm-tools", "hipcc", "rocm-hip-devel"),
     "torch": ("pytorch", "python3-torch", "python3-torch"),
-    "rpc": ("libgrpc libprotobuf zlib", "libgrpc++-dev protobuf-compiler-grpc", "grpc-devel grpc-plugins"),
+    "rpc": (
+        "libgrpc libprotobuf zlib",
+        "libgrpc++-dev libprotobuf-dev protobuf-compiler-grpc",
+        "grpc-devel grpc-plugins",
+    ),
     "rdma": ("rdma-core", "libibverbs-dev", "rdma-core-devel"),
     "mpi": ("openmpi", "libopenmpi-dev", "openmpi-devel"),
 }
@@ -47,12 +51,12 @@ def how_to_install(part: str) -> str:
     )
 
 
-def output_of(*command: str) -> str:
+def output_of(*command: str, **variables: str) -> str:
     """Nothing if it fails."""
     try:
         done = subprocess.run(
             command,
-            env=os.environ | FOR_AMD,
+            env=os.environ | FOR_AMD | variables,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -1,5 +1,8 @@
-# CMake's own FindProtobuf knows nothing of abseil.
-find_package(Protobuf CONFIG REQUIRED)
+# CMake's own FindProtobuf knows nothing of abseil, so it is only for the old protobuf of Linux distributions.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf MODULE REQUIRED)
+endif()
 find_package(gRPC CONFIG REQUIRED)
 
 if(CMAKE_CROSSCOMPILING)

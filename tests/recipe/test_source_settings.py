@@ -2,7 +2,7 @@
 
 import pytest
 
-from _build.gpu import choose_architectures
+from _build.gpu import choose_architectures, unwrap
 from _moeferry_toolkits import BadSetting, archs
 from _moeferry_toolkits.compilers import Compiler
 from _moeferry_toolkits.gpus import Runtime
@@ -58,3 +58,18 @@ def test_variables_come_first_then_the_gpu_then_the_variant_files(
     nvcc.chmod(0o755)
     codes, _ = choose_architectures(backend, Compiler(str(nvcc), (12, 4), ""), Runtime((6, 2), gpus))
     assert " ".join(codes) == chosen
+
+
+def test_cmake_is_given_the_clang_behind_hipcc_and_where_that_finds_rocm(tmp_path):
+    """As with Debian's hipcc, whose clang has a name that CMake does not look for."""
+    flags = '-O3 --hip-version=5.2.21153 --rocm-path=/usr --hip-device-lib-path="/usr/lib/bitcode"'
+    (hipcc := tmp_path / "hipcc").write_text(
+        f"#!/bin/sh\n[ $HIPCC_VERBOSE = 1 ] && echo 'hipcc-cmd: /usr/bin/clang++-15 {flags}' \"$@\""
+    )
+    hipcc.chmod(0o755)
+    assert unwrap(Compiler(str(hipcc), (15, 0), ""), "gfx90a") == [
+        "/usr/bin/clang++-15",
+        "--hip-version=5.2.21153",
+        "--rocm-path=/usr",
+        "--hip-device-lib-path=/usr/lib/bitcode",
+    ]
