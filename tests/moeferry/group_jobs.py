@@ -10,16 +10,19 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-BIN = Path(sys.executable).parent
-MPIEXEC = Path(shutil.which("mpiexec", path=BIN) or shutil.which("mpiexec") or "mpiexec")
 SCRIPT = Path(__file__).with_name("group_ranks.py")
 PATIENCE = 600  # seconds; enough for an emulated machine
 # Any user, more ranks than cores, no need of ssh, and nothing but shared memory and loopback.
 OPEN_MPI_FLAGS = (
     "--allow-run-as-root --oversubscribe --bind-to none "
-    "--mca plm_ssh_agent false --mca pml ob1 --mca btl self,sm"
+    "--mca plm_rsh_agent false --mca pml ob1 --mca btl self,vader"  # the names that 4 and 5 both know
 )
 MPICH_FLAGS = "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1"
+
+
+def program(name):
+    """A conda environment has its own beside Python, and a virtual one uses the machine's."""
+    return Path(shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name) or name)
 
 
 def free_port():
@@ -45,7 +48,7 @@ class Job:
     def master(self):
         address = f"127.0.0.1:{free_port()}"
         self.env["MOEFERRY_STORE"] = f"grpc://{address}"
-        return self.spawn(BIN / "moeferry-master", "--listen", address)
+        return self.spawn(program("moeferry-master"), "--listen", address)
 
     def rank(self, rank, size, transport, *scenarios, **env):
         return self.spawn(
@@ -58,7 +61,8 @@ class Job:
             return [self.rank(rank, size, transport, *scenarios) for rank in range(size)]
         return [self.mpirun(size, sys.executable, SCRIPT, transport, size, *scenarios)]
 
-    def mpirun(self, size, *command, launcher=MPIEXEC):
+    def mpirun(self, size, *command, launcher=None):
+        launcher = launcher or program("mpiexec")
         flags = OPEN_MPI_FLAGS if launcher.with_name("ompi_info").exists() else MPICH_FLAGS
         local = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
         return self.spawn(launcher, *flags.split(), "-n", size, *command, MOEFERRY_STORE="", **local)

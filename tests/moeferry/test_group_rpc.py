@@ -13,7 +13,7 @@ from ctypes import c_int64
 from pathlib import Path
 
 import pytest
-from group_jobs import BIN, PATIENCE
+from group_jobs import PATIENCE, program
 from raw_store import RawStore
 
 import moeferry
@@ -22,7 +22,7 @@ from moeferry import Group, GroupError
 PLUGIN = moeferry.plugins()["rpc"]
 pytestmark = pytest.mark.skipif(not PLUGIN.usable, reason=PLUGIN.reason)
 
-MASTER = BIN / "moeferry-master"
+MASTER = program("moeferry-master")
 TOKEN = "0123456789abcdef"
 LARGEST = 256 << 10
 
@@ -207,7 +207,7 @@ def test_only_the_right_token_is_admitted(job, monkeypatch):
 def certificate(folder, name):
     files = folder / f"{name}.pem", folder / f"{name}.key"
     flags = "req -x509 -nodes -days 1 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test -addext"
-    command = [BIN / "openssl", *flags.split(), "subjectAltName=IP:127.0.0.1"]
+    command = [program("openssl"), *flags.split(), "subjectAltName=IP:127.0.0.1"]
     subprocess.run([*command, "-out", files[0], "-keyout", files[1]], check=True, capture_output=True)
     return files
 

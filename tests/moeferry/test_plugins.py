@@ -28,6 +28,13 @@ except moeferry.PluginError as error:
 """
 
 
+@pytest.fixture(autouse=True)
+def no_compiled_plugin(monkeypatch, tmp_path):
+    """One in the user's cache would take the place of those that are refused here."""
+    monkeypatch.setenv("MOEFERRY_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("MOEFERRY_JIT", "0")
+
+
 @pytest.fixture
 def library() -> str:
     mapped = (line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines())

@@ -93,7 +93,7 @@ def test_an_editable_install_follows_its_settings_and_says_what_it_left_out(pref
         "-e",
         source,
     ]
-    plain = {"CUDA_HOME": "/nowhere", "MOEFERRY_RPC": "no", "MOEFERRY_MPI": "0"}
+    plain = {"CUDA_HOME": "/nowhere", "ROCM_PATH": "/nowhere", "MOEFERRY_RPC": "no", "MOEFERRY_MPI": "0"}
 
     refusal = python(prefix, *editable, status=1, MOEFERRY_TORCH="Yes", **plain)
     assert "MOEFERRY_TORCH=Yes, but this Python has no torch" in refusal and not (tmp_path / "build").exists()
