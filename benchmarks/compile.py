@@ -17,8 +17,8 @@ import sys, time
 start = time.perf_counter()
 from moeferry import _native
 imported = time.perf_counter()
-path = _native.plugin_query(int(sys.argv[1]))["path"]
-print(imported - start, time.perf_counter() - imported, path)
+plugin = _native.plugin_query(int(sys.argv[1]))
+print(imported - start, time.perf_counter() - imported, plugin["path"] if plugin["usable"] else "")
 """
 
 
@@ -41,6 +41,9 @@ def main(arch: str) -> None:
             ]
             for _ in range(21)
         ]
+        if not rounds[0][0][2:]:  # the loader then tries the cache in both ways
+            print("loads are not compared, as there is no such GPU here")
+            return
         for way, runs in zip(ways, zip(*rounds, strict=True), strict=True):
             if any(run[2:] != [plugin] for run in runs):
                 sys.exit("another plugin was loaded; remove the back end's own package")
