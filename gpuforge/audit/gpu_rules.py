@@ -42,13 +42,15 @@ def arch_missing(artifact: Artifact, context: Context) -> Iterator[Fault]:
                 yield Fault(
                     path, message, "Pass the declared list to the compiler of every target, or declare less."
                 )
-        if expected and not holders and not unknown and context.must_have_code:
+        if expected and context.must_have_code and not (holders or unknown or artifact.errors):
             message = f"{' '.join(map(str, expected))} is declared, but there is no {vendor} code at all"
             yield Fault(
                 artifact.label, message, "Check that the build found the compiler and turned the back end on."
             )
     if context.expected and unknown:
         raise NotChecked(f"{unknown[0].path} has GPU code of an unknown format")
+    if context.expected and artifact.errors:
+        raise NotChecked("a file could not be read")
 
 
 @rule("ptx-gap", "warning")

@@ -59,7 +59,7 @@ def audit(
         # A folder rightly holds packages with no GPU code, as long as some have each vendor's.
         codes = [binary.code for artifact in artifacts for binary in artifact.binaries]
         absent = [arch for arch in expected if not any(code.is_for(arch) or code.unknown for code in codes)]
-        if path.is_dir() and absent:
+        if path.is_dir() and absent and not any(artifact.errors for artifact in artifacts):
             reports.append(
                 apply_rules(Artifact(str(path), "file"), Context(provider((), True), absent), allowed)
             )

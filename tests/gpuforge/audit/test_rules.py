@@ -213,6 +213,12 @@ def test_a_damaged_member_hides_no_other_members_fault(compilers):
     assert [finding["rule"] for finding in audit(package, status=2)[0]["findings"]] == ["host-path"]
 
 
+def test_what_cannot_be_read_is_not_said_to_lack_gpu_code():
+    for path in (wheel({"bad.so": b"\x7fELF"}), "absent.whl", "."):
+        (report,) = audit(path, "--expect-arch=8.0", status=2)
+        assert not report["findings"] and [one["rule"] for one in report["not_checked"]] == ["arch-missing"]
+
+
 def test_invalid_metadata_leaves_a_rule_not_checked():
     (first, _) = audit(*pair(constrains=["one >>1"]), status=0)
     assert [one["rule"] for one in first["not_checked"]] == ["clobber"]
