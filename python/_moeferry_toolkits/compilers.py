@@ -56,7 +56,7 @@ def output_of(*command: str, **variables: str) -> str:
     try:
         done = subprocess.run(
             command,
-            env=os.environ | FOR_AMD | variables,
+            env={**os.environ, **FOR_AMD, **variables},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
