@@ -9,6 +9,7 @@ from _moeferry_toolkits import ToolkitError, archs
 from _moeferry_toolkits.compilers import Compiler, dotted, find_compiler, hip_flags, output_of
 from _moeferry_toolkits.gpus import Runtime, find_runtime, targets
 
+ARCHS = "MOEFERRY_GPU_ARCHS"
 CMAKE_WORDS = ("native", "all", "all-major")  # for this machine's GPUs, and for the variant files' lists
 _VARIABLES = {"cuda": ("CUDAARCHS", "TORCH_CUDA_ARCH_LIST"), "rocm": ("PYTORCH_ROCM_ARCH",)}
 _VARIANTS = Path(__file__).parent.parent / "variants"
@@ -52,7 +53,7 @@ def unwrap(hipcc: Compiler, code: str) -> list[str]:
 def choose_architectures(backend: str, compiler: Compiler, runtime: Runtime | None) -> tuple[list[str], str]:
     """Also returns where they come from."""
     gpus = runtime.gpus if runtime else []
-    for name in ("MOEFERRY_GPU_ARCHS", *_VARIABLES[backend]):
+    for name in (ARCHS, *_VARIABLES[backend]):
         value = os.environ.get(name, "").strip()
         if value in CMAKE_WORDS:
             gpus = gpus if value == "native" else []
@@ -76,7 +77,7 @@ def _from_variants(backend: str, compiler: Compiler, version: tuple[int, ...]) -
         ) and f"{backend}_archs" in values:
             lists[tuple(map(int, own.split(".")))] = values[f"{backend}_archs"], f"variants/{path.name}"
     if not lists:
-        raise ToolkitError("there is no GPU here, and no list of architectures in MOEFERRY_GPU_ARCHS")
+        raise ToolkitError(f"there is no GPU here, and no list of architectures in {ARCHS}")
     text, source = lists[max((one for one in lists if one <= version), default=min(lists))]
     codes = archs.parse(text, source)[backend]
     if backend == "cuda":

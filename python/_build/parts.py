@@ -10,13 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from _build.gpu import CMAKE_WORDS, gpu_options
+from _build.gpu import ARCHS, CMAKE_WORDS, gpu_options
 from _build.project_version import dynamic_metadata
 from _moeferry_toolkits import BACKENDS, BadSetting, ToolkitError, archs, switch
 from _moeferry_toolkits.compilers import how_to_install, output_of
 
 _OTHERS = ("torch", "rpc", "rdma", "mpi")
-_ARCHS = "MOEFERRY_GPU_ARCHS"
 _NATIVE = Path(__file__).parent.parent / "native"
 
 
@@ -44,10 +43,10 @@ def _wishes() -> dict[str, bool | None]:
     listed = set(re.findall(r"[^\s,;]+", value.lower())) or {"auto"}
     if listed != {"auto"} and listed - {"cpu", *BACKENDS}:
         raise BadSetting(f"{name} is '{value}'; set it to auto, or to any of cpu, cuda and rocm with commas")
-    text = os.environ.get(_ARCHS, "").strip()
-    named = archs.parse(text, _ARCHS).keys() if text not in ("", *CMAKE_WORDS) else set()
+    text = os.environ.get(ARCHS, "").strip()
+    named = archs.parse(text, ARCHS).keys() if text not in ("", *CMAKE_WORDS) else set()
     if named and listed & set(BACKENDS) and not listed & named:
-        raise BadSetting(f"{_ARCHS} has no architecture for {name}={value}; correct one of the two")
+        raise BadSetting(f"{ARCHS} has no architecture for {name}={value}; correct one of the two")
     # To name a vendor's architectures is to ask for its back end.
     gpus = {one: (one in named or None) if listed == {"auto"} else one in listed for one in BACKENDS}
     return gpus | {part: switch(*_setting(part)) for part in _OTHERS}
@@ -68,7 +67,7 @@ def _decide(shared: Mapping[str, str], part: str, wish: bool | None) -> tuple[di
         raise
     except ToolkitError as error:
         if wish:
-            asked = setting if _setting(part)[1].lower() not in ("", "auto") else f"{_ARCHS} asks for {part}"
+            asked = setting if _setting(part)[1].lower() not in ("", "auto") else f"{ARCHS} asks for {part}"
             raise ToolkitError(f"{asked}, but {error}; {how_to_install(part)}") from None
         return {}, f"{error}; {how_to_install(part)}"
     return options, detail

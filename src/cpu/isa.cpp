@@ -1,9 +1,10 @@
 #include "isa.hpp"
 
 #include <cstdio>
-#include <cstdlib>
 #include <string>
 #include <vector>
+
+#include "internal/system.hpp"
 
 namespace moeferry::cpu {
 namespace {
@@ -27,8 +28,7 @@ struct Choice {
 };
 
 Choice choose() {
-  const char* variable = std::getenv("MOEFERRY_CPU_ISA");
-  const std::string wanted = variable ? variable : "";
+  const std::string wanted = variable("MOEFERRY_CPU_ISA");
   std::string names;
   for (const Isa& isa : supported()) {
     if (wanted.empty() || wanted == isa.name) return {isa};

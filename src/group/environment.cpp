@@ -12,19 +12,20 @@ namespace {
 
 constexpr double kDefaultTimeout = 300;
 
-const char* variable(const char* name) {
+// Unlike variable(), it gives a pointer that the caller of the C function can keep, or NULL.
+const char* nonempty(const char* name) {
   const char* value = std::getenv(name);
   return value && *value ? value : nullptr;
 }
 
 template <class Number>
 Number number(const char* name) {
-  if (!variable(name)) fail(MOEFERRY_ERROR_VALUE, name, " is not set; set it beside the rank or the size");
-  std::istringstream text(variable(name));
+  if (!nonempty(name)) fail(MOEFERRY_ERROR_VALUE, name, " is not set; set it beside the rank or the size");
+  std::istringstream text(nonempty(name));
   text.imbue(std::locale::classic());
   Number value;
   if (!(text >> value) || !(text >> std::ws).eof()) {
-    fail(MOEFERRY_ERROR_VALUE, name, " is '", variable(name), "'; set it to a number");
+    fail(MOEFERRY_ERROR_VALUE, name, " is '", nonempty(name), "'; set it to a number");
   }
   return value;
 }
@@ -38,7 +39,7 @@ constexpr const char* kLaunchers[][2] = {{"RANK", "WORLD_SIZE"},
 }  // namespace
 
 bool launched_by_mpi() {
-  return variable("OMPI_COMM_WORLD_SIZE") || variable("PMI_SIZE") || variable("PMIX_RANK");
+  return nonempty("OMPI_COMM_WORLD_SIZE") || nonempty("PMI_SIZE") || nonempty("PMIX_RANK");
 }
 
 }  // namespace moeferry
@@ -46,19 +47,19 @@ bool launched_by_mpi() {
 using namespace moeferry;
 
 moeferry_status moeferry_group_options_from_env(moeferry_group_options* options) try {
-  const double timeout = variable("MOEFERRY_TIMEOUT") ? number<double>("MOEFERRY_TIMEOUT") : kDefaultTimeout;
-  const char* job = variable(variable("MOEFERRY_JOB") ? "MOEFERRY_JOB" : "SLURM_JOB_ID");
+  const double timeout = nonempty("MOEFERRY_TIMEOUT") ? number<double>("MOEFERRY_TIMEOUT") : kDefaultTimeout;
+  const char* job = nonempty(nonempty("MOEFERRY_JOB") ? "MOEFERRY_JOB" : "SLURM_JOB_ID");
   for (const auto& [rank, size] : kLaunchers) {
-    if (!variable(rank)) continue;
+    if (!nonempty(rank)) continue;
     static thread_local std::string step;  // Several steps of one Slurm job may run at once.
-    if (job && !variable("MOEFERRY_JOB") && rank == std::string("SLURM_PROCID") &&
-        variable("SLURM_STEP_ID")) {
-      job = (step = join(job, ".", variable("SLURM_STEP_ID"))).c_str();
+    if (job && !nonempty("MOEFERRY_JOB") && rank == std::string("SLURM_PROCID") &&
+        nonempty("SLURM_STEP_ID")) {
+      job = (step = join(job, ".", nonempty("SLURM_STEP_ID"))).c_str();
     }
     required("options", options) = {number<int32_t>(rank),
                                     number<int32_t>(size),
                                     nullptr,
-                                    variable("MOEFERRY_STORE"),
+                                    nonempty("MOEFERRY_STORE"),
                                     job,
                                     timeout,
                                     nullptr};
