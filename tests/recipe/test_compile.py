@@ -183,7 +183,12 @@ def test_a_compile_that_fails_is_tried_once_and_says_why(machine):
         ("", {}, 2, "there is no GPU to compile for"),
         ("--arch h100", {}, 2, "--arch has 'h100'"),
         ("--backend cuda --arch gfx942", {}, 2, "not for cuda"),
-        ("--arch sm_90", {"CUDA_HOME": "/nowhere"}, 1, "no nvcc in CUDA_HOME (/nowhere); if it is missing"),
+        (
+            "--arch sm_90",
+            {"CUDA_HOME": "/nowhere"},
+            1,
+            "no nvcc in CUDA_HOME (/nowhere); if it is missing, run `conda install",
+        ),
         ("--arch gfx942", {"ROCM_PATH": "/nowhere"}, 1, "no HIP runtime"),
         # Not even root can write there.
         (
