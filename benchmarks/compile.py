@@ -41,17 +41,16 @@ def main(arch: str) -> None:
             ]
             for _ in range(21)
         ]
+        imports = statistics.median(float(cached[0]) * 1e3 for cached, _ in rounds)
+        print(f"import: {imports:.0f} ms")
         if not rounds[0][0][2:]:  # the loader then tries the cache in both ways
             print("loads are not compared, as there is no such GPU here")
             return
         for way, runs in zip(ways, zip(*rounds, strict=True), strict=True):
             if any(run[2:] != [plugin] for run in runs):
                 sys.exit("another plugin was loaded; remove the back end's own package")
-            imports, loads = (sorted(float(run[column]) * 1e3 for run in runs) for column in (0, 1))
-            print(
-                f"{way}: import {statistics.median(imports):.0f} ms, first use "
-                f"{statistics.median(loads):.0f} ms (quartiles {loads[5]:.0f} to {loads[15]:.0f})"
-            )
+            loads = sorted(float(run[1]) * 1e3 for run in runs)
+            print(f"first use, {way}: {loads[10]:.0f} ms (quartiles {loads[5]:.0f} to {loads[15]:.0f})")
 
 
 if __name__ == "__main__":
