@@ -1,6 +1,7 @@
 """Times `gpuforge matrix` as the count of builds grows, beside rattler-build rendering the same variants."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -32,12 +33,14 @@ def set_variants(root: Path, count: int) -> list[Path]:
 
 
 def main() -> None:
-    print("project   files  builds  matrix  for each  rattler-build, one render a file")
+    print("project   files  builds   first   again  rattler-build, one render a file")
     for make, counts in ((heat, (50, 100, 200)), (moeferry, (31, 64, 131))):
         with tempfile.TemporaryDirectory() as folder:
             make(root := Path(folder, "project"))
             for count in counts:
                 paths, matrix = set_variants(root, count), [*GPUFORGE, "matrix", "--json", "-C", str(root)]
+                os.environ["GPUFORGE_CACHE"] = f"{folder}/cache-{count}"
+                first = measure(matrix)[0]
                 builds = len(json.loads(subprocess.check_output(matrix, cwd=ROOT))["builds"])
                 ours = sorted(measure(matrix)[0] for _ in range(3))[1]
                 render = [
@@ -53,8 +56,7 @@ def main() -> None:
                     measure([*render, "-m", root / "variants/pins.yaml", "-m", one])[0] for one in paths
                 )
                 print(
-                    f"{make.__name__:9} {count:5} {builds:7} {ours:5.2f} s {ours / builds * 1e3:6.1f} ms "
-                    f"{theirs:5.2f} s",
+                    f"{make.__name__:9} {count:5} {builds:7} {first:5.2f} s {ours:5.2f} s {theirs:5.2f} s",
                     flush=True,
                 )
 

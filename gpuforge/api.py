@@ -36,6 +36,7 @@ from gpuforge.machines.results import (
     Verification,
 )
 from gpuforge.page import write_page
+from gpuforge.pipeline.caches import Compiles, open_caches
 from gpuforge.pipeline.results import (
     BuildReport,
     BuildResult,
@@ -50,31 +51,33 @@ from gpuforge.pipeline.results import (
 from gpuforge.pipeline.selection import build_selection
 from gpuforge.pipeline.shards.compiling import ShardCompiler
 from gpuforge.pipeline.shards.shares import parse_shard
-from gpuforge.pipeline.shards.store import Compiles, open_store
+from gpuforge.pipeline.shards.store import open_store
+from gpuforge.pipeline.units import Unit
 from gpuforge.plan.builds import make_plan
 from gpuforge.plan.matrix import BuildId, Matrix, MatrixRow, list_builds
 from gpuforge.project import Project, nearest_settings, open_project, with_recipes
 from gpuforge.release.checks import verified_packages
-from gpuforge.release.diff import Change, Diff, PackageDiff, diff_paths
+from gpuforge.release.diff import Change, Diff, PackageDiff, diff_paths, diff_with_channel
 from gpuforge.release.targets import Folder, PublishedPackage, Release, open_target, release_to
 from gpuforge.scaffold.fix.mending import build_and_mend
 from gpuforge.scaffold.init.results import Initialised, ProjectFacts
 from gpuforge.scaffold.split.results import CoreLink, Split, SplitFile, SplitOutput
-from gpuforge.scaffold.workflow import CiJobs, Workflow, update_workflow, workflow_jobs
+from gpuforge.scaffold.workflow import CiJobs, CiShard, Workflow, update_workflow, workflow_jobs
 from gpuforge.slim.paths import slim_path
 from gpuforge.slim.results import Sizes, Slimmed, SlimmedFile
 from gpuforge.util.finding import Finding
+from gpuforge.util.globs import is_channel
 from gpuforge.util.resources import default_jobs
 from gpuforge.variants.feedstock import forget_global_pins
 
 __all__ = [
     "UPLOADERS", "Allowed", "Audit", "AuditedFile", "AuditedPackage", "BadInput", "BuildId", "BuildReport",
-    "BuildResult", "Change", "CiJobs", "Compiles", "CoreLink", "Diagnosis", "Diff", "Event", "Finding",
-    "Finished", "Fix", "GpuforgeError", "Initialised", "InstalledPackage", "MachineFacts", "MachineResult",
-    "Matrix", "MatrixRow", "PackageDiff", "Planned", "ProjectFacts", "PublishedPackage", "Refresh", "Release",
-    "Sizes", "Slimmed", "SlimmedFile", "SolvedPackage", "Split", "SplitFile", "SplitOutput", "Started",
-    "Unchecked", "Verification", "Workflow", "audit", "build", "ci", "ci_jobs", "diff", "doctor", "init",
-    "matrix", "publish", "slim", "split", "verify",
+    "BuildResult", "Change", "CiJobs", "CiShard", "Compiles", "CoreLink", "Diagnosis", "Diff", "Event",
+    "Finding", "Finished", "Fix", "GpuforgeError", "Initialised", "InstalledPackage", "MachineFacts",
+    "MachineResult", "Matrix", "MatrixRow", "PackageDiff", "Planned", "ProjectFacts", "PublishedPackage",
+    "Refresh", "Release", "Sizes", "Slimmed", "SlimmedFile", "SolvedPackage", "Split", "SplitFile",
+    "SplitOutput", "Started", "Unchecked", "Unit", "Verification", "Workflow", "audit", "build", "ci",
+    "ci_jobs", "diff", "doctor", "init", "matrix", "publish", "slim", "split", "verify",
 ]  # fmt: skip
 
 StrPath = str | os.PathLike[str]
@@ -180,14 +183,15 @@ def build(
         if share
         else _locked(opened.dist, f"Waiting for another build into {opened.dist} to end..."),
         _locked(opened.scratch, f"Waiting for another build in {opened.scratch} to end..."),
+        open_caches(store, opened.sandbox) as caches,
     ):
         if update:
             forget_global_pins()
         dist = Channel(opened.dist)
-        if share and store:
-            plan = make_plan(opened)
-            results = ShardCompiler(plan, dist, share, store, cores).run(_words(selectors), force, report)
-            return build_report(plan, results, dist, {}, (), ())
+        if share:
+            return ShardCompiler(make_plan(opened), dist, share, caches, cores).run(
+                _words(selectors), force, report
+            )
         dist.sync()
         before = list(dist.packages.values())
         attempt = partial(
@@ -199,7 +203,7 @@ def build(
             keep_going=keep_going,
             on_event=report,
             already_forced=set() if force else None,
-            store=store,
+            caches=caches,
         )
         outcome = build_and_mend(make_plan(opened), attempt, fix)
         write_page(dist, opened.channels, opened.settings)
@@ -366,9 +370,12 @@ def diff(old: StrPath, new: StrPath) -> Diff:
     """Say what `new` gains and loses: machines, libraries, exported symbols and size.
 
     Both are packages, wheels or libraries, or both are channels' folders, of whose packages the newest
-    versions are compared.
+    versions are compared. With such a folder, `old` may also be the name or the address of a channel.
     """
     with project_hardware(nearest_settings(Path())):
+        is_address = isinstance(old, str) and ("://" in old or "/" not in old)
+        if is_address and not Path(old).exists() and is_channel(Path(new)):
+            return diff_with_channel(channel_names([str(old)])[0], Path(new))
         return diff_paths(Path(old), Path(new))
 
 

@@ -5,4 +5,6 @@ if [[ -n ${CCACHE_DIR:-} ]]; then
   export CCACHE_COMPILERCHECK=content
   # Headers are hard links, whose ctime changes when another build installs them. ccache would compile again.
   export CCACHE_SLOPPINESS=include_file_ctime
+  # The compiler's own list of headers spares a run of the preprocessor for each unit that is not cached.
+  export CCACHE_DEPEND=1
 fi

@@ -19,6 +19,8 @@ import yaml
 from gpuforge.builders import Dependency, Job, Output, closing_error
 from gpuforge.builders.environment import build_environment, environment, network_environment
 from gpuforge.builders.rattler_render import read_output
+from gpuforge.builders.renders import KeptRender
+from gpuforge.builders.testing import passes_tests
 from gpuforge.conda.package import STAMP_KEY, read_info
 from gpuforge.conda.tools import program
 from gpuforge.errors import BadInput, GpuforgeError
@@ -29,6 +31,7 @@ from gpuforge.util.text import read_text
 from gpuforge.variants.files import Variant
 
 UPLOADERS = ("anaconda", "artifactory", "prefix", "quetz", "s3")
+_PLAIN_LOG = ("--log-style=plain", "--color=never", "--wrap-log-lines=false")
 
 
 class RattlerBuild:
@@ -64,9 +67,20 @@ class RattlerBuild:
             yield Path(file.name)
 
     def render(self, variant: Variant) -> list[Output]:
+        recipe, settings = self._project.recipe, variant.to_yaml()
+        options = [self._project.channels, self._project.target_platform]
+        kept = KeptRender.of(self._program, recipe, variant.name, settings, options)
+        earlier = kept.read() if kept else None
+        render = earlier or self._render(variant, settings)
+        outputs = [read_output(rendered, recipe.parent, self._name) for rendered in json.loads(render)]
+        if kept and not earlier:
+            kept.write(render)  # only now are its credentials known
+        return outputs
+
+    def _render(self, variant: Variant, variant_text: str) -> str:
         with tempfile.TemporaryDirectory() as folder, self._recipe_file() as recipe:
             config = Path(folder, f"{variant.name}.yaml")
-            config.write_text(variant.to_yaml(), "utf-8")
+            config.write_text(variant_text, "utf-8")
             command = [*self._command(recipe, config, Path(folder), variant), "--render-only"]
             # A render needs no network, and half its time goes to reading certificates. Some releases of the
             # builder may insist on having them, so a failure counts only if it happens with them too.
@@ -92,8 +106,7 @@ class RattlerBuild:
                 f"rattler-build cannot render {which} for {variant.name}:\n{closing_error(run.stderr)}",
                 "Correct the recipe, or set the key that it needs in variants/pins.yaml.",
             )
-        recipe = self._project.recipe
-        return [read_output(rendered, recipe.parent, self._name) for rendered in json.loads(run.stdout)]
+        return run.stdout
 
     def resolve(self, job: Job) -> Sequence[str]:
         run = capture(
@@ -124,16 +137,28 @@ class RattlerBuild:
             "--skip-existing=local",
             "--no-build-id",
             "--package-format=conda",
+            "--test=skip",  # which still checks package_contents
         ]
         command += [f"--extra-meta={STAMP_KEY}={stamp}", f"--compression-threads={cores}"]
-        if not job.is_tested:
-            command.append("--test=skip")
         env = build_environment(job, cores)
         if job.sandbox:
             # With these flags the builder runs each build script through the rattler-sandbox on its PATH.
             command += ["--sandbox", "--overwrite-default-sandbox-config"]
             job.sandbox.with_name("rattler-sandbox").symlink_to(job.sandbox)
             env["PATH"] = f"{job.sandbox.parent}{os.pathsep}{env.get('PATH', os.defpath)}"
+        if children.run(command, env, log, job.root):
+            return False
+        package = job.channel / job.output.path
+        if not job.is_tested or not package.exists():
+            return True
+        # The builder's own tests fetch their whole environment anew, so they run only where ours do not pass.
+        channels, length = job.variant.channels or self._project.channels, log.stat().st_size
+        if passes_tests(package, job, channels, cores, log, children):
+            return True
+        os.truncate(log, length)
+        command = [self._program, "test", f"--package-file={package}", *_PLAIN_LOG, self._settings_for(job)]
+        command += [f"--channel={channel}" for channel in (job.channel.as_uri(), *channels)]
+        command.append(f"--output-dir={job.channel.with_name('tests')}")
         return children.run(command, env, log, job.root) == 0
 
     def upload(self, uploader: str, options: Sequence[str], packages: Sequence[Path]) -> None:
@@ -159,18 +184,20 @@ class RattlerBuild:
     def _command(self, recipe: Path, config: Path, output: Path, variant: Variant) -> list[str]:
         command = [self._program, "build", f"--recipe={recipe}", f"--variant-config={config}"]
         command += [f"--output-dir={output}", "--ignore-recipe-variants", "--experimental"]
-        command += ["--log-style=plain", "--color=never", "--wrap-log-lines=false"]
+        command += _PLAIN_LOG
         command += [f"--channel={channel}" for channel in self._project.channels if not variant.channels]
         if self._project.target_platform:
             command.append(f"--target-platform={self._project.target_platform}")
         return command
 
     def _job_command(self, job: Job) -> list[str]:
+        command = self._command(job.recipe, job.config, job.channel, job.variant)
+        return [*command, f"--up-to={job.output.name}", self._settings_for(job)]
+
+    def _settings_for(self, job: Job) -> str:
         from gpuforge.conda import gateway  # slow to load
 
-        settings = gateway.write_settings(job.config.with_name("network.toml"))
-        command = self._command(job.recipe, job.config, job.channel, job.variant)
-        return [*command, f"--up-to={job.output.name}", f"--config-file={settings}"]
+        return f"--config-file={gateway.write_settings(job.config.with_name('network.toml'))}"
 
 
 def _check_environment(project: Project) -> None:

@@ -14,7 +14,7 @@ from gpuforge.util.secrets import remember
 
 _TEMPLATE = re.compile(r"\$\{\{.*?\}\}|\{%.*?%\}")
 _USE_OF_ENV = re.compile(r"""(?<![\w.])env\b(?:\s*\.\s*\w+\s*\(\s*(?P<name>"\w+"|'\w+'|\w+)\s*[,)])?""")
-_READS_THE_MACHINE = re.compile(r"(?<![\w.])(git\s*\.\s*\w+|load_from_file)\s*\(")
+READS_THE_MACHINE = re.compile(r"(?<![\w.])(git\s*\.\s*\w+|load_from_file)\s*\(")
 
 
 def _find(tree: Any, key: str) -> Iterator[Any]:
@@ -98,7 +98,7 @@ def read_output(rendered: Mapping[str, Any], folder: Path, recipe_name: str) -> 
 
     templates = " ".join(_late_templates(recipe))
     variables = _variables(templates, context)
-    untracked = [f"a script calls {call}() as it runs" for call in _READS_THE_MACHINE.findall(templates)]
+    untracked = [f"a script calls {call}() as it runs" for call in READS_THE_MACHINE.findall(templates)]
     if "" in variables:
         untracked.append("a script reads an environment variable whose name is computed")
     words = set(re.findall(r"\w+", templates))

@@ -14,6 +14,9 @@ from gpuforge.cli.progress import BuildDisplay, explain
 from gpuforge.errors import GpuforgeError
 from gpuforge.util.text import first_few, printable
 
+_SLOW_SECONDS = 2
+_UNITS_SHOWN = 5
+
 Jobs = Annotated[
     int | None,
     typer.Option(
@@ -124,6 +127,8 @@ def _as_json(result: api.BuildReport) -> dict[str, object]:
             "advice": [asdict(fix) for fix in one.advice],
             "lost_files": one.lost_files,
             "compiles": asdict(one.compiles) if one.compiles else None,
+            "units": [asdict(unit) for unit in one.units],
+            "jobs": one.jobs,
         }
         for one in result.builds
     ]
@@ -139,8 +144,22 @@ def _as_json(result: api.BuildReport) -> dict[str, object]:
 def _note(build: api.BuildResult) -> str:
     notes = [build.reason] if build.outcome in ("skipped", "unavailable", "sharded") else []
     if build.compiles and build.compiles.hits + build.compiles.misses:
-        notes.insert(0, f"{build.compiles.misses} compiled, {build.compiles.hits} from the shards")
+        notes.insert(0, f"{build.compiles.misses} compiled, {build.compiles.hits} from the cache")
+    if build.jobs:
+        notes.append(f"memory allowed only {build.jobs} at a time")
     return "; ".join(filter(None, notes))
+
+
+def _print_units(result: api.BuildReport) -> None:
+    units = [(unit, one.id) for one in result.builds for unit in one.units if unit.seconds >= _SLOW_SECONDS]
+    units.sort(key=lambda pair: -pair[0].seconds)
+    rows = [
+        (unit.path, build.name, build.build, f"{unit.seconds:.0f} s", decimal(unit.memory))
+        for unit, build in units[:_UNITS_SHOWN]
+    ]
+    if rows:
+        out.print()
+        print_table(("slowest units", "package", "build", "time", "peak memory"), rows)
 
 
 def _print(result: api.BuildReport) -> None:
@@ -156,6 +175,7 @@ def _print(result: api.BuildReport) -> None:
         for one in result.builds
     ]
     print_table(("package", "build", "result", "time", "size", "note"), rows)
+    _print_units(result)
     if any(one.log for one in result.builds):
         out.print(f"\nLogs: {result.logs}")
     if any(one.size for one in result.builds):

@@ -14,7 +14,7 @@ from gpuforge.cli import options
 from gpuforge.cli.output import out, print_json
 from gpuforge.util.text import first_few, printable
 
-Old = Annotated[Path, typer.Argument(help="A package, a wheel, a library or a channel's folder.")]
+Old = Annotated[str, typer.Argument(help="A package, a wheel, a library, or a channel's folder or address.")]
 New = Annotated[Path, typer.Argument(help="Another of the same kind.")]
 
 

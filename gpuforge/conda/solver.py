@@ -16,6 +16,7 @@ import rattler
 from rattler import GenericVirtualPackage, PackageName, Platform, RepoDataRecord, Version
 from rattler import exceptions as faults
 from rattler.package_streaming import download_to_path
+from rattler.shell import ActivationVariables, Shell, activate
 
 from gpuforge.conda import formats, gateway
 from gpuforge.conda.package import Package, read_info
@@ -107,15 +108,27 @@ class Index:
 
 def install(channels: Sequence[str], specs: Sequence[str], prefix: Path) -> None:
     """Makes an environment for this machine."""
+    link(Index(channels).solve(specs, this_machine()), prefix)
+
+
+def this_machine() -> dict[str, str]:
+    """Return its virtual packages, with the baseline processor, since machines may share a cache."""
     found = (one.into_generic() for one in rattler.VirtualPackage.detect())
-    machine = {one.name.normalized: str(one.version) for one in found}
-    machine.pop("__archspec", None)  # the baseline, since a cache may be shared among machines
-    records = Index(channels).solve(specs, machine)
+    return {one.name.normalized: str(one.version) for one in found if one.name.normalized != "__archspec"}
+
+
+def activation(prefix: Path) -> str:
+    """Return the lines for bash that activate an environment, on top of any other."""
+    # Given no folder, it would put this process's whole PATH in front.
+    return str(activate(prefix, ActivationVariables(None, [prefix / "bin"]), Shell.bash).script)
+
+
+def link(records: Sequence[RepoDataRecord], prefix: Path, run_scripts: bool = False) -> None:
+    """Make an environment of these packages. With `run_scripts`, their post-link scripts run."""
+    packages, client = download_cache() / "pkgs", gateway.connection().client
+    request = partial(rattler.install, execute_link_scripts=run_scripts, show_progress=False, client=client)
     try:
-        packages, client = download_cache() / "pkgs", gateway.connection().client
-        gateway.wait_for(
-            lambda: rattler.install(records, prefix, packages, show_progress=False, client=client), packages
-        )
+        gateway.wait_for(lambda: request(list(records), prefix, packages), packages)
     except Exception as error:  # the network, the disk and a damaged package fail in many ways
         raise GpuforgeError(
             f"cannot install into {prefix}: {error}", "Check the network and the disk."

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gpuforge.builders import Job
 from gpuforge.errors import BadInput
+from gpuforge.pipeline.caches import Caches
 from gpuforge.pipeline.sandbox import write_sandbox
-from gpuforge.pipeline.shards.store import Store
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.workspace import Workspace
 from gpuforge.util.digest import digest
@@ -43,11 +43,11 @@ def new_log(plan: Plan, build: Build) -> Path:
     return log
 
 
-def prepared_job(plan: Plan, build: Build, workspace: Workspace, store: Store | None) -> Job:
-    """Return the workspace's job with its sandbox, if the project has one, and with the shards' objects."""
-    job = replace(workspace.job, compiler_cache=store.attach(workspace.folder) if store else None)
+def prepared_job(plan: Plan, build: Build, workspace: Workspace, caches: Caches) -> Job:
+    """Return the workspace's job with its sandbox, if the project has one, and with its compiler cache."""
+    job = replace(workspace.job, compiler_cache=caches.attach(workspace.folder))
     if not plan.project.sandbox:
         return job
     readable = [*(one.objects for one in workspace.histories), *plan.builder_for(build).script_needs()]
-    cache = store.objects if store else None
-    return replace(job, sandbox=write_sandbox(workspace.folder, readable, plan.project.show_host_at, cache))
+    sandbox = write_sandbox(workspace.folder, readable, plan.project.show_host_at, caches.writable)
+    return replace(job, sandbox=sandbox)

@@ -7,11 +7,12 @@ from pathlib import Path
 from gpuforge.audit.results import AuditedPackage, audited
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.package import Package
+from gpuforge.pipeline.caches import Compiles
 from gpuforge.pipeline.install_commands import install_line, refresh_lines
 from gpuforge.pipeline.logs import last_line
 from gpuforge.pipeline.lost_files import lost_files
 from gpuforge.pipeline.runner import Result
-from gpuforge.pipeline.shards.store import Compiles
+from gpuforge.pipeline.units import Unit
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.matrix import BuildId, identify
 
@@ -38,7 +39,9 @@ class BuildResult:
     size: int | None = None  # of its package, in bytes
     advice: tuple[Fix, ...] = ()
     lost_files: tuple[str, ...] = ()  # those that the package had in its last build
-    compiles: Compiles | None = None  # where it had shards
+    compiles: Compiles | None = None  # where it had shards or remote storage
+    units: tuple[Unit, ...] = ()  # those that it compiled, the slowest first, less the very small
+    jobs: int | None = None  # where memory allowed fewer than there were cores
 
 
 @dataclass(frozen=True)
@@ -155,4 +158,6 @@ def _result(build: Build, result: Result) -> BuildResult:
         result.log,
         audit,
         compiles=result.compiles,
+        units=result.units,
+        jobs=result.jobs,
     )

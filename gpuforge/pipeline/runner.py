@@ -14,13 +14,14 @@ from gpuforge.conda.package import Package
 from gpuforge.conda.stamp import Stamp
 from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
+from gpuforge.pipeline.caches import Caches, Compiles, count_compiles
 from gpuforge.pipeline.gate import Gate
 from gpuforge.pipeline.jobs import check_scratch, folder_for, new_log, prepared_job
 from gpuforge.pipeline.logs import excerpt
 from gpuforge.pipeline.pruning import prune
 from gpuforge.pipeline.sealing import files_with_credentials, seal
-from gpuforge.pipeline.shards.store import Compiles, Store, count_compiles
 from gpuforge.pipeline.staging import StagedFiles
+from gpuforge.pipeline.units import Unit, UnitWatcher
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.leftovers import superseded
 from gpuforge.plan.outside import outside_inputs, takes_from_channels
@@ -28,6 +29,7 @@ from gpuforge.plan.staleness import Status, changes, stamp_for
 from gpuforge.plan.workspace import Workspace, make_workspace
 from gpuforge.util.folders import remove_folder
 from gpuforge.util.process import Children
+from gpuforge.util.resources import free_memory
 from gpuforge.util.text import first_few
 
 
@@ -39,7 +41,9 @@ class Result:
     log: Path | None = None
     replaced: bool = False  # it took the place of an earlier package, which environments may hold
     audit: Report | None = None
-    compiles: Compiles | None = None  # where it had shards
+    compiles: Compiles | None = None  # where it had shards or remote storage
+    units: tuple[Unit, ...] = ()
+    jobs: int | None = None  # where memory allowed fewer than there were cores
 
 
 class Observer(Protocol):
@@ -52,6 +56,8 @@ class Observer(Protocol):
 class _Running:
     build: Build
     cores: int
+    memory: int  # what its heaviest units took before
+    is_held_back: bool  # by that
     workspace: Workspace
     stamp: Stamp
     log: Path
@@ -67,9 +73,9 @@ class Runner:
         statuses: Mapping[Build, Status],
         dist: Channel,
         observer: Observer,
-        store: Store | None = None,
+        caches: Caches | None = None,
     ) -> None:
-        self._store = store
+        self._caches, self._watcher, self._memory = caches or Caches(), UnitWatcher(), free_memory()
         self._plan, self._statuses, self._dist, self._observer = plan, statuses, dist, observer
         self._gate = Gate(plan)
         self._staged = StagedFiles(plan, dist)
@@ -86,16 +92,17 @@ class Runner:
         if self._waiting:
             check_scratch(self._plan)
         self._check_channels()
-        with Children() as children, ThreadPoolExecutor(jobs) as pool:
+        with Children() as children, ThreadPoolExecutor(jobs) as pool, self._watcher:
             try:
                 while True:
                     failed = any(result.outcome == "failed" for result in self._results.values())
                     ready = self._ready() if keep_going or not failed else []
                     free = jobs - sum(running.cores for running in self._running.values())
-                    for index, build in enumerate(ready[:free]):
-                        cores = max(1, free // (len(ready) - index))
-                        self._start(build, cores, pool, children)
-                        free -= cores
+                    weights = [self._weight(build) for build in ready]
+                    for index, build in enumerate(ready):
+                        if free > 0:
+                            share = round(free * weights[index] / sum(weights[index:]))
+                            free -= self._start(build, max(1, share), pool, children)
                     if not self._running:
                         break
                     for future in wait(self._running, return_when=FIRST_COMPLETED).done:
@@ -126,14 +133,24 @@ class Runner:
                 self._record(build, Result("fresh", "what it builds against came out the same"))
             elif not self._folder_is_taken(build, ready):
                 ready.append(build)
-        return sorted(ready, key=lambda build: -sum(build in other.needs for other in self._waiting))
+        return sorted(ready, key=self._weight, reverse=True)
+
+    def _weight(self, build: Build) -> int:
+        """Count it, and the builds that wait for it. Cores are shared out by this, so that few go idle."""
+        return 1 + sum(build in other.needs for other in self._waiting)
 
     def _folder_is_taken(self, build: Build, ready: Sequence[Build]) -> bool:
         """Outputs of one staging step are packaged one after another, as its files name their folder."""
         busy = [*ready, *(running.build for running in self._running.values())]
         return not set(busy).isdisjoint(self._plan.compiled_with(build))
 
-    def _start(self, build: Build, cores: int, pool: ThreadPoolExecutor, children: Children) -> None:
+    def _start(self, build: Build, offered: int, pool: ThreadPoolExecutor, children: Children) -> int:
+        """Return the cores that it takes. With none, it waits for the memory that other builds hold."""
+        peaks = self._caches.peaks(folder_for(self._plan, build).name)
+        cores = peaks.jobs_within(self._memory - sum(one.memory for one in self._running.values()), offered)
+        if not cores and self._running:
+            return 0
+        cores = max(cores, 1)
         self._waiting.remove(build)
         log = new_log(self._plan, build)
         start = time.monotonic()
@@ -143,10 +160,12 @@ class Runner:
         workspace = make_workspace(build, self._dist, folder_for(self._plan, build))
         stamp = replace(stamp_for(self._plan, build, self._dist, workspace.root), outside=outside)
         stamp = self._staged.restore(build, workspace, stamp)
-        builder, job = self._plan.builder_for(build), prepared_job(self._plan, build, workspace, self._store)
+        builder, job = self._plan.builder_for(build), prepared_job(self._plan, build, workspace, self._caches)
         future = pool.submit(builder.build, job, stamp.dumps(), cores, log, children)
-        self._running[future] = _Running(build, cores, workspace, stamp, log, start)
+        memory = peaks.memory_for(cores)
+        self._running[future] = _Running(build, cores, memory, cores < offered, workspace, stamp, log, start)
         self._observer.started(build, self._statuses[build].reason, log)
+        return cores
 
     def _finish(self, running: _Running, passed: bool) -> None:
         build, package = running.build, running.workspace.job.channel / running.build.output.path
@@ -155,7 +174,9 @@ class Runner:
         stamp = replace(running.stamp, history={**(running.stamp.history or {}), **history})
         running = replace(running, stamp=stamp)
         self._staged.keep(build, running.workspace, stamp)
-        compiles = count_compiles(running.workspace.folder) if self._store else None
+        folder = running.workspace.folder
+        compiles, units = count_compiles(folder), tuple(self._watcher.take(folder))
+        self._caches.peaks(folder.name).add(units)
         if not passed:
             result = Result("failed", excerpt(running.log))
         elif not package.exists():
@@ -166,10 +187,12 @@ class Runner:
             result = Result("failed", "The script installed no file. Have it install into $PREFIX.")
         else:
             result = self._admit(running, package)
-        if self._store and result.outcome == "built":
-            self._store.settle_times(running.workspace.folder.name)
-        seconds = time.monotonic() - running.start
-        self._record(build, replace(result, seconds=seconds, log=running.log, compiles=compiles))
+        if self._caches.store and result.outcome == "built":
+            self._caches.store.settle_times(folder.name, {unit.path: unit.seconds for unit in units})
+        result = replace(
+            result, compiles=compiles, units=units, jobs=running.cores if running.is_held_back else None
+        )
+        self._record(build, replace(result, seconds=time.monotonic() - running.start, log=running.log))
 
     def _admit(self, running: _Running, package: Path) -> Result:
         build, workspace = running.build, running.workspace

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -31,22 +31,22 @@ set -- --chdir "$PWD" -- "$@"
 
 
 def write_sandbox(
-    folder: Path, readable: Iterable[Path], shown: Iterable[str] = (), cache: Path | None = None
+    folder: Path, readable: Iterable[Path], shown: Iterable[str] = (), caches: Sequence[Path] = ()
 ) -> Path:
     """Write a program that runs its arguments where only `folder` and the compiler cache can be changed.
 
-    In the place of the `shown` folders, it shows the build's host environment. `cache` takes the place of
+    In the place of the `shown` folders, it shows the build's host environment. `caches` take the place of
     the usual compiler cache.
     """
-    cache = cache or compiler_cache()
+    caches = caches or [compiler_cache()]
     temporary, script = folder / "sandbox/tmp", folder / "sandbox/bin/run"
-    for path in (temporary, script.parent, cache):
+    for path in (temporary, script.parent, caches[0]):
         path.mkdir(parents=True, exist_ok=True)
     command = [*_bubblewrap(), "--bind", str(temporary), "/tmp", "--bind", str(temporary), "/var/tmp"]
     for path in readable:
         command += ["--ro-bind-try", str(path), str(path)]
-    for path in (folder, cache):
-        command += ["--bind", str(path), str(path)]
+    for path in (folder, *caches):
+        command += ["--bind-try", str(path), str(path)]
     script.write_text(_SCRIPT.format(command=shlex.join(command), showing="".join(map(_showing, shown))))
     script.chmod(0o700)
     return script

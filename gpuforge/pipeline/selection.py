@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 from gpuforge.conda.channel import Channel
 from gpuforge.errors import GpuforgeError
+from gpuforge.pipeline.caches import Caches
 from gpuforge.pipeline.pruning import prune
 from gpuforge.pipeline.results import Event, EventSender, Planned
 from gpuforge.pipeline.runner import Result, Runner
-from gpuforge.pipeline.shards.store import Store
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.leftovers import is_own
 from gpuforge.plan.staleness import Status, assess
@@ -22,7 +22,7 @@ def build_selection(
     keep_going: bool,
     on_event: Callable[[Event], None],
     already_forced: set[str] | None = None,
-    store: Store | None = None,
+    caches: Caches | None = None,
 ) -> dict[Build, Result]:
     """To build fresh packages too, give `already_forced`. It gains them, so that another round keeps them."""
     builds = plan.select(selectors)
@@ -33,7 +33,7 @@ def build_selection(
     statuses = assess(plan, builds, dist, update, insist=selectors, forced=forced)
     _refuse_unavailable(statuses, selectors)
     on_event(Planned(sum(status.state == "stale" for status in statuses.values()), plan.warnings))
-    results = Runner(plan, statuses, dist, EventSender(on_event), store).run(jobs, keep_going)
+    results = Runner(plan, statuses, dist, EventSender(on_event), caches).run(jobs, keep_going)
     if already_forced is not None:
         already_forced.update(
             build.output.path for build, result in results.items() if result.outcome == "built"

@@ -16,6 +16,7 @@ from gpuforge.pipeline.gate import Gate, listed
 from gpuforge.pipeline.sealing import files_with_credentials
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.staleness import UNTRACKED, assess
+from gpuforge.release.diff import Diff
 from gpuforge.util.text import first_few
 
 
@@ -31,6 +32,9 @@ class Target(Protocol):
 
     def others(self, names: Collection[str]) -> list[Package]:
         """Return its packages that have none of those names, as far as they can be known."""
+
+    def changes(self, packages: Sequence[Package]) -> Diff | None:
+        """Compare the packages with its last release of their names, if it has one that can be read."""
 
     def ship(self, packages: Sequence[Package]) -> list[Package]:
         """Publish the packages, and return those that it did not have."""

@@ -1,5 +1,6 @@
 """Compares two releases: packages, wheels, libraries, or the newest version of each package in a channel."""
 
+import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,8 +64,36 @@ def diff_paths(old: Path, new: Path) -> Diff:
     return _diff({key: [before]}, {key: [after]})
 
 
+def diff_with_channel(address: str, new: Path) -> Diff:
+    """Compare a channel's folder with what a server has under the same names."""
+    packages = offered_by(new)
+    return diff_packages(fetch_newest(address, packages), packages)
+
+
+def fetch_newest(address: str, like: Sequence[Package]) -> list[Package]:
+    """Download the newest version of each of these packages that the channel has."""
+    from gpuforge.conda import solver  # slow to load
+
+    fetched = []
+    for subdir in sorted({package.index["subdir"] for package in like}):
+        for name in sorted({one.index["name"] for one in like if one.index["subdir"] == subdir}):
+            records = [one for one in solver.Index([address], subdir).query([name]) if one.subdir == subdir]
+            newest = max((one.version for one in records), default=None)
+            fetched += [Package.read(solver.fetch(one)) for one in records if one.version == newest]
+    return [package for package in fetched if package]
+
+
 def diff_packages(old: Iterable[Package], new: Iterable[Package]) -> Diff:
     return _diff(_newest(old), _newest(new))
+
+
+def changes_since(earlier: Sequence[Package], packages: Sequence[Package]) -> Diff | None:
+    """Compare a release with the last one, if there is one. A damaged one stops no new release."""
+    try:
+        return diff_packages(earlier, packages) if earlier else None
+    except BadInput as error:
+        logging.getLogger(__name__).warning("The last release cannot be compared: %s", error.cause)
+        return None
 
 
 def offered_by(folder: Path) -> list[Package]:

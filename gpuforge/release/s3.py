@@ -15,6 +15,7 @@ from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from conda_package_streaming.s3 import conda_reader_for_s3
+from rattler import Version
 
 from gpuforge.conda import formats, gateway, repodata
 from gpuforge.conda.package import Package
@@ -22,6 +23,7 @@ from gpuforge.conda.repodata import Records, Repodata
 from gpuforge.conda.sbom import read_sbom, sbom_name
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.release.checks import refuse_taken, warn_of_withdrawn
+from gpuforge.release.diff import Diff, changes_since
 from gpuforge.util.digest import file_digest
 from gpuforge.util.secrets import remember
 
@@ -72,6 +74,22 @@ class Bucket:
                     latest[subdir, file_name.rsplit("-", 2)[0]] = key
             packages = [self._peek(key) for (_, name), key in latest.items() if name not in names]
         return [package for package in packages if package]
+
+    def changes(self, packages: Sequence[Package]) -> Diff | None:
+        versions: dict[tuple[str, str], dict[str, list[str]]] = {
+            (one.index["subdir"], one.index["name"]): {} for one in packages
+        }
+        with self._explained(), tempfile.TemporaryDirectory() as folder:
+            keys = self._keys()
+            if {one.key for one in packages} <= set(keys):
+                return None
+            for key in sorted(set(keys) - self._withdrawn(keys)):
+                found = re.fullmatch(r"([^/]+)/([^/]+)-([^-]+)-[^-]+", key)
+                if found and key.endswith(formats.SUFFIXES) and (found[1], found[2]) in versions:
+                    versions[found[1], found[2]].setdefault(found[3], []).append(key)
+            newest = [key for own in versions.values() if own for key in own[max(own, key=Version)]]
+            earlier = [self._download(key, Path(folder)) for key in newest]
+            return changes_since([package for package in earlier if package], packages)
 
     def ship(self, packages: Sequence[Package]) -> list[Package]:
         with self._explained(), tempfile.TemporaryDirectory() as folder:

@@ -14,7 +14,7 @@ from gpuforge.conda.sbom import read_sbom, sbom_name
 from gpuforge.errors import BadInput
 from gpuforge.project import Project
 from gpuforge.release.checks import Target, not_yet_in, warn_of_withdrawn
-from gpuforge.release.diff import Diff, diff_packages, offered_by
+from gpuforge.release.diff import Diff, changes_since, offered_by
 from gpuforge.util.digest import digest, file_digest
 from gpuforge.util.folders import remove_folder
 from gpuforge.util.globs import is_channel
@@ -37,7 +37,7 @@ class Release:
 
     target: str
     packages: tuple[PublishedPackage, ...]
-    changes: Diff | None = None  # from the last release, if the target is a folder that has an earlier one
+    changes: Diff | None = None  # from the last release, if the target is a folder or a bucket that has one
 
 
 def open_target(target: str, options: Sequence[str], project: Project) -> Target:
@@ -56,7 +56,7 @@ def open_target(target: str, options: Sequence[str], project: Project) -> Target
 
 
 def release_to(target: Target, packages: Sequence[Package]) -> Release:
-    changes = target.changes(packages) if isinstance(target, Folder) else None
+    changes = target.changes(packages)
     new = target.ship(packages)
     return Release(target.name, tuple(PublishedPackage(one.key, one in new) for one in packages), changes)
 
@@ -91,16 +91,10 @@ class Folder:
         return [package for package in offered_by(self.path) if package.index["name"] not in names]
 
     def changes(self, packages: Sequence[Package]) -> Diff | None:
-        """Compare the packages with the last release of their names. A damaged one stops no new release."""
         names = {package.index["name"] for package in packages}
         earlier = [package for package in offered_by(self.path) if package.index["name"] in names]
-        if not earlier or {one.key for one in packages} <= {one.key for one in earlier}:
-            return None
-        try:
-            return diff_packages(earlier, packages)
-        except BadInput as error:
-            _log.warning("The last release cannot be compared: %s", error.cause)
-            return None
+        is_repeat = {one.key for one in packages} <= {one.key for one in earlier}
+        return None if is_repeat else changes_since(earlier, packages)
 
     def ship(self, packages: Sequence[Package]) -> list[Package]:
         with locked(self.path, lambda: _log.info("Waiting for another writer to %s...", self.path)):
@@ -125,6 +119,9 @@ class Uploader:
 
     def others(self, names: Collection[str]) -> list[Package]:
         return []
+
+    def changes(self, packages: Sequence[Package]) -> Diff | None:
+        return None
 
     def ship(self, packages: Sequence[Package]) -> list[Package]:
         """What has been sent is noted until all has, so that another run goes on where this one stopped."""

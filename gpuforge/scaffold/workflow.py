@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +12,16 @@ from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.plan.builds import Plan
 from gpuforge.plan.staleness import assess
 from gpuforge.project import Project
+from gpuforge.scaffold.shard_counts import shard_counts
 from gpuforge.util.text import read_text
 
 WORKFLOW = ".github/workflows/packages.yml"
 _MARK = "# Written by `gpuforge ci`."
 # The checksum of what each earlier release wrote. Those run `ci --check` themselves, and must go on working.
-_RELEASED = ("3b91d371a4f346b7b5f78b9de3f2ca75b8780139d2364b931882ca70c6131c6d",)
+_RELEASED = (
+    "3b91d371a4f346b7b5f78b9de3f2ca75b8780139d2364b931882ca70c6131c6d",
+    "ec82876b8dc555cb1b8fbf55006c17159eaad28358dde0ea9bbe22342f967ea9",
+)
 
 
 @dataclass(frozen=True)
@@ -33,11 +38,21 @@ class Workflow:
 
 
 @dataclass(frozen=True)
+class CiShard:
+    """A job that compiles one share of a variant."""
+
+    variant: str
+    index: int  # from 1
+    count: int
+
+
+@dataclass(frozen=True)
 class CiJobs:
     """The result of `ci_jobs`."""
 
     shared: tuple[str, ...]  # the packages or single builds that variants share, which one job builds first
     variants: tuple[str, ...]  # those that can be built, each in a job of its own
+    shards: tuple[CiShard, ...] = ()
 
 
 def workflow(project: Project | None = None) -> str:
@@ -63,7 +78,8 @@ def update_workflow(project: Project, check_only: bool) -> Workflow:
     if present == wanted:
         return Workflow(WORKFLOW, "up to date", written=False)
     state = "out of date" if present else "missing"
-    if check_only and hashlib.sha256(present.encode()).hexdigest() in _RELEASED:
+    plain = re.sub(r"(?m)^  GPUFORGE_(RECIPE|VARIANT_CONFIG): .*\n", "", present)
+    if check_only and hashlib.sha256(plain.encode()).hexdigest() in _RELEASED:
         return Workflow(WORKFLOW, "from an earlier release", written=False)
     if check_only:
         return Workflow(WORKFLOW, state, written=False)
@@ -79,6 +95,7 @@ def update_workflow(project: Project, check_only: bool) -> Workflow:
 def workflow_jobs(plan: Plan) -> CiJobs:
     statuses = assess(plan, plan.builds, Channel(plan.project.dist))
     variants = {name for build in plan.builds for name in build.variant_names}
+    counts = shard_counts(plan.project.settings, variants)
     for build, status in statuses.items():
         if status.state == "unavailable":
             variants -= set(build.variant_names)
@@ -89,4 +106,9 @@ def workflow_jobs(plan: Plan) -> CiJobs:
     ]
     partly = {build.output.name for build in plan.builds if build not in shared}
     selectors = {build.output.label if build.output.name in partly else build.output.name for build in shared}
-    return CiJobs(tuple(sorted(selectors)), tuple(sorted(variants)))
+    shards = [
+        CiShard(name, index + 1, counts[name])
+        for name in sorted(variants & counts.keys())
+        for index in range(counts[name])
+    ]
+    return CiJobs(tuple(sorted(selectors)), tuple(sorted(variants)), tuple(shards))

@@ -24,6 +24,7 @@ jobs:
     outputs:
       shared: ${{ steps.plan.outputs.shared }}
       variants: ${{ steps.plan.outputs.variants }}
+      shards: ${{ steps.plan.outputs.shards }}
     steps:
       - uses: actions/checkout@v5
         with: { persist-credentials: false, fetch-depth: 0 }
@@ -59,8 +60,47 @@ jobs:
       - uses: actions/upload-artifact@v6
         with: { name: part-shared, path: dist }
 
-  variant:
+  # For each variant that has `shards = N` in gpuforge.toml. What a failed shard leaves, the variant's job compiles.
+  shard:
     needs: [plan, shared]
+    if: needs.plan.outputs.shards != '[]'
+    continue-on-error: true
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.shards) }}
+    steps:
+      - uses: actions/checkout@v5
+        with: { persist-credentials: false, fetch-depth: 0 }
+      - uses: prefix-dev/setup-pixi@v0.9.1
+        with: { run-install: false }
+      - name: Free disk space, and allow the sandbox
+        if: runner.environment == 'github-hosted'
+        run: |
+          sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup /opt/hostedtoolcache/CodeQL
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - uses: actions/cache/restore@v5
+        with:
+          path: ${{ runner.temp }}/shards/times
+          key: times-${{ matrix.variant }}/${{ github.sha }}
+          restore-keys: times-${{ matrix.variant }}/
+      - uses: actions/download-artifact@v7
+        with: { name: part-shared, path: dist }
+      - env:
+          VARIANT: ${{ matrix.variant }}
+          SHARD: ${{ matrix.index }}/${{ matrix.count }}
+        run: pixi run gpuforge build "$VARIANT" --shard "$SHARD" --shards "$RUNNER_TEMP/shards"
+      - uses: actions/upload-artifact@v6
+        if: always()
+        with:
+          name: shard-${{ matrix.index }}+${{ matrix.variant }}
+          path: ${{ runner.temp }}/shards
+          retention-days: 1
+
+  variant:
+    needs: [plan, shared, shard]
+    if: needs.shared.result == 'success' && !cancelled()
     runs-on: ubuntu-latest
     strategy:
       fail-fast: false
@@ -83,9 +123,23 @@ jobs:
           restore-keys: ccache-variant-${{ matrix.variant }}/
       - uses: actions/download-artifact@v7
         with: { name: part-shared, path: dist }
+      - uses: actions/download-artifact@v7
+        if: contains(fromJSON(needs.plan.outputs.shards).*.variant, matrix.variant)
+        with:
+          pattern: shard-*+${{ matrix.variant }}
+          merge-multiple: true
+          path: ${{ runner.temp }}/shards
       - env:
           VARIANT: ${{ matrix.variant }}
-        run: pixi run gpuforge build "$VARIANT"
+        run: |
+          shards=()
+          if [ -d "$RUNNER_TEMP/shards" ]; then shards=(--shards "$RUNNER_TEMP/shards"); fi
+          pixi run gpuforge build "$VARIANT" "${shards[@]}"
+      - uses: actions/cache/save@v5
+        if: contains(fromJSON(needs.plan.outputs.shards).*.variant, matrix.variant)
+        with:
+          path: ${{ runner.temp }}/shards/times
+          key: times-${{ matrix.variant }}/${{ github.sha }}
       - uses: actions/upload-artifact@v6
         with:
           name: part-variant-${{ matrix.variant }}
@@ -93,6 +147,7 @@ jobs:
 
   channel:
     needs: variant
+    if: needs.variant.result == 'success' && !cancelled()
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v5
@@ -120,12 +175,19 @@ jobs:
         run: pixi run gpuforge build
       - run: pixi run gpuforge audit dist
       - run: if [ -e variants/machines.toml ]; then pixi run gpuforge verify; fi
+      # To turn it on, set the repository variable RELEASED to the name or the address of the channel that users have.
+      - name: Compare with the last release
+        if: vars.RELEASED != ''
+        env:
+          RELEASED: ${{ vars.RELEASED }}
+        run: |
+          { pixi run gpuforge diff "$RELEASED" dist 2>&1 || true; } | sed 's/^/    /' | tee -a "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v6
         with: { name: channel, path: dist }
 
   # To turn it on, set the repository variables GPU_RUNNER, a runner's label, and GPU_PACKAGES, a glob such as *cuda130*.
   gpu:
-    if: vars.GPU_RUNNER != '' && github.event_name == 'push'
+    if: vars.GPU_RUNNER != '' && github.event_name == 'push' && needs.channel.result == 'success' && !cancelled()
     needs: channel
     runs-on: ${{ vars.GPU_RUNNER }}
     steps:
@@ -162,4 +224,4 @@ jobs:
           PREFIX_API_KEY: ${{ secrets.PREFIX_API_KEY }}
           S3_ACCESS_KEY_ID: ${{ secrets.S3_ACCESS_KEY_ID }}
           S3_SECRET_ACCESS_KEY: ${{ secrets.S3_SECRET_ACCESS_KEY }}
-        run: echo "$PUBLISH" | xargs pixi run gpuforge publish --
+        run: echo "$PUBLISH" | xargs pixi run gpuforge publish -- | sed 's/^/    /' | tee -a "$GITHUB_STEP_SUMMARY"

@@ -7,15 +7,24 @@ from pathlib import Path
 import psutil
 
 MEMORY_PER_JOB = 2 << 30  # what one nvcc or heavy C++ compile may take
+_CGROUP = Path("/sys/fs/cgroup")
 
 
-def default_jobs(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+def default_jobs(cgroup: Path = _CGROUP) -> int:
     """Limited by cores and by free memory, and by a container's quota for each."""
-    cores, memory = len(os.sched_getaffinity(0)), psutil.virtual_memory().available
+    cores = len(os.sched_getaffinity(0))
     if len(quota := _numbers(cgroup / "cpu.max")) == 2:
         cores = min(cores, math.ceil(quota[0] / quota[1]))
-    memory = min([memory, *_numbers(cgroup / "memory.max")])
-    return max(1, min(cores, memory // MEMORY_PER_JOB))
+    return max(1, min(cores, free_memory(cgroup) // MEMORY_PER_JOB))
+
+
+def free_memory(cgroup: Path = _CGROUP) -> int:
+    """Return the bytes that are available, within the quota of a container or of a cluster's job."""
+    membership = Path("/proc/self/cgroup")
+    own = membership.read_text().rpartition("0::/")[2].strip() if membership.exists() else ""
+    groups = [cgroup / group for group in (Path(own), *Path(own).parents)]
+    quotas = [quota for group in groups for quota in _numbers(group / "memory.max")]
+    return min([psutil.virtual_memory().available, *quotas])
 
 
 def _numbers(path: Path) -> list[int]:

@@ -11,17 +11,19 @@ from pathlib import Path
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput
+from gpuforge.pipeline.caches import Caches, Compiles
 from gpuforge.pipeline.jobs import check_scratch, folder_for, new_log, prepared_job
 from gpuforge.pipeline.logs import excerpt
-from gpuforge.pipeline.results import Event, EventSender, Planned
+from gpuforge.pipeline.results import BuildReport, Event, EventSender, Planned, build_report
 from gpuforge.pipeline.runner import Result
 from gpuforge.pipeline.shards.shares import Shard, divide, guessed_costs
-from gpuforge.pipeline.shards.store import Compiles, Store
+from gpuforge.pipeline.units import UnitWatcher
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.staleness import Status, assess
 from gpuforge.plan.workspace import make_workspace
 from gpuforge.util.folders import remove_folder
 from gpuforge.util.process import Children
+from gpuforge.util.resources import free_memory
 from gpuforge.util.text import first_few
 
 _MOST_PASSES = 4  # one more for each program that the build runs
@@ -38,12 +40,12 @@ class _Pass:
 
 
 class ShardCompiler:
-    def __init__(self, plan: Plan, dist: Channel, shard: Shard, store: Store, cores: int) -> None:
-        self._plan, self._dist, self._shard, self._store, self._cores = plan, dist, shard, store, cores
+    def __init__(self, plan: Plan, dist: Channel, shard: Shard, caches: Caches, cores: int) -> None:
+        assert caches.store
+        self._plan, self._dist, self._shard, self._cores = plan, dist, shard, cores
+        self._caches, self._store = caches, caches.store
 
-    def run(
-        self, selectors: Sequence[str], force: bool, on_event: Callable[[Event], None]
-    ) -> dict[Build, Result]:
+    def run(self, selectors: Sequence[str], force: bool, on_event: Callable[[Event], None]) -> BuildReport:
         plan, sender = self._plan, EventSender(on_event)
         chosen = plan.matching(selectors)
         statuses = assess(
@@ -62,9 +64,9 @@ class ShardCompiler:
             check_scratch(plan)
             log, start = new_log(plan, build), time.monotonic()
             sender.started(build, f"shard {self._shard}", log)
-            done[build] = replace(self._compile(build, log), seconds=time.monotonic() - start, log=log)
+            done[build] = replace(self._watched(build, log), seconds=time.monotonic() - start, log=log)
             sender.finished(build, done[build])
-        return {build: done[build] for build in chosen}
+        return build_report(plan, {build: done[build] for build in chosen}, self._dist, {}, (), ())
 
     def _passed_over(self, build: Build, statuses: Mapping[Build, Status]) -> Result | None:
         status = statuses[build]
@@ -76,13 +78,23 @@ class ShardCompiler:
             return Result("skipped", f"build {first_few(lacking)} before its shards")
         return None
 
-    def _compile(self, build: Build, log: Path) -> Result:
+    def _watched(self, build: Build, log: Path) -> Result:
+        folder = folder_for(self._plan, build)
+        peaks = self._caches.peaks(folder.name)
+        cores = max(1, peaks.jobs_within(free_memory(), self._cores))
+        with UnitWatcher() as watcher:
+            result = self._compile(build, cores, log)
+        units = tuple(watcher.take(folder))
+        peaks.add(units, str(self._shard.index))
+        return replace(result, units=units, jobs=cores if cores < self._cores else None)
+
+    def _compile(self, build: Build, cores: int, log: Path) -> Result:
         job = folder_for(self._plan, build).name
         owners = divide(self._store.times(job) or guessed_costs(build), self._shard.count)
         needed: set[str] = set()
         for _ in range(_MOST_PASSES):
             log.write_bytes(b"")
-            last = self._pass(build, owners, needed, log)
+            last = self._pass(build, owners, needed, cores, log)
             seconds = Counter[str]()
             for outcome, took, unit in last.events:
                 seconds.update({unit: took} if outcome == "compiled" else {})
@@ -95,15 +107,17 @@ class ShardCompiler:
         compiles = Compiles(len(last.units("cached")), len(last.units("compiled")))
         return Result("sharded", _shortfall(last), compiles=compiles)
 
-    def _pass(self, build: Build, owners: Mapping[str, int], needed: Collection[str], log: Path) -> _Pass:
+    def _pass(
+        self, build: Build, owners: Mapping[str, int], needed: Collection[str], cores: int, log: Path
+    ) -> _Pass:
         """Run the build once. The `needed` units are really compiled, whichever shard has them."""
         workspace = make_workspace(build, self._dist, folder_for(self._plan, build))
         try:
-            job = replace(prepared_job(self._plan, build, workspace, self._store), is_tested=False)
+            job = replace(prepared_job(self._plan, build, workspace, self._caches), is_tested=False)
             assert job.compiler_cache
             self._install_launcher(job.compiler_cache, owners, needed)
             with Children() as children:
-                passed = self._plan.builder_for(build).build(job, "{}", self._cores, log, children)
+                passed = self._plan.builder_for(build).build(job, "{}", cores, log, children)
             lines = (job.compiler_cache / "events").read_text("utf-8", "surrogateescape").splitlines()
             fields = (line.split("\t", 2) for line in lines)
             ran = {

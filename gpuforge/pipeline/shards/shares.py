@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from gpuforge.errors import BadInput
 from gpuforge.gpu.registry import vendors
+from gpuforge.pipeline.units import HOST_ENDINGS
 from gpuforge.plan.builds import Build
 
-_HOST_ENDINGS = (".c", ".cc", ".cpp", ".cxx")
 _GPU_COST = 10  # a GPU source is compiled once for each architecture
 
 
@@ -40,7 +40,7 @@ def divide(costs: Mapping[str, float], count: int) -> dict[str, int]:
 
 def guessed_costs(build: Build) -> dict[str, float]:
     """Return a cost for each source that may be a unit, by its path in the builder's work folder."""
-    weights = dict.fromkeys(_HOST_ENDINGS, 1) | {one.clues.source_ending: _GPU_COST for one in vendors()}
+    weights = dict.fromkeys(HOST_ENDINGS, 1) | {one.clues.source_ending: _GPU_COST for one in vendors()}
     costs: dict[str, float] = {}
     for path in (path for path in build.inputs.sources if path.suffix in weights and path.is_file()):
         for source in (source for source in build.output.sources if source.selects(path)):

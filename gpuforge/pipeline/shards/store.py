@@ -15,20 +15,6 @@ from gpuforge.util.cache import keep_json
 
 _IGNORE_FILES = (".gitignore", ".condapackageignore")
 _PARTS = ("objects", "times", *_IGNORE_FILES)
-_SETTINGS = """\
-remote_only = true
-remote_storage = file:{objects}
-sloppiness = include_file_ctime
-stats_log = {log}
-"""
-
-
-@dataclass(frozen=True)
-class Compiles:
-    """How many units a build has taken from the shards, and how many it has compiled."""
-
-    hits: int
-    misses: int
 
 
 @dataclass(frozen=True)
@@ -39,14 +25,6 @@ class Store:
     def objects(self) -> Path:
         return self.folder / "objects"
 
-    def attach(self, workspace: Path) -> Path:
-        """Return a new CCACHE_DIR within a build's own folder, through which ccache uses only this store."""
-        cache = _cache_in(workspace)
-        cache.mkdir()
-        (cache / "objects").symlink_to(self.objects)  # ccache cannot take every path in its settings
-        (cache / "ccache.conf").write_text(_SETTINGS.format(objects=cache / "objects", log=cache / "log"))
-        return cache
-
     def times(self, job: str) -> dict[str, float]:
         """Return the seconds that each unit took, as of the last final build."""
         return _read(self.folder / "times" / f"{job}.json")
@@ -56,9 +34,10 @@ class Store:
         file = self.folder / "times" / f"{job}.{shard}.new"
         keep_json(file, _read(file) | dict(seconds))
 
-    def settle_times(self, job: str) -> None:
+    def settle_times(self, job: str, own: Mapping[str, float]) -> None:
+        """Take in the shards' times, and those of the units that the final build has compiled itself."""
         news = sorted(path for path in self.folder.glob("times/*.new") if path.name.startswith(f"{job}."))
-        seconds = self.times(job)
+        seconds = self.times(job) | dict(own)
         for file in news:
             seconds |= _read(file)
         keep_json(self.folder / "times" / f"{job}.json", seconds)
@@ -78,20 +57,6 @@ def open_store(folder: Path) -> Store:
         if not (folder / name).exists():
             (folder / name).write_text("*\n")
     return Store(folder.resolve())
-
-
-def count_compiles(workspace: Path) -> Compiles:
-    """Count what ccache did in a build that a store was attached to. CMake's probes are left out."""
-    log = _cache_in(workspace) / "log"
-    calls = f"\n{log.read_text('utf-8', 'replace') if log.exists() else ''}".split("\n# ")[1:]
-    results = [call.splitlines() for call in calls]
-    units = [lines for lines in results if not any(word in lines[0] for word in ("CMake", "cmake-"))]
-    hits = sum("direct_cache_hit" in lines or "preprocessed_cache_hit" in lines for lines in units)
-    return Compiles(hits, sum("cache_miss" in lines for lines in units))
-
-
-def _cache_in(workspace: Path) -> Path:
-    return workspace / "ccache"
 
 
 def _read(file: Path) -> dict[str, float]:

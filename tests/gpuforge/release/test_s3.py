@@ -162,3 +162,11 @@ def test_a_damaged_index_is_not_replaced(bucket):
     bucket.put("linux-64/repodata.json", "{")
     assert "linux-64/repodata.json is damaged" in bucket.publish(status=1).stderr
     assert bucket.get("linux-64/repodata.json").read() == b"{"
+
+
+def test_a_release_is_compared_with_the_buckets_newest_version(bucket, tmp_path):
+    for version in ("0.9", "0.10"):
+        old = conda({"share/old": b"old"}, "toy-base", folder=tmp_path, version=version)
+        bucket.put(f"linux-64/{old.name}", old.read_bytes())
+    assert "toy-base linux-64 0.10 -> 1" in bucket.publish().stdout
+    assert "->" not in bucket.publish().stdout

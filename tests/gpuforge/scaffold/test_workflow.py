@@ -9,6 +9,9 @@ import yaml
 
 from gpuforge.conda.channel import Channel
 from gpuforge.scaffold.workflow import WORKFLOW
+from gpuforge.util.cache import download_cache
+from gpuforge.util.folders import remove_folder
+from tests.server import served
 from tests.support import GPUFORGE, ROOT, indexed, run, write_files
 
 
@@ -35,48 +38,66 @@ class Actions:
             yaml.safe_load((toy.root / WORKFLOW).read_text())["jobs"],
         )
         (pixi := folder / "bin/pixi").parent.mkdir()
-        pixi.write_text(f'#!/bin/sh\nshift 2\nexec {sys.executable} -m gpuforge "$@" -c {toy.upstream}\n')
+        channel = f'[ "$1" = diff ] || set -- "$@" -c {toy.upstream}'
+        pixi.write_text(f'#!/bin/sh\nshift 2\n{channel}\nexec {sys.executable} -m gpuforge "$@"\n')
         pixi.chmod(0o755)
         self.env = toy.env | {
             "PATH": f"{pixi.parent}:{os.environ['PATH']}",
-            "RUNNER_TEMP": str(folder / "temp"),
+            "GITHUB_STEP_SUMMARY": str(folder / "summary"),
             "GITHUB_OUTPUT": str(folder / "output"),
         }
 
-    def run(self, job, variant="", **env):
-        checkout, log = shutil.copytree(self.toy.root, self.folder / f"{job}{variant}"), ""
+    def run(self, job, matrix=None, **env):
+        """Steps that only some runs have are left out, unless `env` gives what they read."""
+        matrix, log = matrix or {}, ""
+        place = self.folder / "-".join([job, *map(str, matrix.values())])
+        remove_folder(self.folder / "checkout")  # every job has it at the same path
+        checkout = shutil.copytree(self.toy.root, self.folder / "checkout")
+        env = self.env | env | {"RUNNER_TEMP": str(place / "temp")}
+
+        def filled(text):
+            for key, value in matrix.items():
+                text = text.replace(f"${{{{ matrix.{key} }}}}", str(value))
+            return text.replace("${{ runner.temp }}", env["RUNNER_TEMP"])
+
         for step in self.jobs[job]["steps"]:
-            action, given = step.get("uses", ""), step.get("with", {})
-            if "run" in step and "runner.environment" not in step.get("if", ""):
-                assert step.get("env", {}).keys() <= env.keys()
-                log += run(
-                    "bash", "-eo", "pipefail", "-c", step["run"], cwd=checkout, env=self.env | env
-                ).stderr
+            action = step.get("uses", "")
+            given = {key: filled(str(value)) for key, value in step.get("with", {}).items()}
+            own = {key: filled(value) for key, value in step.get("env", {}).items()} | env
+            if "runner.environment" in step.get("if", "") or ("if" in step and "${{" in str(own)):
+                continue
+            if "run" in step:
+                assert "${{" not in str(own)
+                done = run("bash", "-eo", "pipefail", "-c", step["run"], cwd=checkout, env=own)
+                log, self.said = log + done.stderr, done.stdout
             elif "upload-artifact" in action:
-                name = given["name"].replace("${{ matrix.variant }}", variant)
-                shutil.copytree(checkout / given["path"], self.folder / "artifacts" / name)
+                shutil.copytree(checkout / given["path"], self.folder / "artifacts" / given["name"])
             elif "download-artifact" in action:
                 for artifact in self.folder.glob("artifacts/*"):
                     if fnmatch(artifact.name, given.get("name") or given["pattern"]):
-                        path = given["path"].replace("${{ runner.temp }}", self.env["RUNNER_TEMP"])
-                        own_folder = artifact.name if "pattern" in given else ""
-                        shutil.copytree(artifact, checkout / path / own_folder, dirs_exist_ok=True)
+                        is_apart = "pattern" in given and "merge-multiple" not in given
+                        target = checkout / given["path"] / (artifact.name if is_apart else "")
+                        shutil.copytree(artifact, target, dirs_exist_ok=True)
         return log.count("building ")
+
+    def plan(self):
+        self.run("plan")
+        lines = (self.folder / "output").read_text().splitlines()
+        return {key: json.loads(value) for key, _, value in (line.partition("=") for line in lines)}
 
 
 @pytest.mark.slow
 def test_the_jobs_give_the_same_channel_as_one_local_build(toy, built_dist, tmp_path):
     toy.run("ci")
     actions = Actions(toy, tmp_path)
-    actions.run("plan")
-    plan = {
-        key: json.loads(value)
-        for key, _, value in (line.partition("=") for line in (tmp_path / "output").open())
-    }
-    assert plan == {"shared": ["toy-base", "toy-tool"], "variants": ["cpu", "cuda129", "cuda130"]}
+    plan = actions.plan()
+    assert (plan["shared"], plan["variants"]) == (["toy-base", "toy-tool"], ["cpu", "cuda129", "cuda130"])
     assert actions.run("shared", PACKAGES=" ".join(plan["shared"])) == 2
-    assert [actions.run("variant", name, VARIANT=name) for name in plan["variants"]] == [0, 1, 1]
-    assert actions.run("channel") == 0
+    assert [actions.run("variant", {"variant": name}) for name in plan["variants"]] == [0, 1, 1]
+    with served(built_dist) as url:
+        assert actions.run("channel", RELEASED=url) == 0
+    summary = (tmp_path / "summary").read_text()
+    assert "    toy-gpu linux-64" in summary and "absent" not in summary and "No machine is lost" in summary
 
     merged, local = Channel(tmp_path / "artifacts/channel"), Channel(built_dist)
     assert indexed(merged.folder) == indexed(built_dist)
@@ -98,3 +119,38 @@ def test_the_merge_stops_if_two_jobs_have_built_one_file_name(toy, tmp_path):
     write_files(tmp_path / "artifacts", {f"part-{job}/linux-64/a-1-0.conda": job for job in ("one", "two")})
     with pytest.raises(AssertionError, match="Two jobs built dist/linux-64/a-1-0"):
         Actions(toy, tmp_path).run("channel")
+
+
+@pytest.mark.slow
+def test_shard_jobs_leave_the_variants_job_nothing_to_compile(toy, tmp_path):
+    shutil.rmtree(toy.root)
+    sources = {
+        "main.c": "int a(void);\nint main(void) { return a(); }\n",
+        "a.c": "int a(void) { return 0; }\n",
+    }
+    write_files(toy.root, {"Makefile": "sum: a.o main.o\n\t$(CC) -o $@ $^\n", **sources})
+    toy.upstream, toy.env["RATTLER_CACHE_DIR"] = "conda-forge", str(download_cache())
+    run(*GPUFORGE, "init", "--name", "sum", cwd=toy.root, env=toy.env)
+    toy.write("gpuforge.toml", "sandbox = true\n[variants.cpu]\nshards = 2\n")
+    actions = Actions(toy, tmp_path)
+    shards = actions.plan()["shards"]
+    assert shards == [{"variant": "cpu", "index": index, "count": 2} for index in (1, 2)]
+    actions.run("shared", PACKAGES="")
+    assert [actions.run("shard", shard) for shard in shards] == [1, 1]
+    actions.run("variant", {"variant": "cpu"})
+    assert "0 compiled, 2 from the cache" in actions.said
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[variants.cuda192]\nshards = 2", "matches no variant"),
+        ("[variants.cpu]\nshards = 0", "whole number from 1"),
+        ("[variants.cpu]\nshards = true", "whole number from 1"),
+        ("[variants]\nshards = 2", "write shards = 4"),
+        ('[variants."cuda*"]\nshards = 200', "400 shards"),
+    ],
+)
+def test_a_wrong_count_of_shards_is_refused(toy, text, message):
+    toy.write("gpuforge.toml", text)
+    assert message in toy.run("ci", "--plan", status=2).stderr

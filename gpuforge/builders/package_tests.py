@@ -1,0 +1,89 @@
+"""Reads the tests that rattler-build has put in a package, as scripts for bash."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gpuforge.conda.package import read_info
+
+_FILE = "tests/tests.yaml"
+_PASSED_ON = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "SSH_AUTH_SOCK", "DISPLAY")
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy")
+_LANGUAGE_KEYS = ("python", "numpy", "perl", "lua", "r")  # keys of a variant that tests are not given
+
+
+@dataclass(frozen=True)
+class PackageTest:
+    script: str | None  # None for a kind of test that only the builder can run
+    run_specs: tuple[str, ...] = ()  # beside the package
+    build_specs: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    folder: str = ""  # where the package installs the test's files
+
+
+def read_tests(package: Path) -> list[PackageTest]:
+    info = read_info(package, [_FILE, "index.json", "hash_input.json"])
+    index, variant = json.loads(info["index.json"]), json.loads(info.get("hash_input.json", "{}"))
+    variables = {key: str(value) for key, value in variant.items() if key not in _LANGUAGE_KEYS}
+    variables |= {"PKG_NAME": index["name"], "PKG_VERSION": index["version"]}
+    variables |= {"PKG_BUILD_STRING": index["build"]}
+    variables |= dict.fromkeys(("PKG_BUILDNUM", "PKG_BUILD_NUMBER"), str(index["build_number"]))
+    tests = []
+    for test in yaml.load(info.get(_FILE, b""), yaml.BaseLoader) or ():
+        if "python" in test:
+            tests += _python_tests(test["python"])
+        elif "script" in test:
+            tests.append(_script_test(test, variables))
+        else:
+            tests.append(PackageTest(None))
+    return tests
+
+
+def _python_tests(test: Mapping[str, Any]) -> Iterator[PackageTest]:
+    imports = "\n".join(f"import {name}" for name in _listed(test.get("imports")))
+    checks = test.get("pip_check", "true") == "true"
+    script = f"python -c {shlex.quote(imports)}" + ("\npip check" if checks else "")
+    tools = ("pip",) if checks else ()
+    for version in _listed(test.get("python_version")) or [""]:
+        yield PackageTest(script, (*tools, f"python={version}") if version else tools)
+
+
+def _script_test(test: Mapping[str, Any], variables: Mapping[str, str]) -> PackageTest:
+    script = test["script"] if isinstance(test["script"], dict) else {"content": test["script"]}
+    content, interpreter = "\n".join(_listed(script.get("content"))), script.get("interpreter", "bash")
+    if "file" in script or interpreter not in ("bash", "python"):
+        return PackageTest(None)
+    secrets = {name: os.environ[name] for name in script.get("secrets", ()) if name in os.environ}
+    requirements = test.get("requirements", {})
+    return PackageTest(
+        content if interpreter == "bash" else f"python -c {shlex.quote(content)}",
+        tuple(requirements.get("run", ())),
+        tuple(requirements.get("build", ())),
+        {**variables, **script.get("env", {}), **secrets},
+        script.get("cwd", ""),
+    )
+
+
+def _listed(value: str | list[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else value or []
+
+
+def variables_for(test: PackageTest, prefix: Path, home: Path, cores: int) -> dict[str, str]:
+    """Return all that the test's script sees, which is what rattler-build would give it."""
+    kept = (*_PASSED_ON, *_PROXIES, *map(str.upper, _PROXIES))
+    variables = {name: os.environ[name] for name in kept if name in os.environ}
+    variables |= {"HOME": str(home), "USER": "rattler", "LANG": "C.UTF-8", "LC_ALL": "C.UTF-8"}
+    variables |= {"CONDA_BUILD": "1", "CONDA_BUILD_STATE": "TEST", "CPU_COUNT": str(cores)}
+    variables |= {"PREFIX": str(prefix), "PYTHON": str(prefix / "bin/python"), "SHLIB_EXT": ".so"}
+    variables |= {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig"), "LD_RUN_PATH": str(prefix / "lib")}
+    for library in prefix.glob("lib/python3.*"):
+        if not library.is_symlink():
+            variables |= {"PY_VER": library.name.removeprefix("python"), "STDLIB_DIR": str(library)}
+            variables |= {"SP_DIR": str(library / "site-packages")}
+    return variables | dict(test.variables)

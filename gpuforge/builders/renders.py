@@ -1,0 +1,52 @@
+"""Keeps what rattler-build has rendered, for recipes whose render depends only on what can be listed."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from gpuforge.builders.rattler_render import READS_THE_MACHINE
+from gpuforge.util.cache import cache_folder, keep_json
+from gpuforge.util.digest import digest
+from gpuforge.util.secrets import redact
+
+_CALL_ON_ENV = re.compile(r"""\benv\s*(?:\.\s*\w+\s*\(\s*(?:["'](\w+)["']\s*[,)])?|\[)""")
+
+
+@dataclass(frozen=True)
+class KeptRender:
+    file: Path
+    key: str  # a digest of all that the render depends on
+
+    @classmethod
+    def of(
+        cls, program: str, recipe: Path, variant: str, config: str, options: Sequence[object]
+    ) -> Self | None:
+        """Return None for a recipe that reads files, git, or a variable whose name is computed."""
+        text = recipe.read_text("utf-8", "replace") + config
+        names = _CALL_ON_ENV.findall(text)
+        if "" in names or READS_THE_MACHINE.search(text):
+            return None
+        names += [name for name in os.environ if name.startswith("RATTLER_")]
+        builder = Path(program).stat()
+        inputs = [
+            (program, builder.st_size, builder.st_mtime_ns, os.uname().machine),
+            text,
+            {name: os.environ.get(name) for name in names},
+            sorted(path.name for path in recipe.parent.iterdir()),  # it looks for a default script
+        ]
+        name = digest([str(recipe), variant, options])
+        return cls(cache_folder() / "renders" / f"{name}.json", digest(inputs))
+
+    def read(self) -> str | None:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return str(json.loads(self.file.read_bytes())[self.key])
+        return None
+
+    def write(self, render: str) -> None:
+        if redact(render) == render:
+            keep_json(self.file, {self.key: render})

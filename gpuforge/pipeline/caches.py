@@ -1,0 +1,134 @@
+"""Where a build's ccache finds objects: this machine's cache, the shards' folder, and remote storage."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from gpuforge.builders.environment import compiler_cache
+from gpuforge.errors import BadInput
+from gpuforge.pipeline.shards.store import Store
+from gpuforge.pipeline.units import Peaks
+from gpuforge.util.relay import relay
+from gpuforge.util.secrets import remember_address
+
+_VARIABLE = "CCACHE_REMOTE_STORAGE"
+_SETTINGS = "ccache.conf"
+_LOCAL_PARTS = (*"0123456789abcdef", "lock")  # what ccache keeps in its folder
+_REDIS_PORT = 6379
+
+
+@dataclass(frozen=True)
+class Compiles:
+    """How many units a build has taken from the shards or another cache, and how many it has compiled."""
+
+    hits: int
+    misses: int
+
+
+@dataclass(frozen=True)
+class Caches:
+    store: Store | None = None
+    remote: str = ""  # ccache's setting, as it holds where the scripts run
+    shown: tuple[Path, ...] = ()  # the folders and sockets that it names
+
+    @property
+    def writable(self) -> list[Path]:
+        return [self.store.objects if self.store else compiler_cache(), *self.shown]
+
+    def peaks(self, job: str) -> Peaks:
+        """They lie with the objects, so that CI carries both from run to run."""
+        return Peaks(self.store.folder / "times" if self.store else compiler_cache() / "units", job)
+
+    def attach(self, workspace: Path) -> Path | None:
+        """Return a CCACHE_DIR with these settings in a build's own folder, unless the usual one will do.
+
+        Recipes pass on no other variable, so a folder is the only way to ccache.
+        """
+        if not self.store and not self.remote:
+            return None
+        cache = _cache_in(workspace)
+        cache.mkdir()
+        if self.store:
+            (cache / "objects").symlink_to(self.store.objects)  # ccache cannot take every path in a setting
+            lines = ["remote_only = true", f"remote_storage = file:{cache / 'objects'} {self.remote}"]
+            lines.append("sloppiness = include_file_ctime")
+        else:
+            for name in _LOCAL_PARTS:
+                (compiler_cache() / name).mkdir(parents=True, exist_ok=True)
+                (cache / name).symlink_to(compiler_cache() / name)
+            lines = [_own_settings(), f"remote_storage = {self.remote}"]
+        (cache / _SETTINGS).touch(0o600)  # an address may hold a password
+        (cache / _SETTINGS).write_text("\n".join([*lines, f"stats_log = {cache / 'log'}", ""]))
+        return cache
+
+
+@contextmanager
+def open_caches(store: Store | None, in_sandbox: bool) -> Iterator[Caches]:
+    """Give the caches, with the remote storage of ccache's own variable or settings."""
+    written = re.findall(r"(?m)^\s*remote_storage\s*=(.*(?:\n[ \t]+\S.*)*)", _own_settings())
+    words = os.environ.get(_VARIABLE, "").replace("$", "$$").split() or "".join(written[-1:]).split()
+    for word in words:
+        remember_address(re.sub(r"^redis(\+unix)?:", "https:", word.partition("|")[0]))
+    with ExitStack() as relays:
+        shown: list[Path] = []
+        if in_sandbox:
+            words = [_within_sandbox(word, relays, shown) for word in words]
+        yield Caches(store, " ".join(words), tuple(shown))
+
+
+def _within_sandbox(word: str, relays: ExitStack, shown: list[Path]) -> str:
+    """Return a word of the setting as it must be where there is no network. `shown` gains its path."""
+    address, bar, attributes = word.partition("|")
+    if not re.match(r"[a-z+]+:", address):
+        return word  # an attribute of the address before it
+    try:
+        url = urlsplit(address)
+        port = url.port
+    except ValueError:
+        raise _refusal("is not an address") from None
+    if url.scheme in ("file", "redis+unix"):
+        if url.scheme == "file":
+            Path(unquote(url.path)).mkdir(parents=True, exist_ok=True)
+        shown.append(Path(unquote(url.path)))
+        return word
+    if url.scheme != "redis":
+        raise _refusal(f"uses {url.scheme}, which the sandbox cannot reach")
+    shown.append(relays.enter_context(relay(url.hostname or "localhost", port or _REDIS_PORT)))
+    login = url.netloc.rpartition("@")[0]
+    place = f"//{login}@localhost{shown[-1]}" if login else str(shown[-1])
+    return f"redis+unix:{place}?db={url.path.strip('/') or 0}{bar}{attributes}"
+
+
+def _refusal(cause: str) -> BadInput:
+    return BadInput(
+        f"ccache's remote storage ({_VARIABLE}) {cause}",
+        "Write it like redis://HOST:6379 or file:/FOLDER. For any other kind, set sandbox = false.",
+    )
+
+
+def _own_settings() -> str:
+    path = compiler_cache() / _SETTINGS
+    return path.read_text("utf-8") if path.exists() else ""
+
+
+def count_compiles(workspace: Path) -> Compiles | None:
+    """Count what ccache did in a build that caches were attached to. CMake's probes are left out."""
+    log = _cache_in(workspace) / "log"
+    if not log.parent.exists():
+        return None
+    calls = f"\n{log.read_text('utf-8', 'replace') if log.exists() else ''}".split("\n# ")[1:]
+    results = [call.splitlines() for call in calls]
+    units = [lines for lines in results if not any(word in lines[0] for word in ("CMake", "cmake-"))]
+    return Compiles(_count(units, "direct_cache_hit", "preprocessed_cache_hit"), _count(units, "cache_miss"))
+
+
+def _count(calls: Sequence[Sequence[str]], *results: str) -> int:
+    return sum(any(result in lines for result in results) for lines in calls)
+
+
+def _cache_in(workspace: Path) -> Path:
+    return workspace / "ccache"
