@@ -8,8 +8,10 @@ as a wait for another build, go to the logger named `gpuforge`.
 import logging
 import os
 import platform
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -46,6 +48,7 @@ from gpuforge.pipeline.results import (
     Planned,
     Refresh,
     Started,
+    WheelResult,
     build_report,
 )
 from gpuforge.pipeline.selection import build_selection
@@ -53,12 +56,14 @@ from gpuforge.pipeline.shards.compiling import ShardCompiler
 from gpuforge.pipeline.shards.shares import parse_shard
 from gpuforge.pipeline.shards.store import open_store
 from gpuforge.pipeline.units import Unit
+from gpuforge.pipeline.wheels.rounds import WithWheels
 from gpuforge.plan.builds import make_plan
 from gpuforge.plan.matrix import BuildId, Matrix, MatrixRow, list_builds
 from gpuforge.project import Project, nearest_settings, open_project, with_recipes
 from gpuforge.release.checks import verified_packages
 from gpuforge.release.diff import Change, Diff, PackageDiff, diff_paths, diff_with_channel
 from gpuforge.release.targets import Folder, PublishedPackage, Release, open_target, release_to
+from gpuforge.release.wheels import verified_indexes
 from gpuforge.scaffold.fix.mending import build_and_mend
 from gpuforge.scaffold.init.results import Initialised, ProjectFacts
 from gpuforge.scaffold.split.results import CoreLink, Split, SplitFile, SplitOutput
@@ -76,8 +81,8 @@ __all__ = [
     "Finding", "Finished", "Fix", "GpuforgeError", "Initialised", "InstalledPackage", "MachineFacts",
     "MachineResult", "Matrix", "MatrixRow", "PackageDiff", "Planned", "ProjectFacts", "PublishedPackage",
     "Refresh", "Release", "Sizes", "Slimmed", "SlimmedFile", "SolvedPackage", "Split", "SplitFile",
-    "SplitOutput", "Started", "Unchecked", "Unit", "Verification", "Workflow", "audit", "build", "ci",
-    "ci_jobs", "diff", "doctor", "init", "matrix", "publish", "slim", "split", "verify",
+    "SplitOutput", "Started", "Unchecked", "Unit", "Verification", "WheelResult", "Workflow", "audit",
+    "build", "ci", "ci_jobs", "diff", "doctor", "init", "matrix", "publish", "slim", "split", "verify",
 ]  # fmt: skip
 
 StrPath = str | os.PathLike[str]
@@ -157,6 +162,7 @@ def build(
     on_event: Callable[[Event], None] | None = None,
     shard: str | None = None,
     shards: StrPath | None = None,
+    wheels: bool = False,
 ) -> BuildReport:
     """Build, test and audit what is stale, into the project's channel.
 
@@ -164,15 +170,17 @@ def build(
     failure shows, and the build is tried again. With `force`, what the selectors match is built even if it
     is fresh. `jobs` is the number of cores to use in all. `on_event` is called in the caller's thread as
     builds start and end. With `shard`, such as "1/4", only that share is compiled, into the folder `shards`,
-    and no package is written. With `shards` alone, the build takes what the shards there have compiled. The
-    other arguments are those of `matrix`.
+    and no package is written. With `shards` alone, the build takes what the shards there have compiled. With
+    `wheels`, each variant of the selection also gets an index of wheels. The other arguments are those of
+    `matrix`.
     """
     if jobs is not None and not (isinstance(jobs, int) and jobs >= 1):
         raise BadInput(f"cannot build with {jobs!r} jobs", "Give 1 or more, or leave it out.")
     share = None if shard is None else parse_shard(shard)
-    if share and (not shards or fix or update):
+    if share and (not shards or fix or update or wheels):
         raise BadInput(
-            "--shard needs --shards DIR, and takes no --fix or --update", "Write: --shard 1/4 --shards DIR"
+            "--shard needs --shards DIR, and takes no --fix, --update or --wheels",
+            "Write: --shard 1/4 --shards DIR",
         )
     store = open_store(Path(shards)) if shards else None
     cores, report = jobs or default_jobs(), on_event or (lambda event: None)
@@ -205,9 +213,11 @@ def build(
             already_forced=set() if force else None,
             caches=caches,
         )
-        outcome = build_and_mend(make_plan(opened), attempt, fix)
+        with_wheels = WithWheels(attempt, dist, _words(selectors), caches, cores, force, keep_going)
+        outcome = build_and_mend(make_plan(opened), with_wheels if wheels else attempt, fix)
         write_page(dist, opened.channels, opened.settings)
-        return build_report(outcome.plan, outcome.results, dist, outcome.advice, outcome.fixes, before)
+        result = build_report(outcome.plan, outcome.results, dist, outcome.advice, outcome.fixes, before)
+        return replace(result, wheels=tuple(with_wheels.results))
 
 
 def split(
@@ -280,11 +290,13 @@ def verify(
     project: StrPath = ".",
     recipes: Paths = (),
     variant_configs: Paths = (),
+    python: str | None = None,
 ) -> Verification:
     """Solve `specs` for a described machine, and say whether the result runs on its GPU.
 
     With no `gpu`, the machines are those of the file `machines`, or of the project's variants/machines.toml.
     `solver` is rattler, conda or micromamba. With `deep`, every dependency is downloaded and read too.
+    With the solver uv, `specs` are pip's, `channels` are indexes of wheels, and `python` is its version.
     """
     from gpuforge.machines.verify import verify_cases  # slow to load
 
@@ -305,6 +317,13 @@ def verify(
             cases = [table.Case(str(machine), machine, machine.driver, wanted)]
         else:
             cases = table.load_cases(Path(machines) if machines else root() / table.FILE, wanted)
+        if solver == table.PIP_SOLVER:
+            from gpuforge.machines.pip_trials import verify_with_uv  # slow to load
+
+            own = [case for case in cases if wanted or solver in case.solvers]
+            return verify_with_uv(own, named, str(python or f"3.{sys.version_info.minor}"), deep)
+        if python:
+            raise BadInput("--python is for --solver uv", f"For conda, add the spec python={python}.")
         if not named and not wanted:
             named = [str(root() / "dist")]
         elif not named:
@@ -406,7 +425,7 @@ def publish(
     recipes: Paths = (),
     variant_configs: Paths = (),
 ) -> Release:
-    """Release the project's packages, if all are up to date and verified.
+    """Release the project's packages and wheels, if all are up to date and verified.
 
     `target` is a channel's folder, an s3:// address, or one of `UPLOADERS`, which is given `options`. A path
     object is always a folder. The other arguments are those of `matrix`.
@@ -415,8 +434,9 @@ def publish(
     with _opened(project, output, channels, target_platform, recipes, variant_configs) as opened:
         destination = open_target(target, _words(options), opened)
         with _locked(opened.dist, f"Waiting for a build into {opened.dist} to end..."):
-            packages = verified_packages(make_plan(opened), Channel(opened.dist), destination)
-            release = release_to(destination, packages)
+            plan, dist = make_plan(opened), Channel(opened.dist)
+            packages = verified_packages(plan, dist, destination)
+            release = release_to(destination, packages, verified_indexes(plan, dist))
         if isinstance(destination, Folder):
             with _locked(destination.path, f"Waiting for another writer to {destination.path}..."):
                 write_page(Channel(destination.path), opened.channels, opened.settings)

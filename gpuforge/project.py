@@ -61,10 +61,12 @@ class Project:
     @cached_property
     def sandbox(self) -> bool:
         """Whether build scripts run in the sandbox."""
-        value = self._setting("sandbox", False)
-        if not isinstance(value, bool):
-            raise BadInput(f"{SETTINGS}: sandbox is {value!r}", "Write true or false, with no quotes.")
-        return value
+        return self._switch("sandbox")
+
+    @property
+    def wheels(self) -> bool:
+        """Whether the workflow builds wheels."""
+        return self._switch("wheels")
 
     @cached_property
     def show_host_at(self) -> tuple[str, ...]:
@@ -77,6 +79,12 @@ class Project:
                 f"Write a list with any of these folders: show_host_at = {json.dumps(possible)}",
             )
         return tuple(folder for folder in possible if folder in folders)
+
+    def _switch(self, name: str) -> bool:
+        value = self._setting(name, False)
+        if not isinstance(value, bool):
+            raise BadInput(f"{SETTINGS}: {name} is {value!r}", "Write true or false, with no quotes.")
+        return value
 
     def _setting(self, name: str, default: object) -> object:
         return read_toml(self.settings, SETTINGS).get(name, default) if self.settings.exists() else default

@@ -448,7 +448,7 @@ outputs:
         - pyelftools >=0.31
         - py-rattler >=0.26,<0.27
         - pyyaml >=6
-        - requests  # conda-package-streaming declares it to pip, and not to conda
+        - requests >=2.31
         - rich >=13
         - typer >=0.16
         - wcmatch >=10

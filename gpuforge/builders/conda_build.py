@@ -86,6 +86,7 @@ class CondaBuild:
             "extra": {STAMP_KEY: stamp},
             "packages_key": _PACKAGES_KEY,
             "records_key": _RECORDS_KEY,
+            "is_tested": job.is_tested,
             "sandbox": job.sandbox and str(job.sandbox),
         }
         env = _isolated(build_environment(job, cores), request["channels"])

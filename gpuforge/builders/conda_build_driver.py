@@ -218,7 +218,7 @@ def _build(request: Request) -> None:
         top.get_output_metadata_set = lambda **_: [(section, output)]
     with _in_sandbox(request["sandbox"]):
         built = build.build(top, stats={}, post=empty or None)
-    for package in built:
+    for package in built if request["is_tested"] else ():
         build.test(package, config=top.config.copy(), stats={})
 
 

@@ -34,7 +34,7 @@ def read_tests(package: Path) -> list[PackageTest]:
     variables |= {"PKG_NAME": index["name"], "PKG_VERSION": index["version"]}
     variables |= {"PKG_BUILD_STRING": index["build"]}
     variables |= dict.fromkeys(("PKG_BUILDNUM", "PKG_BUILD_NUMBER"), str(index["build_number"]))
-    tests = []
+    tests: list[PackageTest] = []
     for test in yaml.load(info.get(_FILE, b""), yaml.BaseLoader) or ():
         if "python" in test:
             tests += _python_tests(test["python"])

@@ -119,7 +119,7 @@ def _package(name: str, release: str, subdir: str, channels: Sequence[str], newe
                 "subdir": subdir,
                 "depends": [f"{stand_in.runtime} {release}.*"],
             }
-            _write(path, index, files)
+            write_package(path, index, files)
     return path
 
 
@@ -142,7 +142,7 @@ def _headers(stand_in: StandIn, carrier: str, channels: Sequence[str]) -> dict[s
     return headers
 
 
-def _write(path: Path, index: Mapping[str, object], files: Mapping[str, bytes]) -> None:
+def write_package(path: Path, index: Mapping[str, object], files: Mapping[str, bytes]) -> None:
     listing = [
         {"_path": name, "path_type": "hardlink", "size_in_bytes": len(data)} for name, data in files.items()
     ]

@@ -11,6 +11,7 @@ from gpuforge import api
 from gpuforge.cli import options
 from gpuforge.cli.output import err, out, print_json, print_table, warn
 from gpuforge.cli.progress import BuildDisplay, explain
+from gpuforge.cli.wheels import explain_wheel, print_wheels, wheel_as_json
 from gpuforge.errors import GpuforgeError
 from gpuforge.util.text import first_few, printable
 
@@ -32,6 +33,9 @@ KeepGoing = Annotated[bool, typer.Option("--keep-going", "-k", help="After a fai
 Force = Annotated[bool, typer.Option("--force", help="Build the selection even if it is fresh.")]
 Fix = Annotated[
     bool, typer.Option("--fix", help="Mend the recipe from what a failed build shows, and try again.")
+]
+Wheels = Annotated[
+    bool, typer.Option("--wheels", help="Also write an index of wheels for each variant, in dist/wheels/.")
 ]
 Shard = Annotated[
     str | None,
@@ -58,6 +62,7 @@ def build(
     force: Force = False,
     shard: Shard = None,
     shards: Shards = None,
+    wheels: Wheels = False,
 ) -> None:
     """Build, test and audit what is stale, into the channel dist/."""
     display = BuildDisplay(explain_failures=not fix)
@@ -79,6 +84,7 @@ def build(
                 on_event=display.on_event,
                 shard=shard,
                 shards=shards,
+                wheels=wheels,
             )
     except KeyboardInterrupt:
         err.print("Interrupted. Finished packages are kept; run the command again to go on.")
@@ -92,9 +98,14 @@ def build(
         print_json(_as_json(result))
     else:
         _print(result)
-    if failures:
-        labels = ", ".join(failure.id.label for failure in failures)
-        raise GpuforgeError(f"{labels} failed", "Mend the error shown above, and build again.")
+        print_wheels(result.wheels)
+    labels = [failure.id.label for failure in failures]
+    for wheel in result.wheels:
+        if wheel.outcome == "failed":
+            explain_wheel(wheel)
+            labels.append(f"the wheel of {wheel.package} for {wheel.variant}")
+    if labels:
+        raise GpuforgeError(f"{', '.join(labels)} failed", "Mend the error shown above, and build again.")
 
 
 def _advise(failure: api.BuildResult, was_fixing: bool) -> None:
@@ -135,6 +146,7 @@ def _as_json(result: api.BuildReport) -> dict[str, object]:
     return {
         "channel": str(result.channel),
         "builds": builds,
+        "wheels": [wheel_as_json(wheel) for wheel in result.wheels],
         "fixes": [asdict(fix) for fix in result.fixes],
         "refresh": [asdict(refresh) for refresh in result.refresh],
         "warnings": result.warnings,
@@ -142,7 +154,7 @@ def _as_json(result: api.BuildReport) -> dict[str, object]:
 
 
 def _note(build: api.BuildResult) -> str:
-    notes = [build.reason] if build.outcome in ("skipped", "unavailable", "sharded") else []
+    notes = [build.reason] if build.outcome in ("skipped", "unavailable", "on request", "sharded") else []
     if build.compiles and build.compiles.hits + build.compiles.misses:
         notes.insert(0, f"{build.compiles.misses} compiled, {build.compiles.hits} from the cache")
     if build.jobs:

@@ -24,7 +24,11 @@ Archspec = Annotated[
     str | None,
     typer.Option(help="The machine's processor, such as x86_64_v3.", show_default="the platform's baseline"),
 ]
-Solver = Annotated[Literal["rattler", "conda", "micromamba"], typer.Option(help="They can disagree.")]
+Solver = Annotated[
+    Literal["rattler", "conda", "micromamba", "uv"],
+    typer.Option(help="They can disagree. With uv, SPEC is for pip, and --channel is an index of wheels."),
+]
+Python = Annotated[str | None, typer.Option(help="For uv: such as 3.12.", show_default="gpuforge's own")]
 
 
 def verify(
@@ -42,6 +46,7 @@ def verify(
     recipe: options.Recipes = None,
     variant_config: options.VariantConfigs = None,
     archspec: Archspec = None,
+    python: Python = None,
 ) -> None:
     """Solve for a described machine, and say whether the result runs on its GPU.
 
@@ -58,6 +63,7 @@ def verify(
         channels=channel or (),
         solver=solver,
         deep=deep,
+        python=python,
         project=project,
         recipes=recipe or (),
         variant_configs=variant_config or (),

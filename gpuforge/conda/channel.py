@@ -127,7 +127,7 @@ class Channel:
         """Give a function that writes a hidden file. What is not renamed is removed."""
         folder, model = self.folder / subdir, self.folder / "noarch"
         if not folder.is_dir():
-            _make_public(folder)
+            make_public(folder)
             if model != folder and model.is_dir():
                 _copy_permissions(model, folder)
 
@@ -174,7 +174,7 @@ class Channel:
 @contextmanager
 def locked(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
     """One writer at a time. The kernel drops the lock when its holder dies."""
-    _make_public(folder)
+    make_public(folder)
     path = folder / ".lock"
     with suppress(FileExistsError):
         path.touch(exist_ok=False)
@@ -189,10 +189,10 @@ def locked(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
         yield
 
 
-def _make_public(folder: Path) -> None:
+def make_public(folder: Path) -> None:
     """Make a folder that all can read, and that a group can write if it can write the one above."""
     if not folder.is_dir():
-        _make_public(folder.parent)
+        make_public(folder.parent)
         folder.mkdir(exist_ok=True)
         above = folder.parent.stat().st_mode
         shared = 0 if above & stat.S_IWOTH else above & (stat.S_IWGRP | stat.S_ISGID)

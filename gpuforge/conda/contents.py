@@ -28,13 +28,13 @@ def search(package: Path, component: str, needles: Collection[bytes]) -> dict[by
                 if needle in f"{member.name} {member.linkname}".encode(errors="replace")
             }
             if member.isreg() and (content := archive.extractfile(member)):
-                held |= _held_in(content, needles)
+                held |= held_in(content, needles)
             for needle in held:
                 found.setdefault(needle, []).append(member.name)
     return found
 
 
-def _held_in(content: IO[bytes], needles: Collection[bytes]) -> set[bytes]:
+def held_in(content: IO[bytes], needles: Collection[bytes]) -> set[bytes]:
     held, window = set(), b""
     overlap = max(map(len, needles))
     while chunk := content.read(_CHUNK):

@@ -123,12 +123,15 @@ def activation(prefix: Path) -> str:
     return str(activate(prefix, ActivationVariables(None, [prefix / "bin"]), Shell.bash).script)
 
 
-def link(records: Sequence[RepoDataRecord], prefix: Path, run_scripts: bool = False) -> None:
+def link(
+    records: Sequence[RepoDataRecord], prefix: Path, run_scripts: bool = False, platform: str = ""
+) -> None:
     """Make an environment of these packages. With `run_scripts`, their post-link scripts run."""
     packages, client = download_cache() / "pkgs", gateway.connection().client
+    target = None if platform in ("", "noarch") else Platform(platform)
     request = partial(rattler.install, execute_link_scripts=run_scripts, show_progress=False, client=client)
     try:
-        gateway.wait_for(lambda: request(list(records), prefix, packages), packages)
+        gateway.wait_for(lambda: request(list(records), prefix, packages, platform=target), packages)
     except Exception as error:  # the network, the disk and a damaged package fail in many ways
         raise GpuforgeError(
             f"cannot install into {prefix}: {error}", "Check the network and the disk."

@@ -18,6 +18,8 @@ PINS = {
     "micromamba": "2",
     "bwrap": "0.11",
     "uv": "0",
+    "auditwheel": "6",
+    "patchelf": "0",
 }
 _PACKAGES = {"bwrap": "bubblewrap"}  # where the package is not named after its program
 
@@ -27,7 +29,16 @@ def program(name: str, fits: Callable[[Path], bool] = Path.exists) -> str:
     search = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
     if (found := shutil.which(name, path=search)) and fits(Path(found).resolve()):
         return found
-    prefix = cache_folder() / "tools" / f"{name}-{PINS[name]}"
+    return _fetched(name, PINS[name])
+
+
+def python(version: str) -> str:
+    """Return conda-forge's Python of that version, from an environment that has nothing else."""
+    return _fetched("python", version)
+
+
+def _fetched(name: str, version: str) -> str:
+    prefix = cache_folder() / "tools" / f"{name}-{version}"
     # An environment cannot be renamed into place, so a file written last says that it is whole.
     whole, path = prefix / ".complete", prefix / "bin" / name
     if not (whole.exists() and path.exists()):
@@ -35,18 +46,18 @@ def program(name: str, fits: Callable[[Path], bool] = Path.exists) -> str:
         with prefix.with_name(f"{name}.lock").open("ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (whole.exists() and path.exists()):
-                _fetch(name, prefix)
+                _fetch(name, version, prefix)
                 whole.touch()
     return str(path)
 
 
-def _fetch(name: str, prefix: Path) -> None:
+def _fetch(name: str, version: str, prefix: Path) -> None:
     from gpuforge.conda import solver  # slow to load
 
-    logging.getLogger(__name__).info("fetching %s %s from conda-forge into %s", name, PINS[name], prefix)
+    logging.getLogger(__name__).info("fetching %s %s from conda-forge into %s", name, version, prefix)
     shutil.rmtree(prefix, ignore_errors=True)
     try:
-        solver.install(["conda-forge"], [f"{_PACKAGES.get(name, name)} {PINS[name]}.*"], prefix)
+        solver.install(["conda-forge"], [f"{_PACKAGES.get(name, name)} {version}.*"], prefix)
     except GpuforgeError as error:
         raise GpuforgeError(
             f"{name} is not on PATH, and it could not be fetched: {error.cause}",

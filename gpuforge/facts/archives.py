@@ -1,12 +1,14 @@
 """Reads conda packages and wheels in one pass. Binaries go, one at a time, to a nameless file."""
 
 import bz2
+import os
 import stat
 import tarfile
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,6 +24,20 @@ MAX_TOTAL_BYTES = 32 << 30
 MAX_MEMBERS = 500_000
 MAX_METADATA_BYTES = 128 << 20
 _CHUNK = 256 << 10
+_NEVER_BINARY = (
+    ".py",
+    ".pyi",
+    ".pyc",
+    ".h",
+    ".hpp",
+    ".cuh",
+    ".cu",
+    ".cpp",
+    ".txt",
+    ".json",
+    ".yaml",
+    ".cmake",
+)
 
 
 @dataclass(frozen=True)
@@ -41,14 +57,15 @@ class _Header(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def read_archive(path: Path) -> Artifact:
+def read_archive(path: Path, remote: IO[bytes] | None = None) -> Artifact:
+    """With `remote`, which is a wheel, `path` gives only its name, and its text files are not read."""
     artifact = Artifact(str(path), "wheel" if path.suffix == ".whl" else "conda")
     place, total = "", 0
     with tempfile.TemporaryFile(buffering=0) as spool:
         try:
-            artifact.size = path.stat().st_size
+            artifact.size = remote.seek(0, os.SEEK_END) if remote else path.stat().st_size
             for count, member in enumerate(
-                _wheel_members(path) if artifact.kind == "wheel" else _conda_members(path)
+                _wheel_members(remote or path) if artifact.kind == "wheel" else _conda_members(path)
             ):
                 place, total = f"{member.name}: ", total + member.size
                 _check_limits(member, count, total)
@@ -117,12 +134,14 @@ def _read_member(artifact: Artifact, member: _Member, spool: IO[bytes]) -> None:
         artifact.errors.append(f"{member.name}: {error}")
 
 
-def _wheel_members(path: Path) -> Iterator[_Member]:
-    with zipfile.ZipFile(path) as archive:
+def _wheel_members(source: Path | IO[bytes]) -> Iterator[_Member]:
+    with zipfile.ZipFile(source) as archive:
         for info in archive.infolist():
-            if not info.is_dir():
-                mode = stat.S_IMODE(info.external_attr >> 16) or 0o644  # an archive from Windows has none
-                yield _Member(info.filename, info.file_size, mode, lambda info=info: archive.open(info))  # type: ignore[misc]
+            mode = stat.S_IMODE(info.external_attr >> 16) or 0o644  # an archive from Windows has none
+            if not isinstance(source, Path) and info.filename.endswith(_NEVER_BINARY):
+                yield _Member(info.filename, info.file_size, mode, lambda: None)
+            elif not info.is_dir():
+                yield _Member(info.filename, info.file_size, mode, partial(archive.open, info))
 
 
 def _conda_members(path: Path) -> Iterator[_Member]:

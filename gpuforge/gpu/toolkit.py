@@ -1,7 +1,7 @@
 """The facts about a vendor's compiler and libraries that recipes are written and mended with."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,6 +37,14 @@ class StandIn:
 
 
 @dataclass(frozen=True)
+class LibraryWheel:
+    """A vendor's own wheel of some of its libraries."""
+
+    requirement: str
+    folder: str  # where they lie, from site-packages
+
+
+@dataclass(frozen=True)
 class Toolkit:
     """How the vendor's toolkit appears in variant files and in conda packages."""
 
@@ -62,6 +70,10 @@ class Toolkit:
     function_releases: Mapping[str, Version] = field(default_factory=dict)
     # Packages of static libraries, each with some bytes that show that a binary holds a copy.
     static_runtimes: Mapping[str, bytes] = field(default_factory=dict)
+    wheel_label: str = ""  # of a wheel's local version, with {major} and {minor}; by default, the back end
+    # Takes the name of one of its libraries and its major version, and returns the vendor's wheel with it.
+    library_wheel: Callable[[str, int], LibraryWheel | None] = lambda file_name, major: None
+    machine_libraries: str = ""  # a pattern for those that a wheel must take from the machine, or from torch
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from gpuforge.util.versions import Version, show
 
 FILE = Path("variants/machines.toml")
 SOLVERS = ("rattler", "conda", "micromamba")
+PIP_SOLVER = "uv"  # its specs are pip's, so a machine is for it only if it says so
 _KEYS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("name", "gpu", "glibc", "platform", "expect", "reason"), (str,)),
     **dict.fromkeys(("archspec", "solve_gpu"), (str,)),
@@ -103,8 +104,8 @@ def _words(value: str | list[object]) -> tuple[str, ...]:
 
 
 def check_solver(name: str) -> None:
-    if name not in SOLVERS:
-        raise BadInput(f"'{name}' is not a solver", suggest(name, SOLVERS))
+    if name not in (known := (*SOLVERS, PIP_SOLVER)):
+        raise BadInput(f"'{name}' is not a solver", suggest(name, known))
 
 
 def to_toml(name: str, machine: Machine) -> str:

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuforge.conda.channel import Channel
+from gpuforge.pypi.index import FOLDER, RECORD
 from gpuforge.util.digest import digest
 
 TEMPLATE = Path(__file__).with_name("template.html")
-_SCRIPTS = [Path(__file__).with_name(name) for name in ("pasted.js", "page.js")]
+_SCRIPTS = [Path(__file__).with_name(name) for name in ("pasted.js", "wheels.js", "page.js")]
 _MARK = b"<!-- made from "
 _PROVISIONAL = b"<!-- provisional -->\n"
 _RETRY_SECONDS = 600  # so that each idle build does not wait for a network that is down
@@ -55,6 +56,7 @@ def _is_to_be_kept(page: Path, mark: bytes) -> bool:
 def _mark(dist: Channel, upstream: Sequence[str], allowances: Path | None) -> bytes:
     """The indexes hold each package's checksum, and gpuforge's own source holds the rules and the cards."""
     files = [TEMPLATE, *_SCRIPTS, *sorted(dist.folder.glob("*/repodata.json"))]
+    files += sorted(dist.folder.glob(f"{FOLDER}/*/{RECORD}"))
     source = Path(__file__).parent.parent
     files += sorted([*source.rglob("*.py"), *source.glob("gpu/*/hardware.toml")])
     if allowances:

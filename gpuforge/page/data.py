@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from gpuforge.machines.offers import holds_code, summary_of
 from gpuforge.machines.trials import Trials
 from gpuforge.page.answers import Answers
 from gpuforge.page.features import make_menu
+from gpuforge.page.wheels import WheelAnswers
 from gpuforge.util.text import without_secrets
 from gpuforge.util.versions import show
 
@@ -57,7 +58,16 @@ def gather(dist: Channel, upstream: Sequence[str], allowances: Path | None) -> d
     }
     table = _Table()
     platforms, unreached = _solved(dist, upstream, by_platform, table)
+    wheels = WheelAnswers(dist.folder)
     for platform, own in by_platform.items():
+        machines = (
+            {key: one for group, _ in _described(platform) for key, one in group.items()}
+            if wheels.indexes
+            else {}
+        )
+        platforms[platform]["wheels"] = {
+            key: table.add(wheels.best_for(one)) for key, one in machines.items()
+        }
         platforms[platform]["packages"] = [_audited(one, packages[one], own, allowed) for one in own]
     archs = parse_mixed(" ".join(arch for vendor in vendors() for arch in _archs(vendor)))
     owner, driver = driver_vendor(), versioned_driver()
@@ -84,6 +94,7 @@ def gather(dist: Channel, upstream: Sequence[str], allowances: Path | None) -> d
         },
         "drivers": _drivers(),
         "platforms": platforms,
+        "indexes": wheels.indexes,
         "table": table.rows,
     }
 
@@ -172,19 +183,9 @@ def _holder(artifact: Artifact) -> dict[str, object]:
 
 def _machines(platform: str, answers: Answers, holders: list[Artifact], table: _Table) -> dict[str, int]:
     """By `sm_90 12.4`, `gfx942` or `none`. A string in place of an answer says why there is none."""
-    found = {}
-    with_driver = _archs(driver_vendor())
-    for arch in ("none", *(arch for vendor in vendors() for arch in _archs(vendor))):
-        machines = {}
-        for driver in _drivers() if arch in with_driver else [None]:
-            key = f"{arch} {driver}" if driver else arch
-            try:
-                machine = describe(arch, driver, _ANY_GLIBC)
-            except BadInput as error:
-                found[key] = table.add(f"{error.cause[0].upper()}{error.cause[1:]}. {error.fix}")
-                continue
-            if machine.platform in (platform, Machine.platform):  # some GPUs come with one processor only
-                machines[key] = replace(machine, platform=platform)
+    found: dict[str, int] = {}
+    for machines, refusals in _described(platform):
+        found |= {key: table.add(refusal) for key, refusal in refusals.items()}
         rows = answers.for_drivers(list(machines.values())) if machines else []
         previous, choices = None, 0
         for (key, machine), row in zip(machines.items(), rows, strict=True):
@@ -193,6 +194,23 @@ def _machines(platform: str, answers: Answers, holders: list[Artifact], table: _
             cells = [table.add(cell) for cell in answers.for_holders(holders, machine)]
             found[key] = table.add({"choices": choices, "holders": cells})
     return found
+
+
+def _described(platform: str) -> Iterator[tuple[dict[str, Machine], dict[str, str]]]:
+    """Yield for each GPU its machines, with each driver, and why it cannot have the other drivers."""
+    with_driver = _archs(driver_vendor())
+    for arch in ("none", *(arch for vendor in vendors() for arch in _archs(vendor))):
+        machines, refusals = {}, {}
+        for driver in _drivers() if arch in with_driver else [None]:
+            key = f"{arch} {driver}" if driver else arch
+            try:
+                machine = describe(arch, driver, _ANY_GLIBC)
+            except BadInput as error:
+                refusals[key] = f"{error.cause[0].upper()}{error.cause[1:]}. {error.fix}"
+                continue
+            if machine.platform in (platform, Machine.platform):  # some GPUs come with one processor only
+                machines[key] = replace(machine, platform=platform)
+        yield machines, refusals
 
 
 def _in_parts(answer: dict[str, Any], table: _Table) -> int:

@@ -2,7 +2,7 @@
 
 const $ = id => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
-const TOOLS = ["conda", "mamba", "pixi"];
+const TOOLS = ["conda", "mamba", "pixi", ...Object.keys(data.indexes).length ? WHEEL_TOOLS : []];
 const LABELS = { native: "native", ptx: "PTX", cpu: "CPU", unknown: "unknown", partial: "partial", fails: "fails",
   driver: "old driver" };
 const HEADLINES = {
@@ -64,10 +64,8 @@ function readDriver(text, notices) {
   return release ?? "";
 }
 
-function machineFor(gpu, choice) {
-  const key = needsDriver(gpu) ? `${archOf(gpu)} ${choice.driver}` : archOf(gpu);
-  return data.table[data.platforms[choice.platform].machines[key]];
-}
+const machineKey = (gpu, choice) => needsDriver(gpu) ? `${archOf(gpu)} ${choice.driver}` : archOf(gpu);
+const machineFor = (gpu, choice) => data.table[data.platforms[choice.platform].machines[machineKey(gpu, choice)]];
 
 function channels() {
   const here = new URL(".", location.href);
@@ -122,6 +120,7 @@ function obstacle(choice) {
 }
 
 function answer(choice) {
+  if (WHEEL_TOOLS.includes(choice.tool)) return wheelAnswer(choice);
   const refusal = obstacle(choice);
   if (refusal) return { lines: [], notes: [refusal] };
   const position = data.platforms[choice.platform].choices.indexOf(choice.with.join(","));
@@ -276,6 +275,7 @@ for (const [vendor, archs] of Object.entries(data.vendors)) {
 for (const [vendor, archs] of Object.entries(data.vendors)) {
   $("gpu").append(make("optgroup", { label: `${vendor}, by architecture` }, ...archs.map(arch => new Option(arch))));
 }
+$("tools").append(...TOOLS.map(tool => make("label", {}, make("input", { type: "radio", name: "tool", value: tool }), ` ${tool}`)));
 $("driver-vendor").textContent = data.driver.vendor;
 $("driver").append(...Object.entries(data.drivers).map(([release, branch]) =>
   new Option(`${data.driver.toolkit} ${release} (${branch})`, release)));

@@ -1,5 +1,6 @@
 """Where a build runs, and what its builder is given."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,11 +44,17 @@ def new_log(plan: Plan, build: Build) -> Path:
     return log
 
 
-def prepared_job(plan: Plan, build: Build, workspace: Workspace, caches: Caches) -> Job:
+def prepared_job(
+    plan: Plan, build: Build, workspace: Workspace, caches: Caches, shown: Sequence[Path] = ()
+) -> Job:
     """Return the workspace's job with its sandbox, if the project has one, and with its compiler cache."""
     job = replace(workspace.job, compiler_cache=caches.attach(workspace.folder))
     if not plan.project.sandbox:
         return job
-    readable = [*(one.objects for one in workspace.histories), *plan.builder_for(build).script_needs()]
+    readable = [
+        *(one.objects for one in workspace.histories),
+        *plan.builder_for(build).script_needs(),
+        *shown,
+    ]
     sandbox = write_sandbox(workspace.folder, readable, plan.project.show_host_at, caches.writable)
     return replace(job, sandbox=sandbox)

@@ -45,6 +45,19 @@ class BuildResult:
 
 
 @dataclass(frozen=True)
+class WheelResult:
+    """What became of one package in one variant's index of wheels."""
+
+    variant: str
+    package: str  # as conda knows it
+    outcome: str  # built, fresh, failed or left out
+    reason: str = ""
+    path: Path | None = None
+    size: int | None = None
+    log: Path | None = None
+
+
+@dataclass(frozen=True)
 class Refresh:
     """A command that brings rebuilt packages into an environment of these variants."""
 
@@ -63,6 +76,7 @@ class BuildReport:
     install: str  # the command that installs from the channel, less the packages' names
     refresh: tuple[Refresh, ...]
     warnings: tuple[str, ...] = ()
+    wheels: tuple[WheelResult, ...] = ()
 
     @property
     def install_note(self) -> str:
@@ -73,7 +87,7 @@ class BuildReport:
 
     @property
     def ok(self) -> bool:
-        return all(build.outcome != "failed" for build in self.builds)
+        return "failed" not in {one.outcome for one in self.builds} | {one.outcome for one in self.wheels}
 
 
 @dataclass(frozen=True)

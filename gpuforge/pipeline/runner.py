@@ -35,7 +35,7 @@ from gpuforge.util.text import first_few
 
 @dataclass(frozen=True)
 class Result:
-    outcome: Literal["built", "fresh", "failed", "skipped", "unavailable", "sharded"]
+    outcome: Literal["built", "fresh", "failed", "skipped", "unavailable", "on request", "sharded"]
     reason: str = ""
     seconds: float | None = None
     log: Path | None = None

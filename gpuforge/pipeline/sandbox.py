@@ -23,10 +23,11 @@ _HIDDEN = (
     *("usr/lib*/gcc", "usr/lib*/llvm*", "usr/lib*/cuda*", "usr/lib*/nvidia*", "usr/lib*/rocm*"),
 )
 # rattler-build puts options of its own before the command.
-_SCRIPT = """#!/bin/sh
-while case $1 in --fs-*) true ;; *) false ;; esac; do shift 2; done
+SKIP_OPTIONS = "while case $1 in --fs-*) true ;; *) false ;; esac; do shift 2; done"
+_SCRIPT = f"""#!/bin/sh
+{SKIP_OPTIONS}
 set -- --chdir "$PWD" -- "$@"
-{showing}exec {command} "$@"
+{{showing}}exec {{command}} "$@"
 """
 
 

@@ -17,6 +17,7 @@ from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput, suggest
 from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.registry import driver_vendor, vendors
+from gpuforge.loader.packages import TORCH
 from gpuforge.plan.inputs import Inputs, find_inputs
 from gpuforge.project import Project
 from gpuforge.util.secrets import is_secret_name, remember, remember_address
@@ -46,6 +47,15 @@ class Build:
     @property
     def optional(self) -> bool:
         return all(variant.optional for variant in self.variants)
+
+    @property
+    def torch_specs(self) -> list[str]:
+        return [spec for spec in self.output.host_specs if spec_name(spec) in TORCH]
+
+    @property
+    def gives_only_a_wheel(self) -> bool:
+        """No conda package could require the torch that it is built against."""
+        return bool(self.torch_specs) and all(variant.takes_pips_torch for variant in self.variants)
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -123,6 +133,17 @@ class Plan:
                 raise BadInput(f"'{selector}' matches no variant and no package", suggest(selector, known))
             chosen.update(found)
         return [build for build in self.builds if build in chosen]
+
+    def variants_matching(self, selectors: Sequence[str]) -> list[str]:
+        """Return the variants that the selectors name, or else all that have a package which they name."""
+        known = sorted({name for build in self.builds for name in build.variant_names})
+        chosen = set() if selectors else set(known)
+        for selector in selectors:
+            named = [name for name in known if fnmatchcase(name, selector)]
+            chosen.update(
+                named or (name for build in self.matching([selector]) for name in build.variant_names)
+            )
+        return sorted(chosen)
 
     def select(self, selectors: Sequence[str]) -> list[Build]:
         """Return those, and all that they need."""

@@ -24,10 +24,14 @@ UNTRACKED = "cannot be tracked: "  # how the reason starts where nothing is know
 
 @dataclass(frozen=True)
 class Status:
-    state: Literal["fresh", "stale", "unavailable"]
+    state: Literal["fresh", "stale", "unavailable", "on request"]
     reason: str = ""
     # Stale only because of a package that it builds against, which may yet come out the same.
     provisional: bool = False
+
+    @property
+    def is_passed_over(self) -> bool:
+        return self.state in ("unavailable", "on request")
 
 
 def stamp_for(plan: Plan, build: Build, dist: Channel, root: Path) -> Stamp:
@@ -92,12 +96,14 @@ def assess(
 def _status(
     plan: Plan, build: Build, own: list[str], earlier: Mapping[Build, Status], ask_again: bool
 ) -> Status:
+    if build.gives_only_a_wheel:
+        return Status("on request", "it is built against pip's torch, so only --wheels builds it")
     hosts = [host.output.name for host in build.against if earlier[host].state != "fresh"]
     if not own and not hosts:
         return Status("fresh")
     for need in build.needs:
-        if earlier[need].state == "unavailable":
-            return Status("unavailable", f"needs {need.output.name}: {earlier[need].reason}")
+        if earlier[need].is_passed_over:
+            return Status(earlier[need].state, f"needs {need.output.name}: {earlier[need].reason}")
     if build.optional and (reason := why_unavailable(plan.project, build, ask_again)):
         return Status("unavailable", reason)
     if own:

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Protocol
 
@@ -16,6 +16,7 @@ from gpuforge.pipeline.gate import Gate, listed
 from gpuforge.pipeline.sealing import files_with_credentials
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.staleness import UNTRACKED, assess
+from gpuforge.pypi.index import Storage
 from gpuforge.release.diff import Diff
 from gpuforge.util.text import first_few
 
@@ -35,6 +36,9 @@ class Target(Protocol):
 
     def changes(self, packages: Sequence[Package]) -> Diff | None:
         """Compare the packages with its last release of their names, if it has one that can be read."""
+
+    def wheel_storage(self) -> AbstractContextManager[Storage | None]:
+        """Give the place for indexes of wheels, if it has one."""
 
     def ship(self, packages: Sequence[Package]) -> list[Package]:
         """Publish the packages, and return those that it did not have."""
@@ -66,7 +70,7 @@ def _up_to_date(plan: Plan, dist: Channel) -> dict[Build, Package]:
             )
         elif status.state == "stale" and not status.provisional:
             stale.append(f"{build.output.label}: {status.reason}")
-        if status.state != "unavailable" and build.output.path in dist.packages:
+        if not status.is_passed_over and build.output.path in dist.packages:
             packages[build] = dist.packages[build.output.path]
     if stale:
         raise GpuforgeError("\n".join(["these are stale:", *stale]), "Run gpuforge build first.")

@@ -24,12 +24,11 @@ from gpuforge.conda.sbom import read_sbom, sbom_name
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.release.checks import refuse_taken, warn_of_withdrawn
 from gpuforge.release.diff import Diff, changes_since
+from gpuforge.release.s3_storage import INDEX_TRIES, LOST_RACE, BucketStorage
 from gpuforge.util.digest import file_digest
 from gpuforge.util.secrets import remember
 
 _CREDENTIALS = ("access_key_id", "secret_access_key", "session_token")
-_LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
-_INDEX_TRIES = 5
 
 
 class _Options(argparse.ArgumentParser):
@@ -91,6 +90,11 @@ class Bucket:
             earlier = [self._download(key, Path(folder)) for key in newest]
             return changes_since([package for package in earlier if package], packages)
 
+    @contextmanager
+    def wheel_storage(self) -> Iterator[BucketStorage]:
+        with self._explained():
+            yield BucketStorage(self._client, self._bucket, self._prefix)
+
     def ship(self, packages: Sequence[Package]) -> list[Package]:
         with self._explained(), tempfile.TemporaryDirectory() as folder:
             keys = set(self._keys())
@@ -135,7 +139,7 @@ class Bucket:
     def _add_to_index(self, subdir: str, ours: Records, folder: Path) -> None:
         """The write holds only if the index is still the one that was read, so no other release is lost."""
         key = f"{subdir}/{repodata.FILE}"
-        for tries_left in reversed(range(_INDEX_TRIES)):
+        for tries_left in reversed(range(INDEX_TRIES)):
             present = [one.partition("/")[2] for one in self._keys(f"{subdir}/")]
             text, condition = b"", {"IfNoneMatch": "*"}
             if repodata.FILE in present:
@@ -158,7 +162,7 @@ class Bucket:
                     self._put(key, text, **condition)
                 break
             except ClientError as error:
-                if not tries_left or error.response["Error"]["Code"] not in _LOST_RACE:
+                if not tries_left or error.response["Error"]["Code"] not in LOST_RACE:
                     raise
         # Also where the index was complete, since an earlier run may have stopped just here.
         for name, pack in repodata.COMPRESSED.items():

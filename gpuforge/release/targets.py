@@ -1,7 +1,8 @@
 """Where a release goes: a folder, an S3 bucket, or a server by way of one of rattler-build's uploaders."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import pairwise
@@ -13,8 +14,10 @@ from gpuforge.conda.package import Package
 from gpuforge.conda.sbom import read_sbom, sbom_name
 from gpuforge.errors import BadInput
 from gpuforge.project import Project
+from gpuforge.pypi.index import FolderStorage, Storage
 from gpuforge.release.checks import Target, not_yet_in, warn_of_withdrawn
 from gpuforge.release.diff import Diff, changes_since, offered_by
+from gpuforge.release.wheels import WheelIndex, lacking_wheels, ship_wheels
 from gpuforge.util.digest import digest, file_digest
 from gpuforge.util.folders import remove_folder
 from gpuforge.util.globs import is_channel
@@ -55,10 +58,23 @@ def open_target(target: str, options: Sequence[str], project: Project) -> Target
     return Folder(target, _checked_folder(target, options, project), project)
 
 
-def release_to(target: Target, packages: Sequence[Package]) -> Release:
-    changes = target.changes(packages)
+def release_to(target: Target, packages: Sequence[Package], indexes: Sequence[WheelIndex] = ()) -> Release:
+    """A name that is taken stops all of it, so the wheels' names are checked before any package goes."""
+    changes, wheels = target.changes(packages), {}
+    if indexes:
+        with target.wheel_storage() as storage:
+            if storage is None:
+                _log.warning("%s takes no wheels; publish those to a folder or a bucket", target.name)
+            else:
+                wheels = lacking_wheels(target.name, storage, indexes)
     new = target.ship(packages)
-    return Release(target.name, tuple(PublishedPackage(one.key, one in new) for one in packages), changes)
+    if wheels:
+        with target.wheel_storage() as storage:
+            assert storage
+            lacking_wheels(target.name, storage, indexes)  # someone may have published meanwhile
+            ship_wheels(storage, indexes)
+    published = {package.key: package in new for package in packages} | wheels
+    return Release(target.name, tuple(PublishedPackage(*one) for one in published.items()), changes)
 
 
 def _checked_folder(target: str, options: Sequence[str], project: Project) -> Path:
@@ -96,6 +112,11 @@ class Folder:
         is_repeat = {one.key for one in packages} <= {one.key for one in earlier}
         return None if is_repeat else changes_since(earlier, packages)
 
+    @contextmanager
+    def wheel_storage(self) -> Iterator[Storage]:
+        with locked(self.path, lambda: _log.info("Waiting for another writer to %s...", self.path)):
+            yield FolderStorage(self.path)
+
     def ship(self, packages: Sequence[Package]) -> list[Package]:
         with locked(self.path, lambda: _log.info("Waiting for another writer to %s...", self.path)):
             channel = Channel(self.path)
@@ -122,6 +143,9 @@ class Uploader:
 
     def changes(self, packages: Sequence[Package]) -> Diff | None:
         return None
+
+    def wheel_storage(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def ship(self, packages: Sequence[Package]) -> list[Package]:
         """What has been sent is noted until all has, so that another run goes on where this one stopped."""

@@ -53,6 +53,7 @@ class CiJobs:
     shared: tuple[str, ...]  # the packages or single builds that variants share, which one job builds first
     variants: tuple[str, ...]  # those that can be built, each in a job of its own
     shards: tuple[CiShard, ...] = ()
+    wheels: bool = False  # whether each variant's job builds them
 
 
 def workflow(project: Project | None = None) -> str:
@@ -97,12 +98,13 @@ def workflow_jobs(plan: Plan) -> CiJobs:
     variants = {name for build in plan.builds for name in build.variant_names}
     counts = shard_counts(plan.project.settings, variants)
     for build, status in statuses.items():
-        if status.state == "unavailable":
+        is_wanted = plan.project.wheels and any(one.gives_only_a_wheel for one in (build, *build.needs))
+        if status.is_passed_over and not is_wanted:
             variants -= set(build.variant_names)
     # Any build that two variants share is made first, or both of their jobs would make it. A name selects
     # every build of a package, so where only some are shared, those go by their labels.
     shared = [
-        build for build in plan.builds if len(build.variants) > 1 and statuses[build].state != "unavailable"
+        build for build in plan.builds if len(build.variants) > 1 and not statuses[build].is_passed_over
     ]
     partly = {build.output.name for build in plan.builds if build not in shared}
     selectors = {build.output.label if build.output.name in partly else build.output.name for build in shared}
@@ -111,4 +113,4 @@ def workflow_jobs(plan: Plan) -> CiJobs:
         for name in sorted(variants & counts.keys())
         for index in range(counts[name])
     ]
-    return CiJobs(tuple(sorted(selectors)), tuple(sorted(variants)), tuple(shards))
+    return CiJobs(tuple(sorted(selectors)), tuple(sorted(variants)), tuple(shards), plan.project.wheels)

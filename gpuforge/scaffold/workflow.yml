@@ -25,6 +25,7 @@ jobs:
       shared: ${{ steps.plan.outputs.shared }}
       variants: ${{ steps.plan.outputs.variants }}
       shards: ${{ steps.plan.outputs.shards }}
+      wheels: ${{ steps.plan.outputs.wheels }}
     steps:
       - uses: actions/checkout@v5
         with: { persist-credentials: false, fetch-depth: 0 }
@@ -131,10 +132,12 @@ jobs:
           path: ${{ runner.temp }}/shards
       - env:
           VARIANT: ${{ matrix.variant }}
+          WHEELS: ${{ needs.plan.outputs.wheels }}
         run: |
-          shards=()
-          if [ -d "$RUNNER_TEMP/shards" ]; then shards=(--shards "$RUNNER_TEMP/shards"); fi
-          pixi run gpuforge build "$VARIANT" "${shards[@]}"
+          options=()
+          if [ -d "$RUNNER_TEMP/shards" ]; then options+=(--shards "$RUNNER_TEMP/shards"); fi
+          if [ "$WHEELS" = true ]; then options+=(--wheels); fi
+          pixi run gpuforge build "$VARIANT" "${options[@]}"
       - uses: actions/cache/save@v5
         if: contains(fromJSON(needs.plan.outputs.shards).*.variant, matrix.variant)
         with:
@@ -165,6 +168,9 @@ jobs:
               echo "::error::Two jobs built $target. gpuforge matrix says why it is never fresh." && exit 1
             fi
             mkdir -p "${target%/*}" && mv "$package" "$target"
+          done
+          for wheels in "$RUNNER_TEMP"/parts/*/wheels; do
+            if [ -d "$wheels" ]; then cp -R "$wheels" dist; fi
           done
       - name: Free disk space, and allow the sandbox
         if: runner.environment == 'github-hosted'
@@ -217,7 +223,10 @@ jobs:
       - uses: actions/download-artifact@v7
         with: { name: channel, path: dist }
       - uses: actions/attest-build-provenance@v3
-        with: { subject-path: dist/*/*.conda }
+        with:
+          subject-path: |
+            dist/*/*.conda
+            dist/wheels/*/*/*.whl
       - env:
           PUBLISH: ${{ vars.PUBLISH }}
           ANACONDA_API_KEY: ${{ secrets.ANACONDA_API_KEY }}

@@ -18,6 +18,7 @@ _KEYS = (
     *(toolkit.archs_key for toolkit in _TOOLKITS),
     "variant_rank",
     "variant_optional",
+    "variant_torch",
 )
 _SWITCH = ("true", "yes", "on", "false", "no", "off")
 
@@ -29,6 +30,9 @@ def check_keys(variant: Variant, recipe_text: str) -> None:
         if value.lower() not in _SWITCH:
             where = variant.where("variant_optional", value)
             raise BadInput(f"{where}: variant_optional is '{value}'", "Write true or false.")
+    if (torch := variant.values("variant_torch")) not in ([], ["conda"], ["pip"]):
+        where = variant.where("variant_torch", torch[0])
+        raise BadInput(f"{where}: variant_torch is '{' '.join(torch)}'", "Write conda or pip.")
     for value in variant.values("variant_rank"):
         if not value.isdecimal():
             where = variant.where("variant_rank", value)

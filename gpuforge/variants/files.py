@@ -69,6 +69,10 @@ class Variant:
     def optional(self) -> bool:
         return any(value.lower() in ("true", "yes", "on") for value in self.values("variant_optional"))
 
+    @property
+    def takes_pips_torch(self) -> bool:
+        return self.values("variant_torch") == ["pip"]
+
     def to_yaml(self, chosen: Mapping[str, object] | None = None) -> str:
         """A config for the builder. `chosen` narrows the keys that have several values to one build's."""
         settings = dict(self.settings)

@@ -18,4 +18,5 @@ np.testing.assert_array_equal(rows, x[np.argsort(ids, axis=None, kind="stable") 
 out = moeferry.combine(rows, layout, weights)
 np.testing.assert_array_equal(out, x * weights[:, :1] + x * weights[:, 1:])
 
-assert moeferry.__version__ == version("moeferry"), "libmoeferry and the Python package differ in version"
+packaged = version("moeferry").partition("+")[0]  # a wheel's version ends with its variant
+assert moeferry.__version__ == packaged, "libmoeferry and the Python package differ in version"

@@ -57,6 +57,8 @@ TOOLKIT = Toolkit(
     stand_in=_STAND_IN,
     system_folder="/opt/rocm",
     function_releases=FUNCTIONS,
+    wheel_label="rocm{major}.{minor}",
+    machine_libraries=r"lib(amdhip64|amd_\w+|hsa-runtime64|hip\w+|roc(?!ksdb)[\w-]+|rccl|MIOpen)\.so[.\d]*",
 )
 
 CLUES = Clues(

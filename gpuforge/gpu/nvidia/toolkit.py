@@ -3,6 +3,7 @@
 import re
 
 from gpuforge.gpu.nvidia.hardware import NEWEST_GCC
+from gpuforge.gpu.nvidia.wheels import library_wheel
 from gpuforge.gpu.toolkit import Clues, DefaultVariant, Toolkit
 from gpuforge.util.versions import Version
 
@@ -32,6 +33,8 @@ TOOLKIT = Toolkit(
     torch_build="cuda",
     wheel_prefixes=("nvidia-", "jax-"),
     static_runtimes={"cuda-cudart-static": b"/cudart.shm."},
+    wheel_label="cu{major}{minor}",
+    library_wheel=library_wheel,
 )
 
 CLUES = Clues(

@@ -25,7 +25,8 @@ _LIBRARY = Path(_native.library_path()).parent / "moeferry" / "libmoeferry_torch
 if not _LIBRARY.exists():
     raise ImportError(
         "the torch extension is not installed; run `conda install moeferry-torch-ext`, which leaves your "
-        f"torch as it is, or build from source with MOEFERRY_TORCH=ON (there is no {_LIBRARY})"
+        "torch as it is, or `pip install 'moeferry[torch]'` with the index that moeferry came from, "
+        f"or build from source with MOEFERRY_TORCH=ON (there is no {_LIBRARY})"
     )
 
 torch.ops.load_library(str(_LIBRARY))

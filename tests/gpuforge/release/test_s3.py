@@ -10,8 +10,10 @@ import pytest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from gpuforge.conda.tools import program
 from gpuforge.util.zstd import ZstdFile
 from tests.gpuforge.binaries import conda, zstd
+from tests.gpuforge.pet import with_pet
 from tests.support import GPUFORGE, create, run, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("s3")]
@@ -170,3 +172,26 @@ def test_a_release_is_compared_with_the_buckets_newest_version(bucket, tmp_path)
         bucket.put(f"linux-64/{old.name}", old.read_bytes())
     assert "toy-base linux-64 0.10 -> 1" in bucket.publish().stdout
     assert "->" not in bucket.publish().stdout
+
+
+def test_wheels_in_a_bucket_install_and_are_not_replaced(server, toy, tmp_path):
+    bucket = Bucket(server, with_pet(toy))
+    toy.run("build", "--wheels")
+    assert "Published 7" in bucket.publish().stdout
+    assert "Published 0" in bucket.publish().stdout
+    index = f"{server.meta.endpoint_url}/{bucket.name}/conda/wheels/default/pet/index.html"
+    # SeaweedFS keeps no content under a folder's name, so uv is given the page itself.
+    install = [
+        "pip",
+        "install",
+        "--python",
+        GPUFORGE[0],
+        "--target",
+        tmp_path / "site",
+        "--no-index",
+        "--no-deps",
+    ]
+    run(program("uv"), *install, "--find-links", index, "pet")
+    assert (tmp_path / "site/pet/__init__.py").exists()
+    bucket.put("wheels/default/pet/pet-1.0-py3-none-any.whl", b"another")
+    assert "with other content" in bucket.publish(status=1).stderr

@@ -11,6 +11,7 @@ from gpuforge.conda.channel import Channel
 from gpuforge.scaffold.workflow import WORKFLOW
 from gpuforge.util.cache import download_cache
 from gpuforge.util.folders import remove_folder
+from tests.gpuforge.pet import with_pet
 from tests.server import served
 from tests.support import GPUFORGE, ROOT, indexed, run, write_files
 
@@ -53,7 +54,7 @@ class Actions:
         place = self.folder / "-".join([job, *map(str, matrix.values())])
         remove_folder(self.folder / "checkout")  # every job has it at the same path
         checkout = shutil.copytree(self.toy.root, self.folder / "checkout")
-        env = self.env | env | {"RUNNER_TEMP": str(place / "temp")}
+        env = self.env | {"WHEELS": "false"} | env | {"RUNNER_TEMP": str(place / "temp")}
 
         def filled(text):
             for key, value in matrix.items():
@@ -154,3 +155,15 @@ def test_shard_jobs_leave_the_variants_job_nothing_to_compile(toy, tmp_path):
 def test_a_wrong_count_of_shards_is_refused(toy, text, message):
     toy.write("gpuforge.toml", text)
     assert message in toy.run("ci", "--plan", status=2).stderr
+
+
+@pytest.mark.slow
+def test_the_channel_has_wheels_where_the_project_asks_for_them(toy, tmp_path):
+    with_pet(toy).write("gpuforge.toml", "wheels = true")
+    toy.run("ci")
+    actions = Actions(toy, tmp_path)
+    wheels = json.dumps(actions.plan()["wheels"])
+    actions.run("shared", PACKAGES="")
+    actions.run("variant", {"variant": "default"}, WHEELS=wheels)
+    actions.run("channel")
+    assert len(list(tmp_path.glob("artifacts/channel/wheels/default/*/*.whl"))) == 3

@@ -1,0 +1,39 @@
+"""Shows the wheels of `build --wheels`."""
+
+import shlex
+import textwrap
+from collections.abc import Sequence
+
+from rich.filesize import decimal
+
+from gpuforge import api
+from gpuforge.cli.output import err, out, print_table
+
+
+def wheel_as_json(wheel: api.WheelResult) -> dict[str, object]:
+    return {
+        "variant": wheel.variant,
+        "package": wheel.package,
+        "result": wheel.outcome,
+        "reason": wheel.reason,
+        "path": wheel.path and str(wheel.path),
+        "size": wheel.size,
+        "log": wheel.log and str(wheel.log),
+    }
+
+
+def explain_wheel(wheel: api.WheelResult) -> None:
+    err.print(f"The wheel of {wheel.package} for {wheel.variant} failed:")
+    err.print(textwrap.indent(wheel.reason + (f"\nFull log: {wheel.log}" if wheel.log else ""), "    "))
+
+
+def print_wheels(wheels: Sequence[api.WheelResult]) -> None:
+    made = [(one, one.path) for one in wheels if one.path]
+    if made:
+        out.print()
+        rows = [(one.variant, one.outcome, decimal(one.size or 0), path.name) for one, path in made]
+        print_table(("variant", "result", "size", "wheel"), rows)
+    for package, reason in {one.package: one.reason for one in wheels if one.outcome == "left out"}.items():
+        out.print(f"No wheel for {package}: {reason}.")
+    for index in dict.fromkeys(path.parent.parent for _, path in made):
+        out.print(f"Install: uv pip install --index {shlex.quote(index.as_uri())} PROJECT")

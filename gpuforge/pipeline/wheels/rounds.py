@@ -1,0 +1,60 @@
+"""Adds the wheels to each round of `build`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpuforge.conda.channel import Channel
+from gpuforge.pipeline.caches import Caches
+from gpuforge.pipeline.results import WheelResult
+from gpuforge.pipeline.runner import Result
+from gpuforge.pipeline.wheels.building import IndexBuilder
+from gpuforge.pipeline.wheels.sources import WheelFailure
+from gpuforge.pipeline.wheels.staleness import builds_of
+from gpuforge.plan.builds import Build, Plan
+from gpuforge.pypi.index import FOLDER, indexes_in
+from gpuforge.util.folders import remove_folder
+
+
+@dataclass
+class WithWheels:
+    build_packages: Callable[..., Mapping[Build, Result]]  # takes a plan, and perhaps other `selectors`
+    dist: Channel
+    selectors: Sequence[str]
+    caches: Caches
+    cores: int
+    force: bool
+    keep_going: bool
+    results: list[WheelResult] = field(default_factory=list)  # of the last round
+
+    def __call__(self, plan: Plan) -> Mapping[Build, Result]:
+        """A build that gives only a wheel is among the failures if that fails, so that it can be mended."""
+        known = list(dict.fromkeys(name for build in plan.builds for name in build.variant_names))
+        variants = plan.variants_matching(self.selectors)
+        whole = [build.output.label for name in variants for build in builds_of(plan, name)]
+        selectors = [*self.selectors, *whole] if self.selectors else []
+        results = dict(self.build_packages(plan, selectors=selectors))
+        self.results = []
+        for variant in variants:
+            outcomes = {
+                results[build].outcome for build in builds_of(plan, variant) if not _is_for_wheels(build)
+            }
+            if outcomes - {"built", "fresh"}:
+                continue
+            try:
+                self.results += IndexBuilder(plan, self.dist, variant, self.caches, self.cores).run(
+                    self.force
+                )
+            except WheelFailure as failure:
+                name = failure.build.output.name
+                self.results.append(WheelResult(variant, name, "failed", failure.cause, log=failure.log))
+                if failure.build.gives_only_a_wheel and failure.log:
+                    results[failure.build] = Result("failed", failure.cause, log=failure.log)
+                if not self.keep_going:
+                    break
+        for variant in indexes_in(self.dist.folder).keys() - set(known) if not self.selectors else ():
+            remove_folder(self.dist.folder / FOLDER / variant)
+        return results
+
+
+def _is_for_wheels(build: Build) -> bool:
+    return any(one.gives_only_a_wheel for one in (build, *build.needs))

@@ -1,0 +1,1 @@
+"""Python's own packaging: uv, and indexes of wheels."""
