@@ -71,7 +71,7 @@ class Project:
     @cached_property
     def show_host_at(self) -> tuple[str, ...]:
         """The folders in whose place the sandbox shows a build's host environment."""
-        folders = self._setting("show_host_at", [])
+        folders = self.setting("show_host_at", [])
         possible = [SYSTEM_HEADERS, *filter(None, (vendor.toolkit.system_folder for vendor in vendors()))]
         if not isinstance(folders, list) or not all(folder in possible for folder in folders):
             raise BadInput(
@@ -81,12 +81,12 @@ class Project:
         return tuple(folder for folder in possible if folder in folders)
 
     def _switch(self, name: str) -> bool:
-        value = self._setting(name, False)
+        value = self.setting(name, False)
         if not isinstance(value, bool):
             raise BadInput(f"{SETTINGS}: {name} is {value!r}", "Write true or false, with no quotes.")
         return value
 
-    def _setting(self, name: str, default: object) -> object:
+    def setting(self, name: str, default: object) -> object:
         return read_toml(self.settings, SETTINGS).get(name, default) if self.settings.exists() else default
 
     @property

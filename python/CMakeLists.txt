@@ -24,7 +24,8 @@ endif()
 add_custom_command(
   OUTPUT _native.c
   COMMAND Python::Interpreter -m cython -3 moeferry/_native.pyx -o ${PROJECT_BINARY_DIR}/_native.c
-  DEPENDS moeferry/_native.pyx moeferry/_native_group.pxi moeferry/_c_api.pxd moeferry/_dlpack.pxd
+  DEPENDS moeferry/_native.pyx moeferry/_native_group.pxi moeferry/_native_tensors.pxi
+          moeferry/_c_api.pxd moeferry/_dlpack.pxd
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   VERBATIM)
 

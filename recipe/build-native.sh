@@ -20,6 +20,14 @@ case $PART in
       )
     fi
     ;;
+  XPU)
+    # icpx takes its C++ library and its sysroot from conda's gcc, and does not know all of gcc's flags.
+    export CXX=icpx CXXFLAGS="--gcc-toolchain=$BUILD_PREFIX --target=$HOST --sysroot=$CONDA_BUILD_SYSROOT"
+    options+=(-DMOEFERRY_XPU_TARGETS="$ARCHS")
+    ;;
+  JAX)
+    options+=(-DXLA_INCLUDE_DIR="$SP_DIR/jaxlib/include")
+    ;;
   TORCH)
     # Torch's headers put __FILE__ in their messages. With the prefix in it, each install would patch the file.
     export CXXFLAGS="$CXXFLAGS -fmacro-prefix-map=$PREFIX/include/="

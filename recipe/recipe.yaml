@@ -39,13 +39,15 @@ outputs:
         - ${{ pin_subpackage('libmoeferry', upper_bound='x.x') }}
     tests:
       - script:
-          - cmake -S tests/find_package -B consumer -G Ninja -DCMAKE_PREFIX_PATH="$PREFIX"
+          - >-
+            cmake -S tests/find_package -B consumer -G Ninja -DCMAKE_PREFIX_PATH="$PREFIX"
+            ${CROSSCOMPILING_EMULATOR:+-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_CROSSCOMPILING_EMULATOR=$CROSSCOMPILING_EMULATOR}
           - cmake --build consumer
           - ctest --test-dir consumer --output-on-failure --no-tests=error
         files:
           recipe: [tests/find_package/]
         requirements:
-          run:
+          build:
             - ${{ compiler('c') }}
             - ${{ stdlib('c') }}
             - cmake >=3.25
@@ -76,13 +78,15 @@ outputs:
         - ccache
         - cmake >=3.26
         - ninja
+        # An abi3 module needs only the headers of the target's Python, so this machine's can run the build.
+        - if: build_platform != target_platform
+          then: ["python ${{ python_min }}.*", cython >=3.1, pip, scikit-build-core >=0.11]
       host:
         - ${{ pin_subpackage('libmoeferry', exact=True) }}
         - python ${{ python_min }}.*
         - python-abi3 ${{ python_min }}.*
-        - cython >=3.1
-        - pip
-        - scikit-build-core >=0.11
+        - if: build_platform == target_platform
+          then: [cython >=3.1, pip, scikit-build-core >=0.11]
       run:
         - python >=${{ python_min }}
     tests:
@@ -93,7 +97,8 @@ outputs:
           recipe: [tests/core.py]
         requirements:
           run:
-            - python ${{ python_min }}.*
+            - if: x86_64
+              then: python ${{ python_min }}.*
             - numpy
     about:
       summary: Mixture-of-Experts dispatch and combine (Python API)
@@ -202,6 +207,44 @@ outputs:
       summary: Mixture-of-Experts dispatch and combine (ROCm plugin)
 
   - package:
+      name: moeferry-xpu
+    source:
+      - path: ../src
+        filter: [CMakeLists.txt, include/, xpu/]
+    build:
+      skip: oneapi_version == "None" or not x86_64
+      string: xpu${{ oneapi_version | version_to_buildstring }}_h${{ hash }}_${{ rebuild }}
+      script:
+        file: build-native.sh
+        env:
+          PART: XPU
+          ARCHS: ${{ xpu_archs }}
+          CCACHE_DIR: ${{ env.get("CCACHE_DIR", default="") }}
+    requirements:
+      build:
+        - ${{ compiler('cxx') }}
+        - ${{ stdlib('c') }}
+        - ccache
+        - cmake >=3.25
+        - dpcpp_impl_linux-64 ${{ oneapi_version }}.*
+        - ninja
+      host:
+        - intel-sycl-rt ${{ oneapi_version }}.*
+      run:
+        - ${{ pin_subpackage('moeferry-core', upper_bound='x.x') }}
+        - ${{ pin_compatible('intel-sycl-rt', lower_bound='x.x', upper_bound='x') }}
+    tests:
+      - script:
+          - python tests/xpu.py
+        files:
+          recipe: [tests/xpu.py]
+        requirements:
+          run:
+            - intel-opencl-rt ${{ oneapi_version }}.*
+    about:
+      summary: Mixture-of-Experts dispatch and combine (SYCL plugin, for Intel GPUs)
+
+  - package:
       name: moeferry-src
     source:
       - path: ../src
@@ -267,6 +310,40 @@ outputs:
             - pytorch ${{ pytorch_min }}.* cpu_generic*
     about:
       summary: Mixture-of-Experts dispatch and combine (torch operators, for a torch from conda or pip)
+
+  - package:
+      name: moeferry-jax
+    source:
+      - path: ../src
+        filter: [CMakeLists.txt, include/, jax/]
+    build:
+      script:
+        file: build-native.sh
+        env:
+          PART: JAX
+          CCACHE_DIR: ${{ env.get("CCACHE_DIR", default="") }}
+    requirements:
+      build:
+        - ${{ compiler('c') }}
+        - ${{ compiler('cxx') }}
+        - ${{ stdlib('c') }}
+        - ccache
+        - cmake >=3.25
+        - ninja
+      host:
+        - ${{ pin_subpackage('libmoeferry', exact=True) }}
+        # Only for its headers. A handler that is built on later ones is refused by earlier releases.
+        - jaxlib 0.5.2.* cpu*
+      run:
+        - ${{ pin_subpackage('moeferry-core', upper_bound='x.x') }}
+        - jax >=0.5
+    tests:
+      - script:
+          - python tests/jax_ops.py
+        files:
+          recipe: [tests/jax_ops.py]
+    about:
+      summary: Mixture-of-Experts dispatch and combine (JAX operators)
 
   - package:
       name: moeferry-rpc

@@ -28,6 +28,10 @@ rocm_version:
   - "None"
 rocm_archs:
   - "None"
+oneapi_version:
+  - "None"
+xpu_archs:
+  - "None"
 
 # The kernels need no HIP headers, so on ROCm 6 plain clang compiles them, against the runtime alone.
 rocm_clang_version:

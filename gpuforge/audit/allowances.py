@@ -23,7 +23,7 @@ class Allowance:
 def load_allowances(path: Path, rules: Collection[str]) -> list[Allowance]:
     allowances = []
     keys = dict.fromkeys(("rule", "reason", "package", "file"), (str,))
-    beside = ["hardware", "sandbox", "show_host_at", "size_budget", "variants", "wheels"]
+    beside = ["hardware", "platforms", "sandbox", "show_host_at", "size_budget", "variants", "wheels"]
     for where, entry in read_tables(path, "allow", keys, beside):
         if entry.get("rule") not in rules:
             raise BadInput(

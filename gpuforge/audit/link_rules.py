@@ -9,7 +9,7 @@ from gpuforge.facts.requirements import allowed_versions, specs_on
 from gpuforge.gpu.registry import versioned_driver
 from gpuforge.loader.packages import TORCH
 from gpuforge.loader.survey import TORCH_LIBRARY
-from gpuforge.loader.system import GLIBC, MANYLINUX_LIBRARY, libstdcxx_of
+from gpuforge.loader.system import GLIBC, MANYLINUX_LIBRARY, from_the_machine, libstdcxx_of
 from gpuforge.util.versions import dotted
 
 _CONDA_GLIBC = (2, 17)  # what a conda package with no bound is taken to run on
@@ -98,9 +98,9 @@ def host_path(artifact: Artifact, context: Context) -> Iterator[Fault]:
 @rule("undeclared-library", "error")
 def undeclared_library(artifact: Artifact, context: Context) -> Iterator[Fault]:
     """A binary needs a library that is neither in its package nor in a direct dependency. It is a warning if
-    an indirect dependency has it. glibc, GPU drivers, manylinux's list for wheels, and torch's own libraries
-    where torch is required or constrained, count as present."""
-    own = loadable(artifact.members)
+    an indirect dependency has it. glibc, GPU drivers, an SDK that the package names, manylinux's list and
+    ROCm for wheels, and torch's own libraries where torch is required or constrained, count as present."""
+    own = loadable([*artifact.members, *from_the_machine(artifact)])
     given = [GLIBC, versioned_driver().libraries]
     if artifact.kind == "wheel":
         given.append(MANYLINUX_LIBRARY)
@@ -129,3 +129,14 @@ def undeclared_library(artifact: Artifact, context: Context) -> Iterator[Fault]:
                 f"it needs {library}, which no dependency has",
                 "Depend on the package that holds it, or ship it.",
             )
+
+
+@rule("sdk-needed", "warning")
+def sdk_needed(artifact: Artifact, context: Context) -> Iterator[Fault]:
+    """A package was built with a vendor's own SDK, and needs libraries of it that no solver will install."""
+    if artifact.sdk and artifact.sdk.libraries:
+        yield Fault(
+            artifact.label,
+            f"it needs {', '.join(artifact.sdk.libraries)} from {artifact.sdk}",
+            "Install that SDK where the package runs, and put its libraries on LD_LIBRARY_PATH.",
+        )

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from packaging.utils import canonicalize_name
+
 from gpuforge.audit import Context, Fault, NotChecked, rule
 from gpuforge.conda.specs import spec_name
 from gpuforge.conda.version_ranges import VersionRange
@@ -62,6 +64,19 @@ def _string_abi(kind: str, torches: VersionRange) -> str | None:
     if not torches.overlaps(VersionRange(["torch>=2.6"], pip=True)):
         return "pre-cxx11"
     return None
+
+
+@rule("jax-undeclared", "warning")
+def jax_undeclared(artifact: Artifact, context: Context) -> Iterator[Fault]:
+    """A binary has handlers for XLA, and its package names no JAX, not even as a constraint or in an extra. A
+    JAX that is older than the headers it was built with refuses it, or aborts."""
+    names = [artifact.name, *map(spec_name, (*artifact.depends, *artifact.constrains))]
+    if artifact.kind == "file" or any(re.search("jax|xla|tensorflow", name.lower()) for name in names):
+        return
+    for binary in artifact.binaries:
+        if binary.has_xla_handlers:
+            fix = "Require or constrain jax, from the release whose headers it was built with."
+            yield Fault(binary.path, "it is a JAX extension, but its package allows any JAX", fix)
 
 
 @rule("uninstallable", "error")
@@ -165,7 +180,8 @@ def _pinned_builds(artifact: Artifact) -> dict[str, str]:
 @rule("size-budget", "error")
 def size_budget(artifact: Artifact, context: Context) -> Iterator[Fault]:
     """A package or a wheel is larger than the `size_budget` that `gpuforge.toml` gives it."""
-    limits = [size for glob, size in context.budgets.items() if fnmatchcase(artifact.name, glob)]
+    name = canonicalize_name(artifact.name)  # a wheel may spell it otherwise than its package
+    limits = [size for glob, size in context.budgets.items() if fnmatchcase(name, canonicalize_name(glob))]
     if limits and artifact.size and artifact.size > min(limits):
         yield Fault(
             artifact.label,

@@ -28,6 +28,7 @@ class AuditedFile:
     torch_abi: str | None
     string_abi: str | None
     sizes: tuple[tuple[str, int], ...] = ()  # each architecture, with the bytes of the file that it takes
+    jax_extension: bool = False
 
     @property
     def details(self) -> dict[str, object]:
@@ -125,4 +126,5 @@ def _audited_file(binary: Binary) -> AuditedFile:
         torch_abi=binary.torch_abi,
         string_abi=binary.string_abi,
         sizes=tuple((str(arch), code.sizes[arch]) for arch in code.archs if code.sizes[arch]),
+        jax_extension=binary.has_xla_handlers,
     )

@@ -1,7 +1,7 @@
 """What gpuforge needs from a program that renders and builds recipes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -36,7 +36,7 @@ class Dependency:
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> "Dependency":
-        return cls(*(str(record.get(field.name) or "") for field in fields(cls)))
+        return cls(*(str(record.get(one.name) or "") for one in fields(cls)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +86,7 @@ class Job:
     sandbox: Path | None = None  # a program that runs its arguments in the sandbox, if scripts must run there
     compiler_cache: Path | None = None  # in place of the usual CCACHE_DIR
     is_tested: bool = True  # False where the package will be thrown away
+    variables: Mapping[str, str] = field(default_factory=dict)  # for its tests too, such as an SDK's
 
 
 def closing_error(stderr: str) -> str:

@@ -29,11 +29,16 @@ def network_environment(cuda: str) -> dict[str, str]:
 def build_environment(job: Job, cores: int) -> dict[str, str]:
     temporary = job.channel.with_name("tmp")
     temporary.mkdir()
-    return network_environment(job.cuda) | {
-        "CCACHE_DIR": str(job.compiler_cache or compiler_cache()),
-        "CPU_COUNT": str(cores),
-        "TMPDIR": str(temporary),
-    }
+    path = {"PATH": job.variables["PATH"]} if "PATH" in job.variables else {}  # scripts get the builder's
+    return (
+        network_environment(job.cuda)
+        | path
+        | {
+            "CCACHE_DIR": str(job.compiler_cache or compiler_cache()),
+            "CPU_COUNT": str(cores),
+            "TMPDIR": str(temporary),
+        }
+    )
 
 
 def compiler_cache() -> Path:

@@ -20,7 +20,7 @@ from gpuforge.builders import Dependency, Job, Output, closing_error
 from gpuforge.builders.environment import build_environment, environment, network_environment
 from gpuforge.builders.rattler_render import read_output
 from gpuforge.builders.renders import KeptRender
-from gpuforge.builders.testing import passes_tests
+from gpuforge.builders.testing import Tester
 from gpuforge.conda.package import STAMP_KEY, read_info
 from gpuforge.conda.tools import program
 from gpuforge.errors import BadInput, GpuforgeError
@@ -153,8 +153,8 @@ class RattlerBuild:
             return True
         # The builder's own tests fetch their whole environment anew, so they run only where ours do not pass.
         channels, length = job.variant.channels or self._project.channels, log.stat().st_size
-        if passes_tests(package, job, channels, cores, log, children):
-            return True
+        if (passed := Tester(job, channels, cores, log, children).passes(package)) is not None:
+            return passed
         os.truncate(log, length)
         command = [self._program, "test", f"--package-file={package}", *_PLAIN_LOG, self._settings_for(job)]
         command += [f"--channel={channel}" for channel in (job.channel.as_uri(), *channels)]

@@ -1,10 +1,12 @@
 """Runs a package's tests in new environments that are linked from the shared package cache."""
 
+import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from gpuforge.builders import Job
+from gpuforge.builders import Job, emulation
 from gpuforge.builders.package_tests import PackageTest, read_tests, variables_for
 from gpuforge.errors import GpuforgeError
 from gpuforge.gpu.registry import versioned_driver
@@ -12,69 +14,83 @@ from gpuforge.util.folders import remove_folder
 from gpuforge.util.platforms import native_platform, processor
 from gpuforge.util.process import Children
 
+# The builder sets these too. A test must not pass only because one of them is empty.
+_ONLY_THE_BUILDERS = re.compile(r"\b(NPY_VER|PY3K|CMAKE_GENERATOR)\b")
 
-def passes_tests(
-    package: Path, job: Job, channels: Sequence[str], cores: int, log: Path, children: Children
-) -> bool:
-    """Return False, too, where the package has a test that cannot be run here."""
-    tests = read_tests(package)
-    if job.output.subdir not in ("noarch", native_platform()) and tests:
-        return False
-    folder = job.channel.with_name("tests")
-    for test in tests:
+
+@dataclass(frozen=True)
+class Tester:
+    job: Job
+    channels: Sequence[str]
+    cores: int
+    log: Path
+    children: Children
+
+    def passes(self, package: Path) -> bool | None:
+        """Return None if the builder's own tests should decide."""
+        output, tests = self.job.output, read_tests(package)
+        if tests and emulation.is_foreign(output.subdir) and emulation.VARIABLE not in self.job.variables:
+            logging.getLogger(__name__).warning(
+                "%s is not tested, as qemu-%s is not installed", output.label, processor(output.subdir)
+            )
+            return True
+        if any(test.script is None or _ONLY_THE_BUILDERS.search(test.script) for test in tests):
+            return None
+        if all(map(self._passes, tests)):
+            return True
+        return False if self.job.variables else None  # the builder could not set those
+
+    def _passes(self, test: PackageTest) -> bool:
+        folder = self.job.channel.with_name("tests")
+        prefix, home, script = folder / "test_run_env", folder / "test", folder / "test.sh"
         try:
-            if not _passes(test, job, channels, folder, cores, log, children):
-                return False
-        except GpuforgeError:
+            lines = ["set -e", *self._install(test, prefix), 'echo "Testing $PREFIX"', test.script or "", ""]
+            home.mkdir()
+            script.write_text("\n".join(lines), "utf-8")
+            variables = variables_for(test, prefix, home, self.cores) | _platforms(self.job.output.subdir)
+            emulate = [str(emulation.SCRIPT), "bash"] if emulation.VARIABLE in self.job.variables else []
+            cwd = prefix / test.folder if test.folder else home
+            command = ["bash", *emulate, str(script)]
+            return not self.children.run(command, variables | dict(self.job.variables), self.log, cwd)
+        except GpuforgeError as error:
+            with self.log.open("a") as stream:
+                stream.write(f"error: the test's environment cannot be made: {error.cause}\n")
             return False
         finally:
             remove_folder(folder)
-    return True
 
+    def _install(self, test: PackageTest, prefix: Path) -> list[str]:
+        """Make the test's environments, and return the lines that activate them."""
+        from gpuforge.conda import solver  # slow to load
 
-def _passes(
-    test: PackageTest,
-    job: Job,
-    channels: Sequence[str],
-    folder: Path,
-    cores: int,
-    log: Path,
-    children: Children,
-) -> bool:
-    from gpuforge.conda import solver  # slow to load
-
-    output, prefix, home = job.output, folder / "test_run_env", folder / "test"
-    if test.script is None:
-        return False
-    machine, driver = solver.this_machine(), versioned_driver()
-    for name in (driver.virtual_package, driver.arch_package):
-        machine.pop(name, None)
-    machine |= {driver.virtual_package: job.cuda} if job.cuda else {}
-    wanted = {prefix: [f"{output.name} =={output.version} {output.build}", *test.run_specs]}
-    wanted |= {folder / "test_build_env": list(test.build_specs)} if test.build_specs else {}
-    index, lines = solver.Index([job.channel.as_uri(), *channels]), []
-    for place, specs in wanted.items():
-        solver.link(index.solve(specs, machine), place, run_scripts=True)
-        lines.append(solver.activation(place))
-    home.mkdir()
-    variables = variables_for(test, prefix, home, cores) | _platforms(output.subdir)
-    if not _sets_all(test.script, variables):
-        return False
-    script = folder / "test.sh"
-    script.write_text("\n".join(["set -e", *lines, 'echo "Testing $PREFIX"', test.script, ""]), "utf-8")
-    return not children.run(
-        ["bash", str(script)], variables, log, prefix / test.folder if test.folder else home
-    )
+        output, machine, driver = self.job.output, solver.this_machine(), versioned_driver()
+        for name in (driver.virtual_package, driver.arch_package):
+            machine.pop(name, None)
+        machine |= {driver.virtual_package: self.job.cuda} if self.job.cuda else {}
+        target = machine | ({"__glibc": emulation.GLIBC} if emulation.is_foreign(output.subdir) else {})
+        environments = [
+            (
+                prefix,
+                [f"{output.name} =={output.version} {output.build}", *test.run_specs],
+                output.subdir,
+                target,
+            )
+        ]
+        if test.build_specs:
+            environments.append(
+                (prefix.with_name("test_build_env"), list(test.build_specs), "noarch", machine)
+            )
+        for place, specs, platform, virtual in environments:
+            records = solver.Index([self.job.channel.as_uri(), *self.channels], platform).solve(
+                specs, virtual
+            )
+            solver.link(records, place, run_scripts=True, platform=platform)
+        return [solver.activation(place) for place, *_ in environments]
 
 
 def _platforms(subdir: str) -> dict[str, str]:
     native = native_platform()
+    host = native if subdir == "noarch" else subdir
     variables = {"SUBDIR": subdir, "target_platform": subdir, "build_platform": native}
-    variables |= {"host_platform": native, "ARCH": native.partition("-")[2]}
-    variables |= {"BUILD": f"{processor(native)}-conda-linux-gnu"}
+    variables |= {"host_platform": host, "ARCH": host.partition("-")[2]}
     return variables | {"CONDA_BUILD_CROSS_COMPILATION": str(int(subdir != native))}
-
-
-def _sets_all(script: str, variables: Mapping[str, str]) -> bool:
-    """The builder sets a few more variables. A test must not pass only because one of them is empty."""
-    return all(name in variables for name in re.findall(r"\b(NPY_VER|PY3K|CMAKE_GENERATOR)\b", script))

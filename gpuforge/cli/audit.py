@@ -87,6 +87,7 @@ def _file_as_json(file: api.AuditedFile) -> dict[str, object]:
         "cxxabi": dotted(file.cxxabi),
         "python_abi": file.python_abi,
         "torch_abi": file.torch_abi,
+        "jax_extension": file.jax_extension,
         "string_abi": file.string_abi,
         "sizes": dict(file.sizes),
     }
@@ -139,6 +140,7 @@ def _row(files: Sequence[api.AuditedFile]) -> list[str]:
         name += f" and {len(files) - 1} more"
     abis = {file.python_abi for file in files if file.python_abi}
     abis |= {f"torch-{file.torch_abi}" for file in files if file.torch_abi}
+    abis |= {"jax-ffi" for file in files if file.jax_extension}
     glibc, glibcxx = max(file.glibc for file in files), max(file.glibcxx for file in files)
     return [
         cell or "-" for cell in (name, dotted(glibc), dotted(glibcxx), ",".join(sorted(abis)), files[0].code)

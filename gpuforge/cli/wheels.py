@@ -36,4 +36,6 @@ def print_wheels(wheels: Sequence[api.WheelResult]) -> None:
     for package, reason in {one.package: one.reason for one in wheels if one.outcome == "left out"}.items():
         out.print(f"No wheel for {package}: {reason}.")
     for index in dict.fromkeys(path.parent.parent for _, path in made):
-        out.print(f"Install: uv pip install --index {shlex.quote(index.as_uri())} PROJECT")
+        projects = {path.parent.name for _, path in made if path.parent.parent == index}
+        name = projects.pop() if len(projects) == 1 else "PROJECT"
+        out.print(f"Install: uv pip install --index {shlex.quote(index.as_uri())} {name}")

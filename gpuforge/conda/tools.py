@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gpuforge.errors import GpuforgeError
 from gpuforge.util.cache import cache_folder
+from gpuforge.util.platforms import processor
 
 PINS = {
     "rattler-build": "0.63",
@@ -37,10 +38,15 @@ def python(version: str) -> str:
     return _fetched("python", version)
 
 
-def _fetched(name: str, version: str) -> str:
+def sysroot(platform: str, glibc: str) -> Path:
+    """Return a folder with the C library of that platform."""
+    return Path(_fetched(f"sysroot_{platform}", glibc, f"{processor(platform)}-conda-linux-gnu/sysroot"))
+
+
+def _fetched(name: str, version: str, wanted: str = "") -> str:
     prefix = cache_folder() / "tools" / f"{name}-{version}"
     # An environment cannot be renamed into place, so a file written last says that it is whole.
-    whole, path = prefix / ".complete", prefix / "bin" / name
+    whole, path = prefix / ".complete", prefix / (wanted or f"bin/{name}")
     if not (whole.exists() and path.exists()):
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with prefix.with_name(f"{name}.lock").open("ab") as lock:

@@ -39,6 +39,19 @@ class Binary:
     torch_abi: Literal["stable", "unstable"] | None = None
     string_abi: Literal["cxx11", "pre-cxx11"] | None = None  # of std::string in its torch symbols
     dynamic: Dynamic | None = None  # if it is linked
+    has_xla_handlers: bool = False  # as a JAX extension does
+
+
+@dataclass(frozen=True)
+class SdkNeed:
+    """A vendor's SDK that a package was built with, and that no channel has."""
+
+    name: str  # of the variant
+    version: str
+    libraries: tuple[str, ...]  # those that the machine's copy must provide
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, ("the SDK of", self.name, self.version and f"(version {self.version})")))
 
 
 @dataclass(eq=False)
@@ -69,6 +82,7 @@ class Artifact:
     installer: str = ""  # of an installed wheel, such as pip or uv
     digests: dict[str, str] = field(default_factory=dict)  # what its record says that each file holds
     size: int | None = None  # of an archive, in bytes
+    sdk: SdkNeed | None = None
 
     @property
     def label(self) -> str:

@@ -20,6 +20,7 @@ MAGIC_BYTES = max(map(len, _MAGICS))
 _KERNEL_READERS = {reader.elf_machine: reader.read_kernel for reader in _READERS}
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf")
 _NAME_BYTES = 4096
+_MOST_SEARCHED = 8 << 20  # an extension has few constants; its kernels lie elsewhere
 _LOADED, _EXECUTABLE = 2, 4
 
 
@@ -93,6 +94,14 @@ def _read_elf(file: Region, binary: Binary) -> None:
     names = sections[elf.get_shstrndx()] if headers else file
     named = [_section(header, data, names) for header, data in zip(headers, sections, strict=True)]
     read_gpu_code(file, named, binary)
+    for section in named:
+        if section.name == ".rodata" and section.content.size <= _MOST_SEARCHED and binary.dynamic:
+            binary.has_xla_handlers = _has_xla_handlers(section.content.peek(0, _MOST_SEARCHED))
+
+
+def _has_xla_handlers(constants: bytes) -> bool:
+    """A handler imports nothing, but XLA's headers leave the name of their call frame in its messages."""
+    return b"XLA_FFI_CallFrame" in constants or b"xla._CUSTOM_CALL_TARGET" in constants
 
 
 def data_sections(file: Region) -> list[Region]:

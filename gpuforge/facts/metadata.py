@@ -3,7 +3,9 @@
 import json
 from email.parser import HeaderParser
 
-from gpuforge.facts import Artifact
+from gpuforge.facts import Artifact, SdkNeed
+
+SDK_FILE = "info/sdk.json"
 
 
 def describe(artifact: Artifact, name: str, data: bytes) -> None:
@@ -15,6 +17,9 @@ def describe(artifact: Artifact, name: str, data: bytes) -> None:
         artifact.prefixes |= {
             str(found) for entry in json.loads(text)["paths"] if (found := entry.get("prefix_placeholder"))
         }
+    elif name == SDK_FILE:
+        need = json.loads(text)
+        artifact.sdk = SdkNeed(str(need["name"]), str(need["version"]), tuple(map(str, need["libraries"])))
     elif name.endswith("METADATA"):
         headers = HeaderParser().parsestr(text)
         artifact.name, artifact.version = str(headers["Name"] or ""), str(headers["Version"] or "")
@@ -33,7 +38,7 @@ def describe_tags(artifact: Artifact, abis: set[str], platforms: set[str]) -> No
 
 def is_metadata(artifact: Artifact, name: str) -> bool:
     if artifact.kind == "conda":
-        return name in ("info/index.json", "info/paths.json")
+        return name in ("info/index.json", "info/paths.json", SDK_FILE)
     folder, _, rest = name.partition("/")
     return folder.endswith(".dist-info") and rest in ("METADATA", "WHEEL")
 

@@ -7,7 +7,6 @@ from gpuforge.gpu.registry import vendors
 from gpuforge.util.sysfs import has_pci_device, read_attribute
 
 _PCI_PATTERNS = {
-    "Intel XPU": "8086 .... (03|12)",
     "Ascend": "19e5 .... 12",
     "MetaX": "9999 .... (03|12)",
     "TPU": "1ae0 00(27|56|5e|62|63|6f) ",

@@ -17,7 +17,7 @@ from gpuforge.loader.installation import installation_faults, lost_interpreter
 from gpuforge.loader.packages import Packages
 from gpuforge.loader.process import Load, Process
 from gpuforge.loader.survey import Survey, is_essential
-from gpuforge.loader.system import System
+from gpuforge.loader.system import System, from_the_machine
 from gpuforge.util.finding import Finding
 
 
@@ -64,6 +64,7 @@ def examine_packages(
 ) -> Examination:
     """`is_whole` says that `requirements` are all that the subjects would be installed with."""
     artifacts = [*requirements, *subjects]
+    system = replace(system, given={name for one in artifacts for name in from_the_machine(one)})
     return _examine(
         Survey(Unpacked(artifacts), system, Packages(artifacts, system.processor), is_whole), subjects
     )

@@ -3,11 +3,12 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from gpuforge.gpu.registry import versioned_driver
+from gpuforge.facts import Artifact
+from gpuforge.gpu.registry import vendors, versioned_driver
 from gpuforge.loader import Library
 from gpuforge.loader.files import read_library
 from gpuforge.util.platforms import native_platform, processor
@@ -54,6 +55,7 @@ class System:
     preload: Sequence[str] = ()  # LD_PRELOAD
     cache: Mapping[str, Sequence[str]] = field(default_factory=dict)  # ld.so.cache
     folders: Sequence[str] = ()  # searched last
+    given: Collection[str] = ()  # more that a described machine is taken to have, such as an SDK's
 
     def assumes(self, name: str) -> bool:
         """Return whether the library counts as present though no file is found.
@@ -62,7 +64,20 @@ class System:
         """
         if versioned_driver().libraries.fullmatch(name):
             return True
-        return not self.is_host and bool(GLIBC.fullmatch(name) or MANYLINUX_LIBRARY.fullmatch(name))
+        return not self.is_host and (is_manylinux(name) or name in self.given)
+
+
+def is_manylinux(library: str) -> bool:
+    """Return whether every machine that takes manylinux wheels has it."""
+    return bool(GLIBC.fullmatch(library) or MANYLINUX_LIBRARY.fullmatch(library))
+
+
+def from_the_machine(artifact: Artifact) -> list[str]:
+    """Return the libraries that it rightly takes from the machine: its SDK's, or a wheel's GPU runtime."""
+    patterns = [vendor.toolkit.machine_libraries for vendor in vendors()] if artifact.kind == "wheel" else []
+    needed = {name for binary in artifact.binaries for name in binary.needed}
+    runtimes = [name for name in needed if any(re.fullmatch(pattern, name) for pattern in patterns)]
+    return [*runtimes, *(artifact.sdk.libraries if artifact.sdk else ())]
 
 
 def this_system() -> System:
@@ -110,6 +125,10 @@ def not_from(assumed: Library, names: frozenset[bytes]) -> frozenset[bytes]:
         for library in _own_glibc():
             names = library.lacking("", names)
         return names
+    if not MANYLINUX_LIBRARY.fullmatch(assumed.name) and not versioned_driver().libraries.fullmatch(
+        assumed.name
+    ):
+        return frozenset()  # nothing is known of its symbols
     starts = (start for stem, start in MANYLINUX.items() if re.match(rf"lib({stem})\.so", assumed.name))
     pattern = re.compile(next(starts, versioned_driver().symbols))
     return frozenset(name for name in names if not pattern.match(name))

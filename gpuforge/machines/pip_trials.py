@@ -107,13 +107,17 @@ class _Trials:
         with tempfile.TemporaryDirectory() as folder:
             wanted, lock = Path(folder, "requirements.in"), Path(folder, "pylock.toml")
             wanted.write_text("\n".join(specs), "utf-8")
-            done = run_uv("pip", "compile", "--quiet", wanted, f"--output-file={lock}", *options)
+            done = run_uv("pip", "compile", wanted, f"--output-file={lock}", *options)
             said = " ".join(re.sub(r"[×╰├│─▶]", " ", done.stderr).split())  # noqa: RUF001
             if done.returncode and "No solution found" in said:
                 return said
             if done.returncode:
                 raise BadInput(f"uv failed: {said}", "Check the requirement, the indexes and the network.")
+            if extra := re.search(r"`[^`]*` does not have an extra named `[^`]*`", said):
+                return extra[0].strip()
             packages = tomllib.loads(lock.read_text("utf-8")).get("packages", ())
+            if not packages:
+                return "its marker leaves nothing to install on this machine"
             return [self._best(package, machine, Path(folder)) for package in packages]
 
     def _best(self, package: Mapping[str, Any], machine: Machine, folder: Path) -> _Wheel:

@@ -33,7 +33,8 @@ def judge(
     loading = [verdict for artifact in artifacts for verdict in _load_problems(artifact, machine)]
     if loading and worst(loading).kind == "fails":
         return worst(loading)
-    return worst([_judge_code(artifacts, machine, every_gpu, [*artifacts, *beside]), *loading])
+    verdict = worst([_judge_code(artifacts, machine, every_gpu, [*artifacts, *beside]), *loading])
+    return _with_sdks(verdict, artifacts)
 
 
 def code_findings(artifact: Artifact, machine: Machine, beside: Sequence[Artifact] = ()) -> list[Finding]:
@@ -56,6 +57,17 @@ def code_findings(artifact: Artifact, machine: Machine, beside: Sequence[Artifac
                     Finding("partial-code", "warning", part.path, part.verdict.reason, _PARTIAL_FIX)
                 )
     return list(dict.fromkeys(findings))
+
+
+def _with_sdks(verdict: Verdict, artifacts: Sequence[Artifact]) -> Verdict:
+    """What an SDK has compiled may be for a device in a format that no reader finds."""
+    for artifact in artifacts:
+        if artifact.sdk and not holders(artifact):
+            reason = f"{artifact.label} was built with {artifact.sdk}, whose code cannot be read"
+            verdict = worst([verdict, Verdict("unknown", reason)])
+        elif artifact.sdk and artifact.sdk.libraries and verdict.runs:
+            verdict = Verdict(verdict.kind, f"{verdict.reason}; the machine must have {artifact.sdk}")
+    return verdict
 
 
 def _load_problems(artifact: Artifact, machine: Machine) -> Iterator[Verdict]:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpuforge.builders import Job
+from gpuforge.builders import Job, emulation
 from gpuforge.errors import BadInput
 from gpuforge.pipeline.caches import Caches
+from gpuforge.pipeline.hooks import write_hook
 from gpuforge.pipeline.sandbox import write_sandbox
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.workspace import Workspace
@@ -47,14 +48,23 @@ def new_log(plan: Plan, build: Build) -> Path:
 def prepared_job(
     plan: Plan, build: Build, workspace: Workspace, caches: Caches, shown: Sequence[Path] = ()
 ) -> Job:
-    """Return the workspace's job with its sandbox, if the project has one, and with its compiler cache."""
-    job = replace(workspace.job, compiler_cache=caches.attach(workspace.folder))
-    if not plan.project.sandbox:
-        return job
-    readable = [
-        *(one.objects for one in workspace.histories),
-        *plan.builder_for(build).script_needs(),
-        *shown,
-    ]
-    sandbox = write_sandbox(workspace.folder, readable, plan.project.show_host_at, caches.writable)
-    return replace(job, sandbox=sandbox)
+    """Return the workspace's job with its compiler cache, and with any sandbox, SDK and emulator."""
+    variables: dict[str, str] = {}
+    readable = [*shown, *(one.objects for one in workspace.histories)]
+    if build.sdk:
+        variables |= build.sdk.environment()
+        readable += [build.sdk.folder, build.sdk.folder.resolve()]
+    if emulator := emulation.find_emulator(build.output.subdir):
+        variables |= emulator.variables(workspace.folder)
+        readable += [emulator.qemu, emulator.sysroot]
+    program = None
+    if plan.project.sandbox:
+        readable += plan.builder_for(build).script_needs()
+        program = write_sandbox(workspace.folder, readable, plan.project.show_host_at, caches.writable)
+    if variables:
+        program = write_hook(
+            workspace.folder / "hook", emulation.SCRIPT if emulator else None, variables, program
+        )
+    return replace(
+        workspace.job, compiler_cache=caches.attach(workspace.folder), sandbox=program, variables=variables
+    )

@@ -19,7 +19,7 @@ from gpuforge.pipeline.gate import Gate
 from gpuforge.pipeline.jobs import check_scratch, folder_for, new_log, prepared_job
 from gpuforge.pipeline.logs import excerpt
 from gpuforge.pipeline.pruning import prune
-from gpuforge.pipeline.sealing import files_with_credentials, seal
+from gpuforge.pipeline.sealing import files_with_credentials, need_of, seal
 from gpuforge.pipeline.staging import StagedFiles
 from gpuforge.pipeline.units import Unit, UnitWatcher
 from gpuforge.plan.builds import Build, Plan
@@ -198,6 +198,7 @@ class Runner:
         build, workspace = running.build, running.workspace
         artifact = read_archive(package)
         if artifact.complete:
+            artifact.sdk = need_of(artifact, build.sdk)
             self._seal(running, artifact)
             if leaks := files_with_credentials(package):
                 remove_folder(workspace.folder)

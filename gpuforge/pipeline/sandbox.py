@@ -10,6 +10,7 @@ from gpuforge.builders.environment import compiler_cache
 from gpuforge.conda.tools import program
 from gpuforge.errors import GpuforgeError
 from gpuforge.gpu.registry import vendors
+from gpuforge.pipeline.hooks import SKIP_OPTIONS
 from gpuforge.project import SETTINGS, SYSTEM_HEADERS
 from gpuforge.util.process import capture
 
@@ -22,8 +23,6 @@ _HIDDEN = (
     *("usr/lib*/cmake", "usr/lib*/pkgconfig", "usr/lib/*-linux-*/cmake", "usr/lib/*-linux-*/pkgconfig"),
     *("usr/lib*/gcc", "usr/lib*/llvm*", "usr/lib*/cuda*", "usr/lib*/nvidia*", "usr/lib*/rocm*"),
 )
-# rattler-build puts options of its own before the command.
-SKIP_OPTIONS = "while case $1 in --fs-*) true ;; *) false ;; esac; do shift 2; done"
 _SCRIPT = f"""#!/bin/sh
 {SKIP_OPTIONS}
 set -- --chdir "$PWD" -- "$@"

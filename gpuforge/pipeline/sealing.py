@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from gpuforge.builders import Dependency
@@ -11,9 +11,12 @@ from gpuforge.conda import sbom
 from gpuforge.conda.contents import rewrite_info, search
 from gpuforge.conda.package import STAMP_KEY, read_info
 from gpuforge.conda.stamp import Stamp
-from gpuforge.facts import Artifact
+from gpuforge.facts import Artifact, SdkNeed
+from gpuforge.facts.metadata import SDK_FILE
 from gpuforge.gpu.registry import vendors
+from gpuforge.loader.system import is_manylinux
 from gpuforge.util import secrets
+from gpuforge.variants.sdk import Sdk
 
 # What the builders write of their own. The other files in info/ are the project's, such as its tests.
 _METADATA = re.compile(r"info/((about|hash_input)\.json|git|recipe/[^/]*\.yaml(\.template)?)")
@@ -43,7 +46,20 @@ def seal(artifact: Artifact, stamp: Stamp, dependencies: Sequence[Dependency], o
             return content  # installers go by these, so a credential there must stop the package
         return _without_credentials(name, content)
 
-    rewrite_info(package, change, {f"info/{sbom.FILE}": sbom.make_sbom(index, ingredients)})
+    added = {f"info/{sbom.FILE}": sbom.make_sbom(index, ingredients)}
+    if artifact.sdk:
+        added[SDK_FILE] = json.dumps(asdict(artifact.sdk), indent=2).encode()
+    rewrite_info(package, change, added)
+
+
+def need_of(artifact: Artifact, sdk: Sdk | None) -> SdkNeed | None:
+    """Return what the package needs of the SDK that it was built with."""
+    if not sdk or not artifact.binaries:
+        return None
+    needed = {name for binary in artifact.binaries for name in binary.needed}
+    own = {Path(name).name for name in artifact.members}
+    libraries = sorted(name for name in (needed & sdk.libraries) - own if not is_manylinux(name))
+    return SdkNeed(sdk.variant, sdk.version, tuple(libraries))
 
 
 def files_with_credentials(package: Path) -> list[str]:

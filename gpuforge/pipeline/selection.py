@@ -56,12 +56,20 @@ def _refuse_to_overwrite(plan: Plan, builds: Sequence[Build], dist: Channel) -> 
 def _refuse_unavailable(statuses: Mapping[Build, Status], selectors: Sequence[str]) -> None:
     """An optional variant may be passed over, but not when it was asked for by name."""
     for name in selectors:
-        asked = [status for build, status in statuses.items() if name in build.variant_names]
+        of_variant = {build: status for build, status in statuses.items() if name in build.variant_names}
+        asked = list(of_variant.values())
+        if any(build.is_for_a_rarer_platform for build in of_variant):
+            # Some optional part is nearly always lacking there, so only the variant's own builds count.
+            own = [status for build, status in of_variant.items() if len(build.variants) == 1]
+            asked = own if all(status.state == "unavailable" for status in own) else []
         of_package = [status for build, status in statuses.items() if build.output.name == name]
         if all(status.state == "unavailable" for status in of_package):
             asked += of_package
         for status in asked:
             if status.state == "unavailable":
                 raise GpuforgeError(
-                    f"{name} cannot be built: {status.reason}", "Add a channel that has it with -c."
+                    f"{name} cannot be built: {status.reason}",
+                    "Build it where the SDK is, or correct variant_sdk."
+                    if "SDK" in status.reason
+                    else "Add a channel that has it with -c.",
                 )

@@ -22,6 +22,7 @@ from gpuforge.util.cache import keep_json
 
 HOST_ENDINGS = (".c", ".cc", ".cpp", ".cxx")
 _ENDINGS = (*HOST_ENDINGS, ".f90", *(vendor.clues.source_ending for vendor in vendors()))
+_NOT_THE_PROJECTS = re.compile(r"^/|CompilerId|CMakeScratch")  # probes of the compiler
 _INTERVAL = 0.25  # seconds
 _LEAST_MEMORY = 40_000_000  # below this, only ccache has run, or the unit is too small to matter
 _MARGIN = 1.2  # for what a unit gains between two looks, or by an edit
@@ -55,7 +56,10 @@ class UnitWatcher:
     def take(self, folder: Path) -> list[Unit]:
         """Return the units that were compiled within the folder, the slowest first, and forget them."""
         units = [self._seen.pop(source) for source in list(self._seen) if source.is_relative_to(folder)]
-        return sorted((unit for unit in units if unit.memory >= _LEAST_MEMORY), key=lambda one: -one.seconds)
+        units = [
+            one for one in units if one.memory >= _LEAST_MEMORY and not _NOT_THE_PROJECTS.search(one.path)
+        ]
+        return sorted(units, key=lambda one: -one.seconds)
 
     def _watch(self) -> None:
         started: dict[int, float] = {}

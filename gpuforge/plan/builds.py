@@ -20,10 +20,12 @@ from gpuforge.gpu.registry import driver_vendor, vendors
 from gpuforge.loader.packages import TORCH
 from gpuforge.plan.inputs import Inputs, find_inputs
 from gpuforge.project import Project
+from gpuforge.util.platforms import PLATFORMS
 from gpuforge.util.secrets import is_secret_name, remember, remember_address
 from gpuforge.util.text import read_text
 from gpuforge.variants.checks import check_build, check_keys, check_ranks, unknown_architectures
 from gpuforge.variants.files import OFF, Variant, load_variants
+from gpuforge.variants.sdk import Sdk, sdk_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,22 @@ class Build:
 
     @property
     def optional(self) -> bool:
-        return all(variant.optional for variant in self.variants)
+        """Whether it is passed over where the channels lack what it needs, as they often do for Arm."""
+        return self.is_for_a_rarer_platform or all(variant.optional for variant in self.variants)
+
+    @property
+    def is_for_a_rarer_platform(self) -> bool:
+        return self.output.subdir not in ("noarch", PLATFORMS[0])
+
+    @property
+    def on_request(self) -> bool:
+        return all(variant.on_request for variant in self.variants)
+
+    @cached_property
+    def sdk(self) -> Sdk | None:
+        """That of its variants, unless it is shared with one that has another, or none."""
+        sdks = [sdk_of(variant) for variant in self.variants]
+        return sdks[0] if len({sdk and sdk.folder for sdk in sdks}) == 1 else None
 
     @property
     def torch_specs(self) -> list[str]:
@@ -136,14 +153,15 @@ class Plan:
 
     def variants_matching(self, selectors: Sequence[str]) -> list[str]:
         """Return the variants that the selectors name, or else all that have a package which they name."""
-        known = sorted({name for build in self.builds for name in build.variant_names})
+        variants = {variant.name: variant for build in self.builds for variant in build.variants}
+        known = [name for name, variant in variants.items() if not variant.on_request or name in selectors]
         chosen = set() if selectors else set(known)
         for selector in selectors:
             named = [name for name in known if fnmatchcase(name, selector)]
             chosen.update(
                 named or (name for build in self.matching([selector]) for name in build.variant_names)
             )
-        return sorted(chosen)
+        return sorted(chosen.intersection(known))
 
     def select(self, selectors: Sequence[str]) -> list[Build]:
         """Return those, and all that they need."""

@@ -38,6 +38,8 @@ def outside_inputs(build: Build) -> Outside:
         found.digests["the sandbox setting"] = "on"
         if shown := build.inputs.project.show_host_at:
             found.digests["the show_host_at setting"] = digest(shown)
+    if build.sdk:
+        found.digests["the SDK"] = build.sdk.fingerprint
     for download in build.output.downloads:
         if not download.is_pinned:
             _add_download(found, download)

@@ -87,20 +87,31 @@ def assess(
                 zip(unchanged, pool.map(lambda one: _updates(plan, one, dist), unchanged), strict=True)
             )
     statuses: dict[Build, Status] = {}
+    named = [one for one in builds if {*one.variant_names, one.output.name, one.output.label} & set(insist)]
+    requested = {one for build in named for one in (build, *build.needs)}
     for build in builds:
         ask_again = update or not set(insist).isdisjoint(build.variant_names)
-        statuses[build] = _status(plan, build, reasons[build], statuses, ask_again)
+        statuses[build] = _status(plan, build, reasons[build], statuses, ask_again, build in requested)
     return statuses
 
 
 def _status(
-    plan: Plan, build: Build, own: list[str], earlier: Mapping[Build, Status], ask_again: bool
+    plan: Plan,
+    build: Build,
+    own: list[str],
+    earlier: Mapping[Build, Status],
+    ask_again: bool,
+    is_requested: bool,
 ) -> Status:
     if build.gives_only_a_wheel:
         return Status("on request", "it is built against pip's torch, so only --wheels builds it")
+    if build.sdk and build.sdk.absence:
+        return Status("unavailable", build.sdk.absence)
     hosts = [host.output.name for host in build.against if earlier[host].state != "fresh"]
     if not own and not hosts:
         return Status("fresh")
+    if build.on_request and not is_requested:
+        return Status("on request", f"gpuforge build {build.variant_names[0]} builds it")
     for need in build.needs:
         if earlier[need].is_passed_over:
             return Status(earlier[need].state, f"needs {need.output.name}: {earlier[need].reason}")

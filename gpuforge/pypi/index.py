@@ -7,6 +7,7 @@ import hashlib
 import html
 import json
 import os
+import re
 import shutil
 import zipfile
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -37,6 +38,7 @@ class IndexRecord:
     sources: Mapping[str, str]  # the label of the build that each came from, likewise
     requirements: Mapping[str, Sequence[str]]  # by conda's name for a package: pip's name, extra and version
     left_out: Mapping[str, str]  # the reason, by conda's name
+    projects: Sequence[str] = ()  # the names of the recipes that gave its wheels
 
     def dumps(self) -> bytes:
         return json.dumps({"schema": 1, **asdict(self)}, indent=2, sort_keys=True).encode()
@@ -115,10 +117,11 @@ def add_wheels(
 ) -> None:
     top = f"{FOLDER}/{variant}"
     links: dict[str, dict[str, str]] = {}  # by project, and by file
-    for wheel in wheels:
+    for wheel in sorted(wheels, key=lambda path: path.name):
         place, metadata, checksum = place_of(wheel.name), _metadata(wheel), record.wheels[wheel.name]
-        if storage.checksum(f"{top}/{place}") != checksum:
+        if storage.checksum(f"{top}/{place}.metadata") != hashlib.sha256(metadata).hexdigest():
             storage.put(f"{top}/{place}.metadata", metadata)
+        if storage.checksum(f"{top}/{place}") != checksum:
             storage.put(f"{top}/{place}", wheel)
         links.setdefault(place.partition("/")[0], {})[wheel.name] = _link(wheel.name, checksum, metadata)
     for project, own in links.items():
@@ -158,9 +161,12 @@ def _listing(links: Mapping[str, str], keep_others: bool) -> Callable[[bytes], b
     """Return a function that adds the links to a page. One that is there stays, as it may be yanked."""
 
     def change(page: bytes) -> bytes:
-        text = page.decode() if keep_others else ""
-        new = "".join(f"{link}\n" for name, link in links.items() if f">{html.escape(name)}</a>" not in text)
-        before, end, after = (text or f"{_HEAD}</body></html>\n").partition("</body>")
-        return (before + new + end + after).encode()
+        text = (page.decode() if keep_others else "") or f"{_HEAD}</body></html>\n"
+        for name, link in links.items():
+            if link.split('"')[1] not in text:  # its address, which has its checksum
+                text = re.sub(rf"<a [^>]*>{re.escape(html.escape(name))}</a>(<br>)?\n?", "", text)
+                before, end, after = text.partition("</body>")
+                text = f"{before}{link}\n{end}{after}"
+        return text.encode()
 
     return change

@@ -8,29 +8,29 @@ from gpuforge.conda.channel import Channel
 from gpuforge.errors import GpuforgeError
 from gpuforge.facts.archives import read_archive
 from gpuforge.pipeline.wheels.gate import wheel_faults
-from gpuforge.pipeline.wheels.staleness import builds_of, index_stamp
+from gpuforge.pipeline.wheels.staleness import builds_of, index_name, index_stamp, own_indexes
 from gpuforge.plan.builds import Plan
-from gpuforge.pypi.index import FOLDER, IndexRecord, Storage, add_wheels, indexes_in, place_of
+from gpuforge.pypi.index import FOLDER, IndexRecord, Storage, add_wheels, place_of
 from gpuforge.release.checks import refuse_taken
 
 
 @dataclass(frozen=True)
 class WheelIndex:
-    variant: str
+    name: str  # of its folder
     record: IndexRecord
     files: list[Path]
 
     @property
     def checksums(self) -> dict[str, str]:
         """By each wheel's path in a channel."""
-        return {f"{FOLDER}/{self.variant}/{place_of(name)}": one for name, one in self.record.wheels.items()}
+        return {f"{FOLDER}/{self.name}/{place_of(name)}": one for name, one in self.record.wheels.items()}
 
 
 def verified_indexes(plan: Plan, dist: Channel) -> list[WheelIndex]:
     """Return the channel's indexes, if each is up to date and its wheels pass their audit again."""
     indexes = []
-    for variant, record in indexes_in(dist.folder).items():
-        folder = dist.folder / FOLDER / variant
+    for variant, record in own_indexes(plan, dist).items():
+        folder = dist.folder / FOLDER / index_name(plan, variant)
         builds = {build.output.label: build for build in builds_of(plan, variant)}
         if not builds or record.stamp != index_stamp(plan, variant, dist) or not record.is_whole_in(folder):
             raise GpuforgeError(
@@ -45,7 +45,7 @@ def verified_indexes(plan: Plan, dist: Channel) -> list[WheelIndex]:
                 raise GpuforgeError(
                     "\n".join([f"the audit refuses {name}:", *faults]), "Nothing was published."
                 )
-        indexes.append(WheelIndex(variant, record, record.files_in(folder)))
+        indexes.append(WheelIndex(folder.name, record, record.files_in(folder)))
     return indexes
 
 
@@ -59,4 +59,4 @@ def lacking_wheels(target: str, storage: Storage, indexes: Sequence[WheelIndex])
 
 def ship_wheels(storage: Storage, indexes: Sequence[WheelIndex]) -> None:
     for index in indexes:
-        add_wheels(storage, index.variant, index.files, index.record)
+        add_wheels(storage, index.name, index.files, index.record)

@@ -7,15 +7,20 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuforge.audit.allowances import load_allowances
+from gpuforge.audit.budgets import load_budgets
+from gpuforge.audit.report import RULES
 from gpuforge.conda.channel import Channel
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.plan.builds import Plan
 from gpuforge.plan.staleness import assess
-from gpuforge.project import Project
+from gpuforge.project import SETTINGS, Project
 from gpuforge.scaffold.shard_counts import shard_counts
+from gpuforge.util.platforms import PLATFORMS
 from gpuforge.util.text import read_text
 
 WORKFLOW = ".github/workflows/packages.yml"
+RUNNERS = {"linux-64": "ubuntu-latest", "linux-aarch64": "ubuntu-24.04-arm"}
 _MARK = "# Written by `gpuforge ci`."
 # The checksum of what each earlier release wrote. Those run `ci --check` themselves, and must go on working.
 _RELEASED = (
@@ -54,6 +59,7 @@ class CiJobs:
     variants: tuple[str, ...]  # those that can be built, each in a job of its own
     shards: tuple[CiShard, ...] = ()
     wheels: bool = False  # whether each variant's job builds them
+    runners: tuple[str, ...] = (RUNNERS[PLATFORMS[0]],)  # one for each of the project's platforms
 
 
 def workflow(project: Project | None = None) -> str:
@@ -94,12 +100,15 @@ def update_workflow(project: Project, check_only: bool) -> Workflow:
 
 
 def workflow_jobs(plan: Plan) -> CiJobs:
+    if plan.project.settings.exists():
+        load_allowances(plan.project.settings, RULES)  # these refuse a key that is misspelt or out of place
+        load_budgets(plan.project.settings)
     statuses = assess(plan, plan.builds, Channel(plan.project.dist))
     variants = {name for build in plan.builds for name in build.variant_names}
     counts = shard_counts(plan.project.settings, variants)
     for build, status in statuses.items():
         is_wanted = plan.project.wheels and any(one.gives_only_a_wheel for one in (build, *build.needs))
-        if status.is_passed_over and not is_wanted:
+        if (status.is_passed_over and not is_wanted) or build.on_request:
             variants -= set(build.variant_names)
     # Any build that two variants share is made first, or both of their jobs would make it. A name selects
     # every build of a package, so where only some are shared, those go by their labels.
@@ -113,4 +122,27 @@ def workflow_jobs(plan: Plan) -> CiJobs:
         for name in sorted(variants & counts.keys())
         for index in range(counts[name])
     ]
-    return CiJobs(tuple(sorted(selectors)), tuple(sorted(variants)), tuple(shards), plan.project.wheels)
+    return CiJobs(
+        tuple(sorted(selectors)),
+        tuple(sorted(variants)),
+        tuple(shards),
+        plan.project.wheels,
+        _runners(plan.project),
+    )
+
+
+def _runners(project: Project) -> tuple[str, ...]:
+    listed, manifest = project.setting("platforms", [PLATFORMS[0]]), project.root / "pixi.toml"
+    if (
+        not isinstance(listed, list)
+        or PLATFORMS[0] not in listed
+        or any(one not in [*RUNNERS] for one in listed)
+    ):
+        raise BadInput(f"{SETTINGS}: platforms is {listed!r}", f"Write platforms = {json.dumps([*RUNNERS])}.")
+    for platform in listed:
+        if manifest.exists() and platform not in read_text(manifest, manifest.name):
+            raise BadInput(
+                f"{SETTINGS} lists {platform}, and pixi.toml does not, so gpuforge could not start there",
+                f"Run pixi workspace platform add {platform}.",
+            )
+    return tuple(runner for platform, runner in RUNNERS.items() if platform in listed)

@@ -26,6 +26,7 @@ jobs:
       variants: ${{ steps.plan.outputs.variants }}
       shards: ${{ steps.plan.outputs.shards }}
       wheels: ${{ steps.plan.outputs.wheels }}
+      runners: ${{ steps.plan.outputs.runners }}
     steps:
       - uses: actions/checkout@v5
         with: { persist-credentials: false, fetch-depth: 0 }
@@ -148,9 +149,38 @@ jobs:
           name: part-variant-${{ matrix.variant }}
           path: dist
 
+  # If `platforms` in gpuforge.toml has linux-aarch64. It takes the noarch packages from the other jobs.
+  arm:
+    needs: [plan, variant]
+    if: contains(needs.plan.outputs.runners, '-arm') && needs.variant.result == 'success' && !cancelled()
+    runs-on: ubuntu-24.04-arm
+    steps:
+      - uses: actions/checkout@v5
+        with: { persist-credentials: false, fetch-depth: 0 }
+      - uses: prefix-dev/setup-pixi@v0.9.1
+        with: { run-install: false }
+      - name: Allow the sandbox
+        if: runner.environment == 'github-hosted'
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - uses: actions/cache@v5
+        with:
+          path: /tmp/gpuforge/ccache
+          key: ccache-arm/${{ github.sha }}
+          restore-keys: ccache-arm/
+      - uses: actions/download-artifact@v7
+        with: { pattern: part-*, path: "${{ runner.temp }}/parts" }
+      - env:
+          WHEELS: ${{ needs.plan.outputs.wheels }}
+        run: |
+          mkdir -p dist/noarch
+          find "$RUNNER_TEMP/parts" -path '*/noarch/*.conda' -exec cp {} dist/noarch ';'
+          if [ "$WHEELS" = true ]; then pixi run gpuforge build --wheels; else pixi run gpuforge build; fi
+      - uses: actions/upload-artifact@v6
+        with: { name: part-arm, path: dist }
+
   channel:
-    needs: variant
-    if: needs.variant.result == 'success' && !cancelled()
+    needs: [variant, arm]
+    if: needs.variant.result == 'success' && needs.arm.result != 'failure' && !cancelled()
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v5
@@ -211,9 +241,13 @@ jobs:
 
   # To turn it on, set the repository variable PUBLISH to an uploader and its options, and the secret that it needs.
   publish:
-    if: vars.PUBLISH != '' && github.ref_type == 'tag' && !failure() && !cancelled()
-    needs: [channel, gpu]
-    runs-on: ubuntu-latest
+    if: vars.PUBLISH != '' && github.ref_type == 'tag' && needs.channel.result == 'success' && !failure() && !cancelled()
+    needs: [plan, channel, gpu]
+    strategy:
+      max-parallel: 1
+      matrix:
+        runner: ${{ fromJSON(needs.plan.outputs.runners) }}
+    runs-on: ${{ matrix.runner }}
     permissions: { contents: read, id-token: write, attestations: write }
     steps:
       - uses: actions/checkout@v5

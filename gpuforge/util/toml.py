@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Collection, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ def read_tables(
     strays = [key for key in document if key not in beside]
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         strays.append(name)
+    if strays and (near := get_close_matches(strays[0], beside, 1)):
+        raise BadInput(f"{path}: '{strays[0]}' is not a setting", f"Did you mean {near[0]}?")
     if strays:
         raise BadInput(f"{path}: it has '{strays[0]}' out of place", f"Start each entry with [[{name}]].")
 

@@ -11,6 +11,7 @@ from gpuforge.gpu.toolkit import Toolkit
 from gpuforge.gpu.vendor import Vendor
 from gpuforge.util.versions import Version, parse_version, show
 from gpuforge.variants.files import OFF, Variant, place, scalars
+from gpuforge.variants.sdk import sdk_of
 
 _TOOLKITS = [vendor.toolkit for vendor in vendors()]
 _KEYS = (
@@ -18,6 +19,8 @@ _KEYS = (
     *(toolkit.archs_key for toolkit in _TOOLKITS),
     "variant_rank",
     "variant_optional",
+    "variant_on_request",
+    "variant_sdk",
     "variant_torch",
 )
 _SWITCH = ("true", "yes", "on", "false", "no", "off")
@@ -26,10 +29,11 @@ _SWITCH = ("true", "yes", "on", "false", "no", "off")
 def check_keys(variant: Variant, recipe_text: str) -> None:
     """Check the keys that gpuforge itself reads."""
     _check_spelling(variant, recipe_text)
-    for value in variant.values("variant_optional"):
-        if value.lower() not in _SWITCH:
-            where = variant.where("variant_optional", value)
-            raise BadInput(f"{where}: variant_optional is '{value}'", "Write true or false.")
+    for key in ("variant_optional", "variant_on_request"):
+        for value in variant.values(key):
+            if value.lower() not in _SWITCH:
+                raise BadInput(f"{variant.where(key, value)}: {key} is '{value}'", "Write true or false.")
+    sdk_of(variant)
     if (torch := variant.values("variant_torch")) not in ([], ["conda"], ["pip"]):
         where = variant.where("variant_torch", torch[0])
         raise BadInput(f"{where}: variant_torch is '{' '.join(torch)}'", "Write conda or pip.")

@@ -67,7 +67,14 @@ class Variant:
 
     @property
     def optional(self) -> bool:
-        return any(value.lower() in ("true", "yes", "on") for value in self.values("variant_optional"))
+        return self._is_on("variant_optional")
+
+    @property
+    def on_request(self) -> bool:
+        return self._is_on("variant_on_request")
+
+    def _is_on(self, key: str) -> bool:
+        return any(value.lower() in ("true", "yes", "on") for value in self.values(key))
 
     @property
     def takes_pips_torch(self) -> bool:

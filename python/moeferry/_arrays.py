@@ -74,6 +74,8 @@ class Torch(Library):
         return like.new_empty(shape, dtype=self.module.int32 if int32 else like.dtype)
 
     def current_stream(self, like: Any) -> int:
+        if like.is_xpu:
+            return int(self.module.xpu.current_stream(like.get_device()).sycl_queue)
         return int(self.module.cuda.current_stream(like.get_device()).cuda_stream) if like.is_cuda else 0
 
     def using(self, stream: Any) -> AbstractContextManager[object]:

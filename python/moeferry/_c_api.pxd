@@ -14,6 +14,7 @@ cdef extern from "moeferry/moeferry.h" nogil:
     enum:
         MOEFERRY_CPU
         MOEFERRY_CUDA
+        MOEFERRY_ROCM
 
     ctypedef struct moeferry_device:
         int32_t type, id
@@ -54,6 +55,11 @@ cdef extern from "moeferry/moeferry.h" nogil:
         const moeferry_array*, const moeferry_layout*, const moeferry_array*, void*)
     moeferry_status moeferry_combine(
         const moeferry_array*, const moeferry_layout*, const moeferry_array*, const moeferry_array*, void*)
+    moeferry_status moeferry_dispatch_weighted(
+        const moeferry_array*, const moeferry_layout*, const moeferry_array*, const moeferry_array*, void*)
+    moeferry_status moeferry_combine_backward(
+        const moeferry_array*, const moeferry_array*, const moeferry_layout*, const moeferry_array*,
+        const moeferry_array*, const moeferry_array*, void*)
     int32_t moeferry_plugin_count()
     moeferry_status moeferry_plugin_query(int32_t, moeferry_plugin_info*)
     ctypedef moeferry_status (*moeferry_plugin_finder)(const char*, int32_t, char*, int32_t) noexcept

@@ -6,6 +6,7 @@ cdef enum:
     DL_CUDA_HOST = 3
     DL_ROCM_HOST = 11
     DL_CUDA_MANAGED = 13
+    DL_COMPLEX = 5
     DL_FLAG_READ_ONLY = 1
     DL_FLAG_IS_COPIED = 2
 
@@ -28,3 +29,14 @@ cdef struct DLManagedTensorVersioned:
     void* deleter
     uint64_t flags
     DLTensor tensor
+
+# The table of C functions that an array type may offer as __dlpack_c_exchange_api__.
+cdef struct DLPackExchangeAPI:
+    uint32_t major
+    uint32_t minor
+    void* previous
+    void* allocate
+    void* managed_from_object
+    void* managed_to_object
+    int (*describe)(void* array, DLTensor* out) noexcept
+    int (*current_stream)(int32_t device_type, int32_t device_id, void** out) noexcept

@@ -110,24 +110,28 @@ def view_capsule(capsule):
     else:
         tensor = <DLTensor*>PyCapsule_GetPointer(capsule, "dltensor")
 
-    view.array.data = <char*>tensor.data + tensor.byte_offset
-    view.array.device.type = tensor.device_type
-    view.array.device.id = tensor.device_id
-    if tensor.device_type == DL_CUDA_HOST or tensor.device_type == DL_ROCM_HOST:
-        view.array.device.type = MOEFERRY_CPU
-    elif tensor.device_type == DL_CUDA_MANAGED:
-        view.array.device.type = MOEFERRY_CUDA
-    view.array.dtype.code = tensor.code
-    view.array.dtype.bits = tensor.bits * tensor.lanes
-    view.array.ndim = tensor.ndim
+    describe(tensor, &view.array)
+    return view
 
-    cdef int64_t item = view.array.dtype.bits // 8, packed = item
+
+cdef void describe(const DLTensor* tensor, moeferry_array* array) noexcept:
+    array.data = <char*>tensor.data + tensor.byte_offset
+    array.device.type = tensor.device_type
+    array.device.id = tensor.device_id
+    if tensor.device_type == DL_CUDA_HOST or tensor.device_type == DL_ROCM_HOST:
+        array.device.type = MOEFERRY_CPU
+    elif tensor.device_type == DL_CUDA_MANAGED:
+        array.device.type = MOEFERRY_CUDA
+    array.dtype.code = tensor.code
+    array.dtype.bits = tensor.bits * tensor.lanes
+    array.ndim = tensor.ndim
+
+    cdef int64_t item = array.dtype.bits // 8, packed = item
     cdef int axis
     for axis in reversed(range(min(tensor.ndim, 2))):
-        view.array.shape[axis] = tensor.shape[axis]
-        view.array.strides[axis] = tensor.strides[axis] * item if tensor.strides else packed
+        array.shape[axis] = tensor.shape[axis]
+        array.strides[axis] = tensor.strides[axis] * item if tensor.strides else packed
         packed *= tensor.shape[axis]
-    return view
 
 
 cdef moeferry_layout to_layout(tuple parts) except *:
@@ -250,3 +254,4 @@ def version():
 
 
 include "_native_group.pxi"
+include "_native_tensors.pxi"

@@ -31,6 +31,7 @@ std::string text(moeferry_device device) {
   if (device.type == MOEFERRY_CPU) return "cpu";
   if (device.type == MOEFERRY_CUDA) return "cuda:" + id;
   if (device.type == MOEFERRY_ROCM) return "rocm:" + id;
+  if (device.type == MOEFERRY_XPU) return "xpu:" + id;
   return "DLPack device type " + std::to_string(device.type);
 }
 
@@ -43,7 +44,7 @@ std::string text(const int64_t* shape, size_t ndim) {
 Argument::Argument(const char* name, const moeferry_array* array, int ndim)
     : name_(name), array_(required(name, array)) {
   const int type = device().type;
-  if (type != MOEFERRY_CPU && type != MOEFERRY_CUDA && type != MOEFERRY_ROCM) {
+  if (type != MOEFERRY_CPU && type != MOEFERRY_CUDA && type != MOEFERRY_ROCM && type != MOEFERRY_XPU) {
     fail(MOEFERRY_ERROR_VALUE, name, " is on ", text(device()), "; move it to the CPU, a CUDA or a ROCm GPU");
   }
   if (array_.ndim != ndim) {

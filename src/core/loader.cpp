@@ -1,5 +1,7 @@
 #include "core/loader.hpp"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <atomic>
 #include <climits>
@@ -22,6 +24,7 @@ constexpr int32_t kAnyDevice = -1, kRememberedDevices = 64;
 struct Loaded {
   const moeferry_plugin* plugin = nullptr;
   const char* path = "";
+  CombineBackward combine_backward = nullptr;
 
   const moeferry_backend& backend() const { return *static_cast<const moeferry_backend*>(plugin->functions); }
 };
@@ -31,7 +34,7 @@ struct Entry {
   const char* package;
   int32_t gpu_type = 0;
   Loaded packaged{};  // Guarded by `loading`.
-  std::atomic<const moeferry_backend*> chosen[kRememberedDevices]{};
+  std::atomic<const Loaded*> chosen[kRememberedDevices]{};
 };
 
 Entry entries[] = {
@@ -42,6 +45,7 @@ Entry entries[] = {
     {"rpc", "moeferry-rpc"},
     {"rdma", "moeferry-rdma"},
     {"mpi", "moeferry-mpi"},
+    {"xpu", "moeferry-xpu", MOEFERRY_XPU},
 };
 std::mutex loading;
 std::atomic<moeferry_plugin_finder> finder{nullptr};
@@ -50,7 +54,8 @@ std::atomic<moeferry_plugin_finder> finder{nullptr};
 Loaded open(const Entry& entry, const std::string& path, const std::string& remedy) {
   static auto& opened = *new std::map<std::string, const moeferry_plugin*>;  // Callers keep these paths.
   const auto kept = opened.emplace(path, &open_plugin_file(entry.name, path, remedy)).first;
-  return {kept->second, kept->first.c_str()};
+  void* both = dlsym(dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD), "moeferry_plugin_combine_backward");
+  return {kept->second, kept->first.c_str(), reinterpret_cast<CombineBackward>(both)};
 }
 
 // A failure is not remembered, so a package installed later is found without a restart.
@@ -91,7 +96,8 @@ Choice attempt(int32_t device, Load load) {
 Choice choose(Entry& entry, int32_t device) {
   Choice first = attempt(device, [&] { return packaged(entry); });
   const moeferry_plugin_finder find = finder;
-  if (first.usable || !entry.gpu_type || !find) return first;
+  const bool can_compile = entry.gpu_type == MOEFERRY_CUDA || entry.gpu_type == MOEFERRY_ROCM;
+  if (first.usable || !can_compile || !find) return first;
 
   // Trying its first answer starts the driver, and then it may have a better one.
   Choice cached;
@@ -112,6 +118,21 @@ Choice choose(Entry& entry, int32_t device) {
   return first;
 }
 
+Loaded loaded_for(moeferry_device device) {
+  if (device.type == MOEFERRY_CPU) return {&cpu::plugin};
+  for (Entry& entry : entries) {
+    if (!entry.gpu_type || entry.gpu_type != device.type) continue;
+    if (device.id < 0) fail(MOEFERRY_ERROR_VALUE, "there is no device ", entry.name, ":", device.id);
+    auto* const memo = device.id < kRememberedDevices ? &entry.chosen[device.id] : nullptr;
+    if (const Loaded* known = memo ? memo->load() : nullptr) return *known;
+    const Choice choice = choose(entry, device.id);
+    if (!choice.usable) throw Error(MOEFERRY_ERROR_PLUGIN, choice.reason);
+    if (memo) *memo = new Loaded(choice.loaded);  // For the life of the process.
+    return choice.loaded;
+  }
+  fail(MOEFERRY_ERROR_VALUE, "there is no back end for DLPack device type ", device.type);
+}
+
 }  // namespace
 
 const moeferry_plugin& plugin_named(std::string_view name) {
@@ -119,20 +140,9 @@ const moeferry_plugin& plugin_named(std::string_view name) {
   return *packaged(*std::find_if(std::begin(entries), std::end(entries), named)).plugin;
 }
 
-const moeferry_backend& backend_for(moeferry_device device) {
-  if (device.type == MOEFERRY_CPU) return Loaded{&cpu::plugin}.backend();
-  for (Entry& entry : entries) {
-    if (!entry.gpu_type || entry.gpu_type != device.type) continue;
-    if (device.id < 0) fail(MOEFERRY_ERROR_VALUE, "there is no device ", entry.name, ":", device.id);
-    auto* const memo = device.id < kRememberedDevices ? &entry.chosen[device.id] : nullptr;
-    if (const moeferry_backend* backend = memo ? memo->load() : nullptr) return *backend;
-    const Choice choice = choose(entry, device.id);
-    if (!choice.usable) throw Error(MOEFERRY_ERROR_PLUGIN, choice.reason);
-    if (memo) *memo = &choice.loaded.backend();
-    return choice.loaded.backend();
-  }
-  fail(MOEFERRY_ERROR_VALUE, "there is no back end for DLPack device type ", device.type);
-}
+const moeferry_backend& backend_for(moeferry_device device) { return loaded_for(device).backend(); }
+
+CombineBackward combine_backward_for(moeferry_device device) { return loaded_for(device).combine_backward; }
 
 }  // namespace moeferry
 

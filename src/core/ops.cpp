@@ -207,3 +207,34 @@ moeferry_status moeferry_dot_rows(const moeferry_array* raw_x, const moeferry_ar
 } catch (...) {
   return report_exception();
 }
+
+moeferry_status moeferry_combine_backward(const moeferry_array* raw_grad, const moeferry_array* raw_rows,
+                                          const moeferry_layout* raw_layout,
+                                          const moeferry_array* raw_weights,
+                                          const moeferry_array* raw_rows_grad,
+                                          const moeferry_array* raw_weights_grad, void* stream) try {
+  const Argument grad("grad", raw_grad, 2), rows("rows", raw_rows, 2), weights("weights", raw_weights, 2);
+  const Argument rows_grad("rows_grad", raw_rows_grad, 2), weights_grad("weights_grad", raw_weights_grad, 2);
+  const Layout layout(required("layout", raw_layout), grad);
+  moeferry_weighted_args scale = weighted_args(grad, rows_grad, grad, layout),
+                         dot = weighted_args(grad, rows, grad, layout);
+  add_weights(scale, weights, grad);
+  add_weights(dot, weights_grad, grad);
+  weights_grad.expect_type_of(weights);
+  rows_grad.expect_apart_from(weights_grad);
+  for (const Argument* out : {&rows_grad, &weights_grad}) {
+    for (const Argument* input : {&grad, &rows, &weights}) expect_output(*out, *input, layout);
+  }
+
+  const auto both = combine_backward_for(grad.device());
+  if (both && !rows_grad.empty() && !weights_grad.empty()) {
+    moeferry_backward_args args{dot, scale.rows, dot.weights};
+    args.inputs.weights = scale.weights;
+    return run(both, args, grad.device(), stream);
+  }
+  const moeferry_backend& backend = backend_for(grad.device());
+  if (!rows_grad.empty()) run(backend.dispatch_weighted, scale, grad.device(), stream);
+  return weights_grad.empty() ? MOEFERRY_OK : run(backend.dot_rows, dot, grad.device(), stream);
+} catch (...) {
+  return report_exception();
+}

@@ -9,6 +9,8 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 namespace moeferry::cpu {
@@ -138,6 +140,18 @@ struct Float16 {
   static void write(char* to, Pair pair) {
     store(to, narrow(pair.a));
     store(to + kBytes / 2, narrow(pair.b));
+  }
+};
+#elif defined(__aarch64__)
+struct Float16 {
+  static constexpr int kBytes = kVectorBytes;
+  static constexpr bool kInterleaved = false;
+  static Pair read(const char* from) {
+    const auto halves = load<float16x8_t>(from);
+    return {Floats(vcvt_f32_f16(vget_low_f16(halves))), Floats(vcvt_high_f32_f16(halves))};
+  }
+  static void write(char* to, Pair pair) {
+    store(to, vcvt_high_f16_f32(vcvt_f16_f32(float32x4_t(pair.a)), float32x4_t(pair.b)));
   }
 };
 #else

@@ -6,8 +6,9 @@
 
 namespace moeferry::gpu {
 
-// kBatch rows are requested before the first is used, which hides the latency of memory.
-template <class Format, class Tile, int kBatch>
+// kBatch rows are requested before the first is used, which hides the latency of memory. With
+// kOnePass there are no more choices than that, and the sums need not stay in registers.
+template <class Format, class Tile, int kBatch, bool kOnePass>
 __global__ void __launch_bounds__(kRowThreads) combine_kernel(moeferry_weighted_args args) {
   using Values = typename Tile::Values;
   const moeferry_routing& r = args.routing;
@@ -16,7 +17,7 @@ __global__ void __launch_bounds__(kRowThreads) combine_kernel(moeferry_weighted_
   if (const int64_t token = own_row(); token < r.tokens) {
     Sums<Format, Values> sums;
 #pragma unroll 1
-    for (uint32_t k = 0; k < static_cast<uint32_t>(r.topk); k += kBatch) {
+    for (uint32_t k = 0; k < (kOnePass ? kBatch : static_cast<uint32_t>(r.topk)); k += kBatch) {
       const Choices<kBatch> choices(args, token, k);
       Values values[kBatch] = {};
 #pragma unroll
@@ -32,20 +33,27 @@ __global__ void __launch_bounds__(kRowThreads) combine_kernel(moeferry_weighted_
   }
 }
 
-template <class Format, class Tile, int kBatch>
-Error combine_as(const moeferry_weighted_args& args, Stream stream) {
-  return launch_over_rows<Tile>(combine_kernel<Format, Tile, kBatch>, args, args.routing.tokens, stream);
+template <class Format, class Tile, int kBatch, bool kOnePass = false>
+Error combine_as(const moeferry_weighted_args& args, int threads, Stream stream) {
+  return launch_over_rows<Tile>(combine_kernel<Format, Tile, kBatch, kOnePass>, args, args.routing.tokens,
+                                threads, stream);
 }
 
 inline Error combine(const moeferry_weighted_args& args, Stream stream) {
   return with_types(args, [&](auto format, auto vector) {
     using Format = decltype(format);
     using V = decltype(vector);
-    // Four loads in flight fill the memory system. Registers for more would keep other threads off the chip.
+    // Four loads in flight fill the memory system. More pay only where they save a trip to memory.
     if constexpr (sizeof(V) == 16) {
-      if (args.routing.topk > 2) return combine_as<Format, Columns<V, 1>, 4>(args, stream);
+      const int topk = args.routing.topk;
+      const bool few = are_few(args.routing, args.row_bytes);
+      if (topk == 1 && !few) return combine_as<Format, Columns<V, 4>, 1, true>(args, 128, stream);
+      if (topk <= 2) return combine_as<Format, Columns<V, 2>, 2, true>(args, few ? 128 : 64, stream);
+      if (topk <= 4) return combine_as<Format, Columns<V, 1>, 4, true>(args, 128, stream);
+      return combine_as<Format, Columns<V, 1>, 8>(args, 128, stream);
+    } else {
+      return combine_as<Format, Columns<V, 2>, 2>(args, 128, stream);
     }
-    return combine_as<Format, Columns<V, 2>, 2>(args, stream);
   });
 }
 

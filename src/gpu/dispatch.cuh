@@ -6,10 +6,6 @@
 
 namespace moeferry::gpu {
 
-// Small tiles keep the most threads on the chip, but narrow vectors need more of them in flight.
-template <class V>
-using DispatchTile = Columns<V, sizeof(V) == 16 ? 1 : 2>;
-
 template <class Tile>
 __device__ void zero_unused(const moeferry_routing& r, int64_t used, const Tile& columns,
                             moeferry_matrix rows) {
@@ -31,16 +27,15 @@ inline int rows_of_threads(const moeferry_routing& r) {
   return r.align > 1 && r.experts > r.tokens ? r.experts : r.tokens;
 }
 
-template <class V>
+// Slots are loaded in batches: the compiler may not move a load ahead of the stores before it.
+template <class Tile, int kBatch, bool kOnce = true>
 __global__ void __launch_bounds__(kRowThreads) dispatch_kernel(moeferry_dispatch_args args) {
-  // Slots are loaded in batches: the compiler may not move a load ahead of the stores before it.
-  constexpr int kBatch = 8;
   const moeferry_routing& r = args.routing;
-  const DispatchTile<V> columns(args.row_bytes);
+  const Tile columns(args.row_bytes);
   const int64_t used = r.offsets[r.experts];
 
   if (const int64_t token = own_row(); token < r.tokens) {
-    const auto values = columns.template load<true>(args.x, token);
+    const auto values = columns.template load<kOnce>(args.x, token);
     const int32_t* own_slots = r.slots + token * r.topk;
     for (int left = r.topk; left > 0; left -= kBatch, own_slots += kBatch) {
       int32_t slots[kBatch];
@@ -55,17 +50,25 @@ __global__ void __launch_bounds__(kRowThreads) dispatch_kernel(moeferry_dispatch
   zero_unused(r, used, columns, args.out);
 }
 
-template <class V>
-Error dispatch_as(const moeferry_dispatch_args& args, Stream stream) {
-  return launch_over_rows<DispatchTile<V>>(dispatch_kernel<V>, args, rows_of_threads(args.routing), stream);
+template <class Tile, int kBatch = 8, bool kOnce = true>
+Error dispatch_as(const moeferry_dispatch_args& args, int threads, Stream stream) {
+  return launch_over_rows<Tile>(dispatch_kernel<Tile, kBatch, kOnce>, args, rows_of_threads(args.routing),
+                                threads, stream);
 }
 
 inline Error dispatch(const moeferry_dispatch_args& args, Stream stream) {
   const int alignment = common_alignment(args.x, args.out, args.row_bytes);
-  if (alignment == 16) return dispatch_as<Vector<uint32_t, 4>>(args, stream);
-  if (alignment >= 4) return dispatch_as<uint32_t>(args, stream);
-  if (alignment == 2) return dispatch_as<uint16_t>(args, stream);
-  return dispatch_as<uint8_t>(args, stream);
+  if (alignment == 16) {
+    using V = Vector<uint32_t, 4>;
+    const int topk = args.routing.topk;
+    if (topk <= 2) return dispatch_as<Columns<V, 2>, 2, false>(args, 256, stream);
+    if (topk <= 4 && !are_few(args.routing, args.row_bytes))
+      return dispatch_as<Columns<V, 4>>(args, 128, stream);
+    return dispatch_as<Columns<V, 1>>(args, 256, stream);
+  }
+  if (alignment >= 4) return dispatch_as<Columns<uint32_t, 2>>(args, 128, stream);
+  if (alignment == 2) return dispatch_as<Columns<uint16_t, 2>>(args, 128, stream);
+  return dispatch_as<Columns<uint8_t, 2>>(args, 128, stream);
 }
 
 template <class Format, class V>
@@ -96,7 +99,7 @@ inline Error dispatch_weighted(const moeferry_weighted_args& args, Stream stream
   return with_types(args, [&](auto format, auto vector) {
     return launch_over_rows<Columns<decltype(vector), 2>>(
         dispatch_weighted_kernel<decltype(format), decltype(vector)>, args, rows_of_threads(args.routing),
-        stream);
+        128, stream);
   });
 }
 

@@ -1,7 +1,7 @@
-// The dot product of each token with each of its rows.
+// The dot product of each token with each of its rows, and with it the whole of combine's backward pass.
 //
 // A block takes whole rows, for a few of one token's choices, so its sums need no atomics and no scratch
-// memory, and are taken in the same order on every run.
+// memory. They are taken in an order that depends only on the length of a row.
 #pragma once
 
 #include "formats.cuh"
@@ -9,7 +9,7 @@
 namespace moeferry::gpu {
 
 constexpr int kDotThreads = 256;
-constexpr int kDotBatch = 4;
+constexpr int kDotLoads = 4;  // The vectors of rows that a thread has in flight.
 
 __device__ inline float sum_over_warp(float value) {
   const int lane = threadIdx.x % warp_size();
@@ -18,69 +18,129 @@ __device__ inline float sum_over_warp(float value) {
   return value;
 }
 
-template <class Format, class V>
-__global__ void __launch_bounds__(kDotThreads) dot_kernel(moeferry_weighted_args args, uint32_t batches) {
-  using Values = Vectors<V, 1>;
-  using Elements = Sums<Format, Values>;
-  __shared__ float partial[kDotBatch][kDotThreads / kNarrowestWarp];
-  const moeferry_routing& r = args.routing;
-  const uint32_t topk = r.topk, warps = blockDim.x / warp_size();
+template <class Values>
+__device__ Values& vector_at(moeferry_matrix matrix, int64_t row, int64_t byte) {
+  return *reinterpret_cast<Values*>(matrix.data + row * matrix.stride + byte);
+}
 
-  for (uint32_t job = blockIdx.x; job < r.tokens * batches; job += gridDim.x) {
-    const int64_t token = job / batches;
-    const uint32_t first = job % batches * kDotBatch;
-    int32_t slots[kDotBatch];
-#pragma unroll
-    for (int i = 0; i < kDotBatch; ++i) slots[i] = first + i < topk ? r.slots[token * topk + first + i] : -1;
-
-    float sums[kDotBatch] = {};
+// Zeroes the rows that no choice has, a block at a time.
+template <class Values>
+__device__ void zero_spare_rows(const moeferry_routing& r, moeferry_matrix rows, int64_t row_bytes) {
+  const auto zero = [&](int64_t begin, int64_t end, int64_t step) {
 #pragma unroll 1
-    for (int64_t at = threadIdx.x * sizeof(V); at < args.row_bytes; at += blockDim.x * sizeof(V)) {
-      const auto load = [&](moeferry_matrix from, int64_t row) {
-        return *reinterpret_cast<const Values*>(from.data + row * from.stride + at);
-      };
-      const Values x = load(args.tokens, token);
-      Values rows[kDotBatch] = {};
-#pragma unroll
-      for (int i = 0; i < kDotBatch; ++i) {
-        if (is_row(slots[i], r)) rows[i] = load(args.rows, slots[i]);
-      }
-#pragma unroll
-      for (int i = 0; i < kDotBatch; ++i) {
-#pragma unroll
-        for (int e = 0; e < Elements::kElements; ++e)
-          sums[i] += Elements::element(x, e) * Elements::element(rows[i], e);
-      }
-    }
-
-#pragma unroll
-    for (int i = 0; i < kDotBatch; ++i) {
-      // A dropped choice gives 0 even if the token holds a NaN.
-      const float sum = sum_over_warp(is_row(slots[i], r) ? sums[i] : 0);
-      if (threadIdx.x % warp_size() == 0) partial[i][threadIdx.x / warp_size()] = sum;
-    }
-    __syncthreads();
-    if (threadIdx.x < kDotBatch && first + threadIdx.x < topk) {
-      float sum = 0;
+    for (int64_t row = begin < 0 ? 0 : begin; row < end && row < r.num_rows; row += step) {
 #pragma unroll 1
-      for (uint32_t warp = 0; warp < warps; ++warp) sum += partial[threadIdx.x][warp];
-      store_weight(args, token, first + threadIdx.x, sum);
+      for (int64_t at = threadIdx.x * sizeof(Values); at < row_bytes; at += blockDim.x * sizeof(Values))
+        vector_at<Values>(rows, row, at) = {};
     }
-    __syncthreads();
+  };
+  zero(int64_t{r.offsets[r.experts]} + blockIdx.x, r.num_rows, gridDim.x);
+  for (int64_t e = blockIdx.x; r.align > 1 && e < r.experts; e += gridDim.x) {
+    zero(int64_t{r.offsets[e]} + r.counts[e], r.offsets[e + 1], 1);
   }
 }
 
-inline Error dot_rows(const moeferry_weighted_args& args, Stream stream) {
+// Writes the dot products to `dots`. If there is a `scaled`, each token times its weights goes there too.
+template <class Format, class V, int kBatch>
+__global__ void __launch_bounds__(kDotThreads) dot_kernel(moeferry_backward_args all, uint32_t batches) {
+  using Values = Vectors<V, 1>;
+  using Elements = Sums<Format, Values>;
+  constexpr int kSteps = kDotLoads / kBatch;
+  __shared__ float partial[kBatch][kDotThreads / kNarrowestWarp];
+  const moeferry_weighted_args& args = all.inputs;
+  const moeferry_routing& r = args.routing;
+  const uint32_t topk = r.topk, warps = blockDim.x / warp_size(), step = blockDim.x * sizeof(V);
+
+  for (uint32_t job = blockIdx.x; job < r.tokens * batches; job += gridDim.x) {
+    const int64_t token = job / batches;
+    const uint32_t first = job % batches * kBatch;
+    const Choices<kBatch> choices(args, token, first);
+
+    float sums[kBatch] = {};
+#pragma unroll 1
+    for (int64_t start = threadIdx.x * sizeof(V); start < args.row_bytes; start += kSteps * step) {
+      Values x[kSteps] = {}, rows[kSteps][kBatch] = {};
+#pragma unroll
+      for (int s = 0; s < kSteps; ++s) {
+        const int64_t at = start + s * step;
+        if (at >= args.row_bytes) continue;
+        x[s] = vector_at<Values>(args.tokens, token, at);
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          if (is_row(choices.slots[i], r)) rows[s][i] = vector_at<Values>(args.rows, choices.slots[i], at);
+        }
+      }
+#pragma unroll
+      for (int s = 0; s < kSteps; ++s) {
+        const int64_t at = start + s * step;
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+#pragma unroll
+          for (int e = 0; e < Elements::kElements; ++e)
+            sums[i] += Elements::element(x[s], e) * Elements::element(rows[s][i], e);
+          if (!all.scaled.data || at >= args.row_bytes || !is_row(choices.slots[i], r)) continue;
+          Elements product;
+          product.add(choices.weight(args, i), x[s]);
+          vector_at<Values>(all.scaled, choices.slots[i], at) = product.rounded();
+        }
+      }
+    }
+
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      // A dropped choice gives 0 even if the token holds a NaN.
+      const float sum = sum_over_warp(is_row(choices.slots[i], r) ? sums[i] : 0);
+      if (threadIdx.x % warp_size() == 0) partial[i][threadIdx.x / warp_size()] = sum;
+    }
+    __syncthreads();
+    if (threadIdx.x < kBatch && first + threadIdx.x < topk) {
+      float sum = 0;
+#pragma unroll 1
+      for (uint32_t warp = 0; warp < warps; ++warp) sum += partial[threadIdx.x][warp];
+      store_weight(all.dots, args.weight_type, token, first + threadIdx.x, sum);
+    }
+    __syncthreads();
+  }
+  if (all.scaled.data) zero_spare_rows<Values>(r, all.scaled, args.row_bytes);
+}
+
+template <class Format, class V, int kBatch>
+Error dot_as(const moeferry_backward_args& all, Stream stream) {
   // AMD counts a grid in threads, in 32 bits.
   constexpr uint32_t kMaxBlocks = 1 << 20;
-  const uint32_t batches = (args.routing.topk - 1) / kDotBatch + 1, jobs = args.routing.tokens * batches;
-  return with_types(args, [&](auto format, auto vector) {
-    // A thread with several vectors to read spends less of its time on the sums across threads.
-    int threads = kWidestWarp;
-    while (threads < kDotThreads && args.row_bytes > 4 * threads * int64_t{sizeof vector}) threads *= 2;
-    return launch(dot_kernel<decltype(format), decltype(vector)>, jobs < kMaxBlocks ? jobs : kMaxBlocks,
-                  threads, stream, args, batches);
+  const moeferry_routing& r = all.inputs.routing;
+  const uint32_t batches = (r.topk - 1) / kBatch + 1;
+  uint32_t blocks = r.tokens * batches;
+  if (all.scaled.data && r.align > 1 && blocks < uint32_t(r.experts)) blocks = r.experts;  // For the padding.
+  // A thread with several vectors to read spends less of its time on the sums across threads.
+  int threads = kWidestWarp;
+  while (threads < kDotThreads && all.inputs.row_bytes > 4 * threads * int64_t{sizeof(V)}) threads *= 2;
+  return launch(dot_kernel<Format, V, kBatch>, blocks < kMaxBlocks ? blocks : kMaxBlocks, threads, stream,
+                all, batches);
+}
+
+inline Error combine_backward(const moeferry_backward_args& all, Stream stream) {
+  const moeferry_weighted_args& args = all.inputs;
+  const int alignment =
+      common_alignment(args.tokens, args.rows, common_alignment(all.scaled, {}, args.row_bytes));
+  return with_types(args.row_type, alignment, [&](auto format, auto vector) {
+    using Format = decltype(format);
+    using V = decltype(vector);
+    // With many tokens, a block that takes several choices reads its token once for all of them.
+    if constexpr (sizeof(V) == 16) {
+      const int topk = args.routing.topk;
+      if (topk > 1 && !are_few(args.routing, args.row_bytes))
+        return topk == 2 ? dot_as<Format, V, 2>(all, stream) : dot_as<Format, V, 4>(all, stream);
+    }
+    // A block for each choice fills the chip sooner, and the cache serves the token to the others.
+    return dot_as<Format, V, 1>(all, stream);
   });
+}
+
+inline Error dot_rows(const moeferry_weighted_args& args, Stream stream) {
+  moeferry_backward_args all{args, {}, args.weights};
+  all.inputs.weights = {};
+  return combine_backward(all, stream);
 }
 
 }  // namespace moeferry::gpu

@@ -30,15 +30,19 @@ struct BFloat16 {
 
 // Calls `work` with the rows' format and the widest vector that their alignment allows.
 template <class Work>
-Error with_types(const moeferry_weighted_args& args, Work work) {
+Error with_types(moeferry_float type, int alignment, Work work) {
   const auto with_vector = [&](auto format) {
-    if (common_alignment(args.tokens, args.rows, args.row_bytes) == 16)
-      return work(format, Vector<uint32_t, 4>{});
+    if (alignment == 16) return work(format, Vector<uint32_t, 4>{});
     return work(format, Vector<typename decltype(format)::Element, 1>{});
   };
-  if (args.row_type == MOEFERRY_FLOAT32) return with_vector(Float32{});
-  if (args.row_type == MOEFERRY_FLOAT16) return with_vector(Float16{});
+  if (type == MOEFERRY_FLOAT32) return with_vector(Float32{});
+  if (type == MOEFERRY_FLOAT16) return with_vector(Float16{});
   return with_vector(BFloat16{});
+}
+
+template <class Work>
+Error with_types(const moeferry_weighted_args& args, Work work) {
+  return with_types(args.row_type, common_alignment(args.tokens, args.rows, args.row_bytes), work);
 }
 
 // One float32 for each element of a thread's vectors.
@@ -115,14 +119,14 @@ struct Choices {
   uint32_t bits_[kBatch] = {};
 };
 
-__device__ inline void store_weight(const moeferry_weighted_args& args, int64_t token, uint32_t k,
+__device__ inline void store_weight(moeferry_matrix to, moeferry_float type, int64_t token, uint32_t k,
                                     float value) {
-  char* row = args.weights.data + token * args.weights.stride;
-  if (args.weight_type == MOEFERRY_FLOAT32) {
+  char* row = to.data + token * to.stride;
+  if (type == MOEFERRY_FLOAT32) {
     reinterpret_cast<float*>(row)[k] = value;
   } else {
     reinterpret_cast<uint16_t*>(row)[k] =
-        args.weight_type == MOEFERRY_FLOAT16 ? Float16::narrow(value, 0) : BFloat16::narrow(value, 0);
+        type == MOEFERRY_FLOAT16 ? Float16::narrow(value, 0) : BFloat16::narrow(value, 0);
   }
 }
 

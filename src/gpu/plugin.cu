@@ -101,3 +101,9 @@ const moeferry_plugin* moeferry_plugin_entry() {
                                          MOEFERRY_ARCHITECTURES, probe, &backend};
   return &plugin;
 }
+
+moeferry_status moeferry_plugin_combine_backward(const moeferry_backward_args* args, moeferry_queue queue,
+                                                 moeferry_message* message) {
+  using namespace moeferry::gpu;
+  return on_device<moeferry_backward_args, combine_backward>(args, queue, message);
+}

@@ -10,7 +10,7 @@
 
 namespace moeferry::gpu {
 
-constexpr int kRowThreads = 128;
+constexpr int kRowThreads = 256;  // The most in a block.
 
 // What one instruction loads or stores.
 template <class Word, int kWords>
@@ -30,13 +30,18 @@ inline int common_alignment(moeferry_matrix a, moeferry_matrix b, int64_t row_by
   return bits & -bits;
 }
 
-// `Tile` is the kernel's Columns.
+// Below this size a kernel's time is the latency of memory, and above it the bandwidth.
+inline bool are_few(const moeferry_routing& r, int64_t row_bytes) { return r.tokens * row_bytes < 8 << 20; }
+
+// `Tile` is the kernel's Columns. A row is split evenly among blocks of up to `threads`, so that few idle.
 template <class Tile, class Args>
-Error launch_over_rows(void (*kernel)(Args), const Args& args, int64_t rows, Stream stream) {
+Error launch_over_rows(void (*kernel)(Args), const Args& args, int64_t rows, int threads, Stream stream) {
   constexpr int64_t kMaxGridY = 65535;
   const int64_t threads_per_row = (args.row_bytes - 1) / sizeof(typename Tile::Values) + 1;
-  dim3 block(kRowThreads, 1);
-  while (block.x / 2 >= threads_per_row) block = dim3(block.x / 2, block.y * 2);
+  const int64_t share = (threads_per_row - 1) / ((threads_per_row - 1) / threads + 1) + 1;
+  int width = (share + kNarrowestWarp - 1) / kNarrowestWarp * kNarrowestWarp;
+  while (width / 2 >= share) width /= 2;
+  const dim3 block(width, threads / width);
   const int64_t groups = (rows - 1) / block.y + 1;
   const int64_t layers = (groups - 1) / kMaxGridY + 1;
   const dim3 grid((threads_per_row - 1) / block.x + 1, (groups - 1) / layers + 1, layers);

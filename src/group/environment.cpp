@@ -6,6 +6,7 @@
 #include <locale>
 
 #include "core/error.hpp"
+#include "internal/system.hpp"
 
 namespace moeferry {
 namespace {
@@ -36,6 +37,14 @@ constexpr const char* kLaunchers[][2] = {{"RANK", "WORLD_SIZE"},
                                          {"PMI_RANK", "PMI_SIZE"},
                                          {"SLURM_PROCID", "SLURM_NTASKS"}};
 
+// Whether srun has started the ranks itself. Under mpirun or torchrun, they may be in several steps, or none.
+bool ranks_are_one_step(const std::string& rank_variable) {
+  if (!nonempty("SLURM_STEP_ID")) return false;
+  if (rank_variable != "PMI_RANK") return rank_variable == "SLURM_PROCID";
+  const char* tasks = nonempty("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS";
+  return variable(tasks) == variable("PMI_SIZE");  // As with --mpi=pmi2.
+}
+
 }  // namespace
 
 bool launched_by_mpi() {
@@ -52,8 +61,7 @@ moeferry_status moeferry_group_options_from_env(moeferry_group_options* options)
   for (const auto& [rank, size] : kLaunchers) {
     if (!nonempty(rank)) continue;
     static thread_local std::string step;  // Several steps of one Slurm job may run at once.
-    if (job && !nonempty("MOEFERRY_JOB") && rank == std::string("SLURM_PROCID") &&
-        nonempty("SLURM_STEP_ID")) {
+    if (job && !nonempty("MOEFERRY_JOB") && ranks_are_one_step(rank)) {
       job = (step = join(job, ".", nonempty("SLURM_STEP_ID"))).c_str();
     }
     required("options", options) = {number<int32_t>(rank),

@@ -42,6 +42,7 @@ Link::Link(const Adapter& adapter, int rank, int peer, int size)
   ibv_qp_attr init{};
   init.qp_state = IBV_QPS_INIT;
   init.port_num = adapter.port().number;
+  init.pkey_index = adapter.port().partition_index;
   init.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
   check(
       ibv_modify_qp(pair_.get(), &init, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
@@ -66,7 +67,9 @@ void Link::connect(const Address& address, uint32_t number) {
   path.min_rnr_timer = 12;
   path.ah_attr.dlid = address.lid;
   path.ah_attr.port_num = port.number;
-  path.ah_attr.is_global = port.ethernet() || (port.attributes.flags & IBV_QPF_GRH_REQUIRED);
+  path.ah_attr.sl = port.service_level;
+  path.ah_attr.is_global = port.global;
+  path.ah_attr.grh.traffic_class = port.traffic_class;
   path.ah_attr.grh.dgid = address.gid;
   path.ah_attr.grh.sgid_index = port.gid.gid_index;
   path.ah_attr.grh.hop_limit = 255;

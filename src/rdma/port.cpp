@@ -14,17 +14,33 @@ namespace {
 
 constexpr int kAny = -1;
 
-// Ports and GID indices are both 8 bits wide in an address.
-int byte_variable(const char* name) {
+// Decimal, or hexadecimal after 0x, as partition keys are written.
+int number_variable(const char* name, unsigned most) {
   const std::string text = variable(name);
   if (text.empty()) return kAny;
-  uint8_t value;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || *end) {
-    throw Error(MOEFERRY_ERROR_VALUE,
-                std::string(name) + " is '" + text + "'; set it to a number from 0 to 255, or unset it");
+  const bool hex = text.size() > 2 && text[0] == '0' && (text[1] == 'x' || text[1] == 'X');
+  unsigned value;
+  const auto [end, error] =
+      std::from_chars(text.data() + (hex ? 2 : 0), text.data() + text.size(), value, hex ? 16 : 10);
+  if (error != std::errc() || *end || value > most) {
+    fail(MOEFERRY_ERROR_VALUE, name, " is '", text, "'; set it to a number from 0 to ", most,
+         ", or unset it");
   }
   return value;
+}
+
+// The top bit of a key marks full membership, which is preferred: two limited members cannot talk.
+int partition_index(const Port& port, int key) {
+  constexpr int kFull = 0x8000;
+  int found = kAny;
+  for (int index = 0; index < port.attributes.pkey_tbl_len; ++index) {
+    __be16 entry;
+    if (ibv_query_pkey(port.context.get(), port.number, index, &entry) != 0) continue;
+    if (!(key & ~kFull) || (ntohs(entry) | kFull) != (key | kFull)) continue;
+    if (ntohs(entry) & kFull) return index;
+    found = index;
+  }
+  return found;
 }
 
 in6_addr address_of(const ibv_gid& gid) {
@@ -81,6 +97,17 @@ class Search {
                     (port.ethernet() ? "bring its interface up with `ip link set NAME up`"
                                      : "that a subnet manager such as opensm runs"));
     }
+    if (const int index = key_ == kAny ? 0 : partition_index(port, key_); index != kAny) {
+      port.partition_index = index;
+    } else {
+      return reject(name_of(port) + " is not in the partition " + variable("MOEFERRY_RDMA_PKEY") +
+                    "; set MOEFERRY_RDMA_PKEY to a key in its pkeys folder under /sys/class/infiniband");
+    }
+    port.service_level = std::max(level_, 0);
+    port.traffic_class = std::max(class_, 0);
+    // Only a global header carries a traffic class.
+    port.global =
+        port.ethernet() || (port.attributes.flags & IBV_QPF_GRH_REQUIRED) || global_ > 0 || class_ > 0;
     bool found = false;
     for (int index = 0; index < std::min(port.attributes.gid_tbl_len, 256); ++index) {
       if (gid_ != kAny && gid_ != index) continue;
@@ -97,7 +124,12 @@ class Search {
 
   void reject(const std::string& reason) { reasons_ += (reasons_.empty() ? "" : ". ") + reason; }
 
-  const int port_ = byte_variable("MOEFERRY_RDMA_PORT"), gid_ = byte_variable("MOEFERRY_RDMA_GID");
+  const int port_ = number_variable("MOEFERRY_RDMA_PORT", 255),
+            gid_ = number_variable("MOEFERRY_RDMA_GID", 255);
+  const int key_ = number_variable("MOEFERRY_RDMA_PKEY", 0xffff),
+            level_ = number_variable("MOEFERRY_RDMA_SL", 15);
+  const int class_ = number_variable("MOEFERRY_RDMA_TC", 255),
+            global_ = number_variable("MOEFERRY_RDMA_GLOBAL", 1);
   std::optional<Port> best_;
   std::string reasons_;
 };
@@ -110,7 +142,12 @@ std::string Port::describe() const {
   const char* kind = !ethernet()                            ? "InfiniBand"
                      : gid.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2"
                                                             : "RoCE v1";
-  return name_of(*this) + ", GID " + std::to_string(gid.gid_index) + " (" + kind + ", " + address + ")";
+  std::string text =
+      name_of(*this) + ", GID " + std::to_string(gid.gid_index) + " (" + kind + ", " + address + ")";
+  if (partition_index) text += ", partition index " + std::to_string(partition_index);
+  if (service_level) text += ", service level " + std::to_string(service_level);
+  if (traffic_class) text += ", traffic class " + std::to_string(traffic_class);
+  return global && !ethernet() ? text + ", routed globally" : text;
 }
 
 Port choose_port() {

@@ -24,7 +24,7 @@ add_library(moeferry_rpc_common OBJECT master.pb.cc master.grpc.pb.cc settings.c
 target_include_directories(moeferry_rpc_common SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(moeferry_rpc_common PUBLIC gRPC::grpc++ protobuf::libprotobuf)
 
-moeferry_add_plugin(rpc store.cpp)
+moeferry_add_plugin(rpc forks.cpp store.cpp)
 target_compile_definitions(moeferry_rpc PRIVATE MOEFERRY_BUILT_WITH="gRPC ${gRPC_VERSION}")
 target_link_libraries(moeferry_rpc PRIVATE moeferry_rpc_common)
 

@@ -11,6 +11,7 @@
 #include <optional>
 #include <thread>
 
+#include "forks.hpp"
 #include "master.grpc.pb.h"
 #include "settings.hpp"
 
@@ -51,6 +52,8 @@ class Lease final : grpc::ClientBidiReactor<Request, Update> {
     changed_.wait_for(lock, kPoll, [&] { return admitted_ || status_; });
     return admitted_;
   }
+
+  std::string peer() const { return context_.peer(); }
 
   std::optional<grpc::Status> ended() {
     const std::lock_guard lock(mutex_);
@@ -203,7 +206,10 @@ class Store {
     std::string why = "no answer";
     for (;;) {
       if (!lease_) lease_ = std::make_unique<Lease>(*master_, authorization, member);
-      if (lease_->admitted()) return;
+      if (lease_->admitted()) {
+        keep_from_children(lease_->peer());
+        return;
+      }
       if (const auto status = lease_->ended()) {
         if (tls_is_at_fault(*status)) {
           fail(MOEFERRY_ERROR_GROUP, "TLS with ", name_, " failed (", cause(*status),

@@ -20,7 +20,7 @@ TORCH = "torch==2.13.0+cpu"
 def small_torch(tmp_path_factory):
     """Give uv's settings for a CPU torch in the place of any other, which would take gigabytes."""
     folder = tmp_path_factory.mktemp("torch")
-    pip = [tools.python("3.11"), "-m", "pip", "download", "--no-deps", "--only-binary=:all:"]
+    pip = [virtual_environment(folder / "env"), "-m", "pip", "download", "--no-deps", "--only-binary=:all:"]
     if (done := run(*pip, "--dest", folder, TORCH, status=None)).returncode:
         unavailable(f"set PIP_EXTRA_INDEX_URL to PyTorch's index of CPU wheels: {done.stderr[-300:]}")
     (folder / "override.txt").write_text(TORCH)

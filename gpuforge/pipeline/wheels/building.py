@@ -1,11 +1,13 @@
 """`build --wheels`: brings each variant's index up to date."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gpuforge.builders.emulation import is_foreign
 from gpuforge.conda.channel import Channel
+from gpuforge.errors import GpuforgeError
 from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
 from gpuforge.pipeline.caches import Caches
@@ -27,13 +29,12 @@ from gpuforge.pipeline.wheels.sources import (
     log_for,
     needs_newer_libstdcxx,
 )
-from gpuforge.pipeline.wheels.staleness import builds_of, index_stamp
+from gpuforge.pipeline.wheels.staleness import builds_of, index_name, index_stamp
 from gpuforge.pipeline.wheels.trials import Trial
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.pypi.index import FOLDER, FolderStorage, IndexRecord, add_wheels, remove_other_files
 from gpuforge.util.digest import digest, file_digest
 from gpuforge.util.folders import remove_folder
-from gpuforge.util.platforms import native_platform
 from gpuforge.variants.files import Variant
 
 _log = logging.getLogger(__name__)
@@ -42,12 +43,20 @@ _log = logging.getLogger(__name__)
 class IndexBuilder:
     """It is for one variant, whose conda packages are up to date."""
 
-    def __init__(self, plan: Plan, dist: Channel, variant: str, caches: Caches, cores: int) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        dist: Channel,
+        variant: str,
+        caches: Caches,
+        cores: int,
+        unavailable: Collection[Build],
+    ) -> None:
         self._plan, self._dist, self._cores = plan, dist, cores
-        self._builds = builds_of(plan, variant)
+        self._builds = [build for build in builds_of(plan, variant) if build not in unavailable]
         self._variant: Variant = next(one for one in self._builds[0].variants if one.name == variant)
         self._rebuilder = Rebuilder(plan, dist, caches, cores)
-        self._index = dist.folder / FOLDER / variant
+        self._index = dist.folder / FOLDER / index_name(plan, variant)
         self._scratch = plan.project.scratch / "wheels" / "making"
         self._force = False
 
@@ -55,7 +64,17 @@ class IndexBuilder:
         """Raise WheelFailure, and leave the index as it is, unless every wheel passes."""
         stamp, record = index_stamp(self._plan, self._variant.name, self._dist), IndexRecord.read(self._index)
         if record and record.stamp == stamp and record.is_whole_in(self._index) and not force:
+            self._list(record, record.files_in(self._index))  # in case a page has been lost
             return list(self._results(record, "fresh"))
+        if (
+            record
+            and not force
+            and (others := set(record.projects) - {one.output.project for one in self._builds})
+        ):
+            raise GpuforgeError(
+                f"{self._index} has wheels of {', '.join(sorted(others))}, which this build would remove",
+                "Build all the recipes together, or choose another --output. Or replace it, with --force.",
+            )
         _log.info("making the wheels of %s", self._variant.name)
         self._force = force
         remove_folder(self._scratch)
@@ -63,11 +82,13 @@ class IndexBuilder:
         families = find_families(self._variant, {build: self._artifact(build) for build in self._builds})
         wheels = {part: wheel for family in families for part, wheel in self._make(family).items()}
         record = self._record(stamp, families, wheels)
-        paths = [Path(wheel.path) for wheel in wheels.values()]
-        add_wheels(FolderStorage(self._dist.folder), self._variant.name, paths, record, keep_others=False)
-        remove_other_files(self._index, record.wheels)
+        self._list(record, [Path(wheel.path) for wheel in wheels.values()])
         remove_folder(self._scratch)
         return list(self._results(record, "built"))
+
+    def _list(self, record: IndexRecord, wheels: Sequence[Path]) -> None:
+        add_wheels(FolderStorage(self._dist.folder), self._index.name, wheels, record, keep_others=False)
+        remove_other_files(self._index, record.wheels)
 
     def _artifact(self, build: Build) -> Artifact | None:
         """Return the package to start from. One with no script of its own need not be built for this."""
@@ -128,7 +149,7 @@ class IndexBuilder:
 
     def _try(self, family: Family, part: Part, wheel: Artifact) -> None:
         """Variants share most wheels but for their versions, and each of those is tried once."""
-        if part.build.output.subdir not in ("noarch", native_platform()):
+        if any(is_foreign(one.build.output.subdir) for one in family.with_required(part)):
             _log.warning("%s is not tested, as it is for another platform", Path(wheel.path).name)
             return
         required = family.with_required(part)
@@ -166,6 +187,7 @@ class IndexBuilder:
             sources={names[part]: part.build.output.label for part in wheels},
             requirements=requirements,
             left_out={name: why for name, why in left_out.items() if name not in requirements},
+            projects=sorted({part.build.output.project for part in wheels}),
         )
 
     def _results(self, record: IndexRecord, outcome: str) -> Iterator[WheelResult]:

@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
 
 from gpuforge.audit import Context, Provided
 from gpuforge.audit.allowances import load_allowances
@@ -19,12 +20,15 @@ def wheel_faults(
 ) -> list[str]:
     """Return what is wrong with it. `provided` are the libraries that it may take from elsewhere."""
     settings = plan.project.settings
+    budgets = load_budgets(settings)
+    if own := [size for glob, size in budgets.items() if fnmatchcase(build.output.name, glob)]:
+        budgets = {**budgets, "*": min(own)}  # the wheel may have another name than its package
     context = Context(
         lambda _: Provided(dict.fromkeys(provided, "")),
         build.declared_archs,
         must_have_code=build.gives_only_a_wheel and not build.output.staging,  # else its conda package has it
         neighbours=beside,
-        budgets=load_budgets(settings),
+        budgets=budgets,
     )
     report = audit(wheel, context, load_allowances(settings, RULES) if settings.exists() else [])
     errors = [one for one in report.findings if one.severity == "error"]

@@ -137,7 +137,7 @@ def outside_specs(plan: Plan, part: Part) -> list[str]:
 def _python_requirements(plan: Plan, part: Part) -> list[str]:
     """Return the Python projects that the recipe requires. Its torch is seen to apart."""
     torch = [spec for spec in part.artifact.depends if spec_name(spec) in TORCH and not part.links_torch]
-    found = pip_requirements([*outside_specs(plan, part), *torch] if part.is_python else [], part.build)
+    found = pip_requirements([*outside_specs(plan, part), *torch], part.build)
     return list(filter(None, found.values()))
 
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from gpuforge.conda.tools import program
 from gpuforge.facts.folders import read_path
+from gpuforge.loader.system import is_manylinux
 from gpuforge.pipeline.wheels.layout import lay_out, unpack
 from gpuforge.pipeline.wheels.metadata import outside_specs, stem_of, tags_of, write_metadata
-from gpuforge.pipeline.wheels.parts import Family, Part, is_manylinux, is_the_machines
+from gpuforge.pipeline.wheels.parts import Family, Part, is_the_machines
 from gpuforge.pipeline.wheels.sources import GLIBC, WheelFailure, needs_newer_libstdcxx
 from gpuforge.plan.builds import Plan
 from gpuforge.util.digest import as_in_record, file_digest

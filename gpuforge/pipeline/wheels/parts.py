@@ -13,7 +13,7 @@ from gpuforge.facts import Artifact, Binary
 from gpuforge.gpu.registry import vendors, versioned_driver
 from gpuforge.gpu.toolkit import LibraryWheel
 from gpuforge.loader.survey import TORCH_LIBRARY
-from gpuforge.loader.system import GLIBC, MANYLINUX_LIBRARY
+from gpuforge.loader.system import is_manylinux
 from gpuforge.plan.builds import Build
 from gpuforge.util.graphs import reachable
 from gpuforge.util.versions import parse_version
@@ -105,6 +105,8 @@ class Family:
         """Return the libraries that its wheel takes from other wheels, or from the machine."""
         others = [one for one in self.with_required(part) if one is not part]
         theirs = {Path(name).name for one in others for name in one.artifact.members}
+        if sdk := part.build.sdk:
+            theirs |= {name for name in sdk.libraries if not is_manylinux(name)}
         return [
             name
             for name in part.needed
@@ -118,10 +120,6 @@ class Family:
         """Return the libraries of other conda packages that must go into its wheel."""
         given = {*self.not_to_copy(part), *(Path(name).name for name in part.artifact.members)}
         return [name for name in part.needed if name not in given and not is_manylinux(name)]
-
-
-def is_manylinux(library: str) -> bool:
-    return bool(GLIBC.fullmatch(library) or MANYLINUX_LIBRARY.fullmatch(library))
 
 
 def is_the_machines(library: str) -> bool:

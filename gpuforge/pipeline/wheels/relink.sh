@@ -8,6 +8,13 @@ shopt -s nullglob
 linkers=$(realpath -qe {"$BUILD_PREFIX","$PREFIX"}/{bin/{*-ld,*-ld.*,ld,ld.*},*/bin/ld{,.*}} | sort -u || true)
 trap 'for linker in $linkers; do mv "$linker-itself" "$linker"; done' EXIT
 
+# Its debug information would make a small library ten times as large.
+for archive in "$BUILD_PREFIX"/lib/gcc/*/*/libstdc++.a; do
+  host=${archive#"$BUILD_PREFIX"/lib/gcc/}
+  "$BUILD_PREFIX/bin/${host%%/*}-strip" --strip-debug -o "$archive-stripped" "$archive"
+  mv "$archive-stripped" "$archive"
+done
+
 for linker in $linkers; do
   mv "$linker" "$linker-itself"
   cat >"$linker" <<END

@@ -9,9 +9,9 @@ from gpuforge.pipeline.results import WheelResult
 from gpuforge.pipeline.runner import Result
 from gpuforge.pipeline.wheels.building import IndexBuilder
 from gpuforge.pipeline.wheels.sources import WheelFailure
-from gpuforge.pipeline.wheels.staleness import builds_of
+from gpuforge.pipeline.wheels.staleness import builds_of, index_name, own_indexes
 from gpuforge.plan.builds import Build, Plan
-from gpuforge.pypi.index import FOLDER, indexes_in
+from gpuforge.pypi.index import FOLDER
 from gpuforge.util.folders import remove_folder
 
 
@@ -35,15 +35,17 @@ class WithWheels:
         results = dict(self.build_packages(plan, selectors=selectors))
         self.results = []
         for variant in variants:
-            outcomes = {
-                results[build].outcome for build in builds_of(plan, variant) if not _is_for_wheels(build)
-            }
-            if outcomes - {"built", "fresh"}:
+            own = [build for build in builds_of(plan, variant) if not _is_for_wheels(build)]
+            lacking = [build for build in own if results[build].outcome not in ("built", "fresh")]
+            # On Arm the channels lack some part's requirements, and the rest is still worth having.
+            may_lack = all(
+                one.is_for_a_rarer_platform and results[one].outcome == "unavailable" for one in lacking
+            )
+            if not may_lack or any(one.declared_archs for one in lacking):
                 continue
             try:
-                self.results += IndexBuilder(plan, self.dist, variant, self.caches, self.cores).run(
-                    self.force
-                )
+                builder = IndexBuilder(plan, self.dist, variant, self.caches, self.cores, lacking)
+                self.results += builder.run(self.force)
             except WheelFailure as failure:
                 name = failure.build.output.name
                 self.results.append(WheelResult(variant, name, "failed", failure.cause, log=failure.log))
@@ -51,8 +53,10 @@ class WithWheels:
                     results[failure.build] = Result("failed", failure.cause, log=failure.log)
                 if not self.keep_going:
                     break
-        for variant in indexes_in(self.dist.folder).keys() - set(known) if not self.selectors else ():
-            remove_folder(self.dist.folder / FOLDER / variant)
+        projects = {build.output.project for build in plan.builds}
+        for variant, record in own_indexes(plan, self.dist).items():
+            if not self.selectors and variant not in known and projects.issuperset(record.projects):
+                remove_folder(self.dist.folder / FOLDER / index_name(plan, variant))
         return results
 
 

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +12,9 @@ from gpuforge.errors import GpuforgeError
 from gpuforge.facts import Artifact
 from gpuforge.loader.system import libstdcxx_of
 from gpuforge.pipeline.caches import Caches
+from gpuforge.pipeline.hooks import write_hook
 from gpuforge.pipeline.jobs import check_scratch, folder_for, prepared_job
 from gpuforge.pipeline.logs import excerpt
-from gpuforge.pipeline.sandbox import SKIP_OPTIONS
 from gpuforge.pipeline.wheels.pip_torch import pip_torch
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.outside import outside_inputs
@@ -94,7 +93,9 @@ class Rebuilder:
         job = prepared_job(plan, build, workspace, self._caches, [torch.folder] if torch else [])
         for stand_in in torch.packages if torch else ():
             Channel(job.channel).add(stand_in)
-        job = replace(job, is_tested=False, sandbox=_relinking(workspace.folder, job.sandbox))
+        job = replace(
+            job, is_tested=False, sandbox=write_hook(workspace.folder / "relink", _RELINK, {}, job.sandbox)
+        )
         cores = max(1, self._caches.peaks(workspace.folder.name).jobs_within(free_memory(), self._cores))
         with Children() as children:
             if not plan.builder_for(build).build(job, "{}", cores, log, children):
@@ -102,13 +103,3 @@ class Rebuilder:
         target.parent.mkdir(parents=True)
         shutil.move(job.channel / build.output.path, target)
         remove_folder(workspace.folder)
-
-
-def _relinking(workspace: Path, sandbox: Path | None) -> Path:
-    """Write the program that the builder runs its script through."""
-    program = workspace / "relink/run"
-    program.parent.mkdir()
-    command = shlex.join(["/bin/bash", str(_RELINK), *([str(sandbox)] if sandbox else [])])
-    program.write_text(f'#!/bin/sh\n{SKIP_OPTIONS}\nexec {command} "$@"\n')
-    program.chmod(0o700)
-    return program

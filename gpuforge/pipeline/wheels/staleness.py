@@ -1,9 +1,14 @@
 """Whether a variant's index of wheels is up to date."""
 
+import re
+
+from gpuforge.audit.budgets import load_budgets
 from gpuforge.conda.channel import Channel
 from gpuforge.pipeline.wheels.sources import inputs_of
 from gpuforge.plan.builds import Build, Plan
+from gpuforge.pypi.index import IndexRecord, indexes_in
 from gpuforge.util.digest import digest
+from gpuforge.util.platforms import PLATFORMS, native_platform, processor
 
 _LAYOUT = 1  # raise it when the same packages should give other wheels
 
@@ -15,4 +20,20 @@ def builds_of(plan: Plan, variant: str) -> list[Build]:
 def index_stamp(plan: Plan, variant: str, dist: Channel) -> str:
     builds = builds_of(plan, variant)
     settings = [one.to_yaml() for one in builds[0].variants if one.name == variant]
-    return digest([_LAYOUT, settings, {build.output.label: inputs_of(plan, build, dist) for build in builds}])
+    budgets = dict(load_budgets(plan.project.settings))  # a wheel's size is not known before it is made
+    return digest(
+        [_LAYOUT, settings, budgets, {build.output.label: inputs_of(plan, build, dist) for build in builds}]
+    )
+
+
+def index_name(plan: Plan, variant: str) -> str:
+    """Return its folder, such as cuda129 or cuda129-aarch64."""
+    platform = plan.project.target_platform or native_platform()
+    return variant if platform == PLATFORMS[0] else f"{variant}-{processor(platform)}"
+
+
+def own_indexes(plan: Plan, dist: Channel) -> dict[str, IndexRecord]:
+    """Return the channel's indexes for the plan's platform, by variant."""
+    endings = "|".join(f"-{processor(platform)}" for platform in PLATFORMS[1:])
+    found = {(re.sub(f"({endings})$", "", name), name): one for name, one in indexes_in(dist.folder).items()}
+    return {variant: record for (variant, name), record in found.items() if name == index_name(plan, variant)}

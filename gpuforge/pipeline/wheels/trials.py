@@ -10,9 +10,10 @@ from gpuforge.builders.package_tests import PackageTest, read_tests, variables_f
 from gpuforge.conda import tools
 from gpuforge.conda.specs import spec_name
 from gpuforge.facts import Artifact
+from gpuforge.loader.system import is_manylinux
 from gpuforge.pipeline.logs import excerpt
 from gpuforge.pipeline.wheels.metadata import pin
-from gpuforge.pipeline.wheels.parts import Family, Part, is_manylinux, is_the_machines
+from gpuforge.pipeline.wheels.parts import Family, Part, is_the_machines
 from gpuforge.pipeline.wheels.requirements import lowest_python, pip_requirements, python_of
 from gpuforge.pipeline.wheels.sources import WheelFailure
 from gpuforge.pypi.uv import uv_command, uv_environment
@@ -74,6 +75,8 @@ class Trial:
             shutil.copytree(self.folder / "prefix" / test.folder, home, dirs_exist_ok=True)
         env = variables_for(test, venv, home, self.cores) | {"PATH": f"{venv}/bin:/usr/bin:/bin"}
         env |= {"LD_LIBRARY_PATH": str(self.runtime)} if self.runtime else {}
+        if sdk := self.part.build.sdk:
+            env |= sdk.environment() | {"PATH": env["PATH"]}
         request = self._request(required, checks_loading)
         for command in (
             [f"{venv}/bin/python", "-I", str(_CHECK), request],

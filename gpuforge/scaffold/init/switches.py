@@ -86,13 +86,21 @@ def _enables(command: Command, backend: str) -> bool:
     finds_toolkit = (
         command.name == "find_package" and command.args[:1] and command.args[0] in _TOOLKIT_PACKAGES[backend]
     )
-    return LANGUAGES[backend] in command.languages or bool(finds_toolkit)
+    return LANGUAGES[backend] in command.languages or bool(finds_toolkit) or _passes_flag(command, backend)
+
+
+def _passes_flag(command: Command, backend: str) -> bool:
+    flag = CLUES[backend].enabling_flag
+    is_probe = command.name.startswith(("check_", "message", "option", "if", "elseif"))
+    return bool(flag) and not is_probe and any(flag in word.split() for word in command.args)
 
 
 def _needs(command: Command, backend: str) -> bool:
     """Whether configuring fails where the toolkit is missing."""
     return _enables(command, backend) and (
-        "REQUIRED" in command.args or (bool(command.languages) and "OPTIONAL" not in command.args)
+        "REQUIRED" in command.args
+        or _passes_flag(command, backend)
+        or (bool(command.languages) and "OPTIONAL" not in command.args)
     )
 
 

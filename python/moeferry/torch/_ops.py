@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from moeferry import _native
 from moeferry.torch._extension import ops
 
 # The ops take two arrays, and then a layout as (counts, offsets, slots, invalid, align).
@@ -20,6 +21,15 @@ Op = Callable[..., Tensor]
 # Private to torch, and so looked up with care: without them the shortcuts below lose only their guards.
 _in_transform = getattr(torch._C, "_are_functorch_transforms_active", bool)
 _in_mode = getattr(torch._C, "_len_torch_dispatch_stack", bool)
+_in_function_mode = getattr(torch._C, "_is_torch_function_mode_enabled", bool)
+_in_trace = getattr(torch._C, "_get_tracing_state", bool)
+_in_profile = getattr(torch._C._autograd, "_profiler_enabled", bool)
+_TENSORS = _native.Tensors(Tensor, torch.nn.Parameter)
+
+
+def _is_watched() -> bool:
+    """Return whether something must see the call go through torch's dispatcher."""
+    return bool(_in_function_mode() or _in_trace() or _in_profile())
 
 
 def count_rows(slots: Tensor, experts: int, align: int) -> int:
@@ -55,24 +65,48 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
 
     kernel = getattr(no_grad, "_op", no_grad)  # without the Python frame around it
 
-    def save(ctx: Any, inputs: tuple[Any, ...], output: object = None) -> None:
-        first, second, *arrays, ctx.align = inputs
-        ctx.wanted = first.requires_grad, second is not None and second.requires_grad
-        # An array is needed only for the other's gradient. Keeping it otherwise would pin large activations.
-        ctx.save_for_backward(first if ctx.wanted[1] else None, second if ctx.wanted[0] else None, *arrays)
+    shortcut = getattr(_TENSORS, name, lambda *arguments: None)
 
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        first, second, *arrays = ctx.saved_tensors
+    def run(first: Tensor, second: Tensor | None, layout: tuple[Any, ...]) -> Tensor:
+        out: Tensor | None = None if _is_watched() else shortcut(first, second, layout)
+        return kernel(first, second, *layout) if out is None else out
+
+    def save(ctx: Any, first: Tensor, second: Tensor | None, *arrays: Tensor) -> None:
+        ctx.wanted = wanted = first.requires_grad, second is not None and second.requires_grad
+        # An array is needed only for the other's gradient. Keeping it otherwise would pin large activations.
+        if arrays or second is not None:
+            ctx.save_for_backward(first if wanted[1] else None, second if wanted[0] else None, *arrays)
+
+    def gradients(
+        ctx: Any, grad: Tensor, first: Any, second: Any, layout: tuple[Any, ...]
+    ) -> tuple[Any, Any]:
         grad = grad.float() if grad.element_size() == 1 else grad  # fp8 can be moved, but not summed
         return (
-            first_gradient(grad, second, *arrays, ctx.align) if ctx.wanted[0] else None,
-            second_gradient(grad, first, *arrays, ctx.align) if ctx.wanted[1] else None,
-            *(None,) * 5,
+            first_gradient(grad, second, *layout) if ctx.wanted[0] else None,
+            second_gradient(grad, first, *layout) if ctx.wanted[1] else None,
         )
 
-    def forward(ctx: Any, *inputs: Any) -> Tensor:
-        save(ctx, inputs)
-        return kernel(*inputs)
+    def setup_traced(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
+        *arrays, ctx.align = inputs
+        save(ctx, *arrays)
+
+    def backward_traced(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        first, second, *arrays = ctx.saved_tensors
+        return *gradients(ctx, grad, first, second, (*arrays, ctx.align)), *(None,) * 5
+
+    def forward(ctx: Any, first: Tensor, second: Tensor | None, layout: tuple[Any, ...]) -> Tensor:
+        ctx.layout = layout  # as one object, which autograd need not look into
+        save(ctx, first, second)
+        return run(first, second, layout)
+
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        first, second = ctx.saved_tensors or (None, None)
+        is_plain = not (torch.is_grad_enabled() or _in_mode() or _is_watched())
+        if name == "combine" and all(ctx.wanted) and is_plain:
+            both = _TENSORS.combine_backward(grad.contiguous(), first, second, ctx.layout)
+            if both:
+                return *both, None
+        return *gradients(ctx, grad, first, second, ctx.layout), None
 
     def fake(*inputs: Any) -> Tensor:
         # This also serves meta tensors. One of those among real ones would give uninitialised memory.
@@ -85,7 +119,7 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
 
     torch.library.register_fake(op, fake)
     torch.library.register_fake(no_grad, fake)
-    torch.library.register_autograd(op, backward, setup_context=save)
+    torch.library.register_autograd(op, backward_traced, setup_context=setup_traced)
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(f"moeferry_{name}", (torch.autograd.Function,), methods)
     # Function.apply only adds support for torch.func, which is refused below, at a third of the call's cost.
@@ -102,8 +136,8 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
         if _in_mode():
             return op(first, second, *layout)
         if (first.requires_grad or (second is not None and second.requires_grad)) and torch.is_grad_enabled():
-            return apply(first, second, *layout)
-        return kernel(first, second, *layout)
+            return apply(first, second, layout)
+        return run(first, second, layout)
 
     return call
 

@@ -2,7 +2,8 @@
  *
  * Every function may be called from any thread. The caller owns all memory. On a GPU a call only queues
  * kernels on `stream` (a cudaStream_t or hipStream_t; NULL is the default stream): it allocates nothing and
- * never waits, so it can be captured in a graph. On the CPU `stream` is ignored.
+ * never waits, so it can be captured in a graph. On an XPU `stream` points to a sycl::queue, and with NULL
+ * the call waits. On the CPU it is ignored.
  *
  * Shapes: T tokens, K choices for each, E experts, H elements in a row, R rows (see moeferry_plan). */
 #ifndef MOEFERRY_MOEFERRY_H
@@ -29,7 +30,7 @@ typedef enum moeferry_status {
 } moeferry_status;
 
 /* Device types and type codes have DLPack's numbers. Dispatch takes DLPack's other type codes too. */
-enum { MOEFERRY_CPU = 1, MOEFERRY_CUDA = 2, MOEFERRY_ROCM = 10 };
+enum { MOEFERRY_CPU = 1, MOEFERRY_CUDA = 2, MOEFERRY_ROCM = 10, MOEFERRY_XPU = 14 };
 enum { MOEFERRY_INT = 0, MOEFERRY_UINT = 1, MOEFERRY_FLOAT = 2, MOEFERRY_OPAQUE = 3, MOEFERRY_BFLOAT = 4 };
 
 typedef struct moeferry_device {
@@ -104,6 +105,14 @@ MOEFERRY_API moeferry_status moeferry_dispatch_weighted(const moeferry_array* x,
 MOEFERRY_API moeferry_status moeferry_dot_rows(const moeferry_array* x, const moeferry_array* rows,
                                                const moeferry_layout* layout, const moeferry_array* out,
                                                void* stream);
+
+/* Both gradients of combine, given that of its result: dispatch_weighted(grad, weights) into rows_grad, and
+ * dot_rows(grad, rows) into weights_grad, which has the type of `weights`. A GPU does it in one pass. */
+MOEFERRY_API moeferry_status moeferry_combine_backward(const moeferry_array* grad, const moeferry_array* rows,
+                                                       const moeferry_layout* layout,
+                                                       const moeferry_array* weights,
+                                                       const moeferry_array* rows_grad,
+                                                       const moeferry_array* weights_grad, void* stream);
 
 /* The strings live as long as the process. `path` to `architectures` are empty unless the plugin loaded. */
 typedef struct moeferry_plugin_info {

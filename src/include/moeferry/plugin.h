@@ -62,6 +62,12 @@ typedef struct moeferry_weighted_args {
   moeferry_float row_type, weight_type;
 } moeferry_weighted_args;
 
+/* dispatch_weighted into `scaled`, and dot_rows into `dots`, which has the type of inputs.weights. */
+typedef struct moeferry_backward_args {
+  moeferry_weighted_args inputs;
+  moeferry_matrix scaled, dots;
+} moeferry_backward_args;
+
 typedef struct moeferry_pin_args {
   int64_t bytes;
   void** memory;
@@ -101,13 +107,18 @@ typedef struct moeferry_plugin {
   const char* architectures;
   /* Whether the plugin can work on this machine. On success the message says what it runs on. */
   moeferry_status (*probe)(moeferry_message*);
-  /* The table for this kind of plugin, which its name implies: a moeferry_backend for cpu, cuda and rocm.
+  /* The table for this kind of plugin, which its name implies: a moeferry_backend for cpu, cuda, rocm
+   * and xpu.
    * comm.h has the others. */
   const void* functions;
 } moeferry_plugin;
 
 /* Must not touch a driver. */
 MOEFERRY_API const moeferry_plugin* moeferry_plugin_entry(void);
+
+/* A back end may export this too, to do both in one pass. Neither output is empty. */
+MOEFERRY_API moeferry_status moeferry_plugin_combine_backward(const moeferry_backward_args*, moeferry_queue,
+                                                              moeferry_message*);
 
 #ifdef __cplusplus
 }

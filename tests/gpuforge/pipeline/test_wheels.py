@@ -98,3 +98,29 @@ def test_condas_bounds_become_pips(spec, bounds):
 def test_cudas_libraries_come_from_nvidias_wheels(library, major, requirement, folder):
     wheel = vendor_of("cuda").toolkit.library_wheel(library, major)
     assert (wheel.requirement, wheel.folder) == (requirement, folder)
+
+
+@pytest.mark.slow
+def test_an_index_is_mended_and_held_to_its_budget(toy, tmp_path):
+    wheels(with_pet(toy))
+    page = toy.dist / "wheels/default/pet/index.html"
+    before = page.read_bytes()
+    for path in (page, *page.parent.glob("*.metadata")):
+        path.unlink()
+    assert wheels(toy)["pet-core"] == "fresh"
+    assert page.read_bytes() == before and list(page.parent.glob("*.metadata"))
+
+    toy.run("publish", tmp_path / "public")
+    theirs = tmp_path / "public/wheels/default/pet/index.html"
+    theirs.write_bytes(before.replace(b"#sha256=", b"#sha256=old"))
+    toy.run("publish", tmp_path / "public")
+    assert theirs.read_bytes() == before
+
+    toy.write("gpuforge.toml", "[size_budget]\npet-core = '100 B'")
+    assert wheels(toy, status=1) == {"pet-core": "failed"}
+    toy.write("gpuforge.toml", "wheel = true")
+    assert "Did you mean wheels?" in toy.run("ci", "--plan", status=2).stderr
+
+    toy.write("gpuforge.toml", "")
+    toy.only("true")
+    assert "has wheels of pet, which this build" in toy.run("build", "--wheels", status=1).stderr

@@ -1,0 +1,39 @@
+"""Runs another platform's programs under QEMU, with no set-up of the kernel."""
+
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuforge.conda import tools
+from gpuforge.util.platforms import native_platform, processor
+
+SCRIPT = Path(__file__).with_name("emulate.sh")
+VARIABLE = "CROSSCOMPILING_EMULATOR"  # as conda-forge's recipes know it
+GLIBC = "2.28"
+
+
+@dataclass(frozen=True)
+class Emulator:
+    qemu: Path
+    sysroot: Path
+
+    def variables(self, folder: Path) -> dict[str, str]:
+        """Return what emulate.sh needs, after writing a program into the folder that runs its arguments."""
+        program = folder / "emulator"
+        program.write_text(f'#!/bin/sh\nexec {shlex.join([str(self.qemu), "-L", str(self.sysroot)])} "$@"\n')
+        program.chmod(0o700)
+        return {VARIABLE: str(program)}
+
+
+def is_foreign(subdir: str) -> bool:
+    return subdir not in ("noarch", native_platform())
+
+
+def find_emulator(subdir: str) -> Emulator | None:
+    """Return None for this machine's own platform, and where QEMU is not installed."""
+    names = (f"qemu-{processor(subdir)}{ending}" for ending in ("-static", ""))
+    qemu = next(filter(None, map(shutil.which, names)), None) if is_foreign(subdir) else None
+    if not qemu:
+        return None
+    return Emulator(Path(qemu).resolve(), tools.sysroot(subdir, GLIBC))

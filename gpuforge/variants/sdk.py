@@ -1,0 +1,88 @@
+"""A vendor's own SDK, which a variant names because no channel has it."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from string import Template
+
+from gpuforge.errors import BadInput
+from gpuforge.util.digest import digest, file_digest
+from gpuforge.variants.files import Variant
+
+_FOLDER, _ENVIRONMENT, _VERSION = "variant_sdk", "variant_sdk_env", "variant_sdk_version"
+_VERSION_FILES = ("[Vv][Ee][Rr][Ss][Ii][Oo][Nn]*", ".info/version", "*/version.info")
+_LISTED = ("bin", "include", "lib", "lib64")
+
+
+@dataclass(frozen=True)
+class Sdk:
+    variant: str
+    folder: Path
+    settings: tuple[str, ...]  # NAME=VALUE, as written
+    version_file: str  # within the folder; "" leaves it to be found
+
+    @property
+    def absence(self) -> str:
+        """Why it cannot be used on this machine, or nothing."""
+        if not self.folder.is_dir():
+            return f"this machine has no SDK at {self.folder}"
+        if self.version_file and not (self.folder / self.version_file).is_file():
+            return f"the SDK at {self.folder} has no {self.version_file}"
+        return ""
+
+    @cached_property
+    def _version_files(self) -> list[Path]:
+        if self.version_file:
+            return [self.folder / self.version_file]
+        return [path for glob in _VERSION_FILES for path in sorted(self.folder.glob(glob)) if path.is_file()]
+
+    @property
+    def version(self) -> str:
+        """The first number with a dot in its version file, or nothing."""
+        texts = (path.read_text("utf-8", "replace") for path in self._version_files)
+        return next((found[0] for text in texts if (found := re.search(r"\d+(\.\w+)+", text))), "")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of its version files, and of the names and sizes of its programs and libraries."""
+        if self.absence:
+            return ""
+        files = [
+            path for name in _LISTED for path in sorted((self.folder / name).glob("*")) if path.is_file()
+        ]
+        sizes = {str(path.relative_to(self.folder)): path.stat().st_size for path in files}
+        return digest([list(map(file_digest, self._version_files)), sizes, self.settings])
+
+    @cached_property
+    def libraries(self) -> frozenset[str]:
+        return frozenset(name for _, _, names in os.walk(self.folder) for name in names if ".so" in name)
+
+    def environment(self) -> dict[str, str]:
+        """Return its variables. A value may use $SDK, $PATH and the names that are set before it."""
+        values = {"SDK": str(self.folder), "PATH": os.environ.get("PATH", os.defpath)}
+        for setting in self.settings:
+            name, _, value = setting.partition("=")
+            filled = Template(value).safe_substitute({name: "", **values})
+            values[name] = filled.strip(":") if name.endswith("PATH") else filled
+        return values
+
+
+def sdk_of(variant: Variant) -> Sdk | None:
+    folders, settings = variant.values(_FOLDER), variant.values(_ENVIRONMENT)
+    for key in (_ENVIRONMENT, _VERSION):
+        if variant.values(key) and not folders:
+            where = variant.where(key, variant.values(key)[0])
+            raise BadInput(f"{where}: {key} does nothing without {_FOLDER}", "Name the SDK's folder there.")
+    if not folders:
+        return None
+    if len(folders) > 1 or not folders[0].startswith(("/", "$", "~")):
+        where = variant.where(_FOLDER, folders[-1])
+        raise BadInput(f"{where}: {_FOLDER} is not one whole path", "Write it like /opt/sdk or $SDK_HOME.")
+    for setting in settings:
+        if not re.match(r"[A-Za-z_]\w*=", setting, re.ASCII):
+            where = variant.where(_ENVIRONMENT, setting)
+            raise BadInput(f"{where}: '{setting}' sets no variable", "Write it like PATH=$SDK/bin:$PATH.")
+    folder = Path(os.path.expandvars(folders[0])).expanduser()
+    return Sdk(variant.name, folder, tuple(settings), "".join(variant.values(_VERSION)[:1]))
