@@ -113,7 +113,8 @@ def run_library_tests(prefix, folder, *arguments):
     for name in ("tests/moeferry", "examples"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     env = {"PATH": f"{prefix}/bin:/usr/bin:/bin", "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor")}
-    command = [prefix / "bin/python", "-m", "pytest", "-ra", "-m", "not gpu", *arguments]
+    command = [prefix / "bin/python", "-m", "pytest", "-ra", "-m", "not gpu"]
+    command += ["--ignore-glob=test_jax_*", *arguments]  # a file that is named is not ignored
     done = run(*command, cwd=folder / "tests/moeferry", env=env)
     skips = [line for line in done.stdout.splitlines() if line.startswith("SKIPPED")]
     assert " passed" in done.stdout.splitlines()[-1], done.stdout

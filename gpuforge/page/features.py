@@ -50,8 +50,17 @@ def make_menu(artifacts: Iterable[Artifact]) -> Menu:
         features = [first, *(name for name in features if name != first and brings[name] & family)]
     others = sorted(builds.keys() - set(features))
     combinable = [*features, *others] if len(builds) <= _FEW_PACKAGES else features
-    choices = dict.fromkeys([*_subsets(combinable), *((name,) for name in (*features, *others))])
-    return Menu(features, others, frozenset(features) - set(leading), list(choices))
+    # JAX has GPU builds and pins of its own, so each set that has it takes many slow solves.
+    for_jax = {name for name, own in builds.items() if any(map(_extends_jax, own))}
+    apart = [name for name in features[1:] if name in for_jax and name not in leading]
+    sets = _subsets([name for name in combinable if name not in apart])
+    sets += [(features[0], name) for name in apart]
+    choices = dict.fromkeys([*sets, *((name,) for name in (*features, *others))])
+    return Menu(features, others, frozenset(features) - {*leading, *apart}, list(choices))
+
+
+def _extends_jax(artifact: Artifact) -> bool:
+    return any(binary.has_xla_handlers for binary in artifact.binaries)
 
 
 def _subsets(names: Sequence[str]) -> list[tuple[str, ...]]:

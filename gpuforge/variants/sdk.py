@@ -61,6 +61,11 @@ class Sdk:
 
     def environment(self) -> dict[str, str]:
         """Return its variables. A value may use $SDK, $PATH and the names that are set before it."""
+        if re.search(r'[$`"\\]', str(self.folder)):
+            raise BadInput(
+                f"the SDK's folder {self.folder} has a character that the builder's shell would expand",
+                "Link to it from a plainer path, and name that in variant_sdk.",
+            )
         values = {"SDK": str(self.folder), "PATH": os.environ.get("PATH", os.defpath)}
         for setting in self.settings:
             name, _, value = setting.partition("=")

@@ -130,7 +130,7 @@ def zstd(data):
     return buffer.getvalue()
 
 
-def conda(files, name="pkg", depends=(), folder=".", mode=0o644, payload=None, **index):
+def conda(files, name="pkg", depends=(), folder=".", mode=0o644, payload=None, info=None, **index):
     index = {
         "name": name,
         "version": "1",
@@ -140,7 +140,8 @@ def conda(files, name="pkg", depends=(), folder=".", mode=0o644, payload=None, *
         "depends": depends,
     } | index
     paths = {"paths": [{"_path": path, "path_type": "hardlink"} for path in files], "paths_version": 1}
-    info = {"info/index.json": json.dumps(index).encode(), "info/paths.json": json.dumps(paths).encode()}
+    described = {"index": index, "paths": paths, **(info or {})}
+    info = {f"info/{name}.json": json.dumps(content).encode() for name, content in described.items()}
     path = Path(folder, f"{name}-{index['version']}-{index['build']}.conda").resolve()
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("metadata.json", '{"conda_pkg_format_version": 2}')

@@ -9,6 +9,7 @@ import pytest
 from backends import Backend, CuPy, Torch
 from group_jobs import Job
 from hypothesis import HealthCheck, configuration, settings
+from xpu_on_cpu import XpuOnCpu
 
 import moeferry
 from moeferry import _native
@@ -19,6 +20,7 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 GPUS = [pytest.param(name, marks=pytest.mark.gpu) for name in ("torch-cuda", "cupy")]
+XPUS = ["xpu-on-cpu"] if os.environ.get("ONEAPI_DEVICE_SELECTOR") == "opencl:cpu" else []
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -32,6 +34,8 @@ def pytest_configure(config: pytest.Config) -> None:
 def make_backend(name: str) -> Backend:
     if name == "numpy":
         return Backend()
+    if name == "xpu-on-cpu":
+        return XpuOnCpu()
     if name == "torch-cpu":
         return Torch(pytest.importorskip("torch"), "cpu")
     if not (cuda := moeferry.plugins()["cuda"]).usable:
@@ -44,7 +48,7 @@ def make_backend(name: str) -> Backend:
     return Torch(torch, "cuda")
 
 
-@pytest.fixture(scope="session", params=["numpy", "torch-cpu", *GPUS])
+@pytest.fixture(scope="session", params=["numpy", "torch-cpu", *GPUS, *XPUS])
 def backend(request: pytest.FixtureRequest) -> Backend:
     return make_backend(request.param)
 

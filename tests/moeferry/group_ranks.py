@@ -147,6 +147,15 @@ def forks(group):
         os._exit(0)
 
 
+def has_a_worker(group):
+    """As a DataLoader makes. It outlives its parent, until the test ends it."""
+    if worker := os.fork():
+        print(f"rank {group.rank} has the worker {worker}", flush=True)
+    else:
+        time.sleep(240)
+        os._exit(0)
+
+
 def forever(group):
     """Until a failure. The test kills something once every rank has said that it is under way."""
     x, ids = np.ones((64, 256), np.float32), random_ids(64)

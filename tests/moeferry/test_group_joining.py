@@ -29,6 +29,20 @@ def test_rank_and_size_come_from_the_innermost_launcher(job, first):
 
 
 @pytest.mark.parametrize(
+    ("launcher", "tasks", "is_one_group"), [(2, "2", False), (3, "2", False), (2, "1", True), (0, "2", True)]
+)
+def test_slurms_steps_are_kept_apart_unless_another_launcher_spans_them(job, launcher, tasks, is_one_group):
+    rank, size = LAUNCHERS[launcher]
+    slurm = {"SLURM_JOB_ID": "77", "SLURM_STEP_NUM_TASKS": tasks, size: "2"}
+    slurm["MOEFERRY_TIMEOUT"] = "60" if is_one_group else "1"
+    ranks = [
+        job.spawn(sys.executable, "-c", REPORT, **slurm, SLURM_STEP_ID=one, **{rank: one}) for one in "01"
+    ]
+    assert job.finish(ranks) == ([0, 0] if is_one_group else [1, 1]), job.output()
+    assert job.output().count("of 2 did not join") == (0 if is_one_group else 2)
+
+
+@pytest.mark.parametrize(
     ("env", "transport", "message"),
     [
         ({"RANK": ""}, "auto", "this process has no rank"),

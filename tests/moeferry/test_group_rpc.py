@@ -1,6 +1,7 @@
 """The real moeferry-master, on loopback, under whole groups and under the plugin's own functions."""
 
 import ctypes
+import os
 import re
 import signal
 import socket
@@ -100,6 +101,28 @@ def test_every_rank_names_a_master_that_is_killed_or_stopped(job, stop, status):
     for rank in ranks:
         assert f"GroupError: lost the master at {address}" in job.output(rank)
         assert ("it was told to stop" in job.output(rank)) == (stop == signal.SIGTERM)
+
+
+def test_a_killed_ranks_worker_does_not_keep_its_connection_open(job):
+    start(job)
+    ranks = job.ranks(2, "shm", "has_a_worker", "forever")
+    workers = job.wait_for(r"has the worker (\d+)", 2)
+    try:
+        job.wait_for("running", 2)
+        assert all(sockets(rank.pid) for rank in ranks)
+        assert not any(map(sockets, workers))
+        ranks[1].kill()
+        assert job.finish(ranks[:1]) == [1] and "rank 1 died or left" in job.output(ranks[0])
+    finally:
+        for worker in workers:
+            os.kill(int(worker), signal.SIGKILL)
+
+
+def sockets(process):
+    """The TCP sockets that a process has open."""
+    lines = [line for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()[1:]]
+    files = {str(link.readlink()) for link in Path(f"/proc/{process}/fd").iterdir()}
+    return files & {f"socket:[{line.split()[9]}]" for line in lines}
 
 
 def test_ranks_may_start_before_the_master(job):

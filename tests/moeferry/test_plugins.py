@@ -47,7 +47,9 @@ def cuda_reason(python: Callable[..., str], tmp_path: Path) -> Callable[[], str]
     return lambda: python("-c", code, MOEFERRY_PLUGIN_PATH=f"{tmp_path / 'absent'}:{tmp_path}")
 
 
-@pytest.mark.parametrize(("device_type", "package"), [("2", "moeferry-cuda"), ("10", "moeferry-rocm")])
+@pytest.mark.parametrize(
+    ("device_type", "package"), [("2", "moeferry-cuda"), ("10", "moeferry-rocm"), ("14", "moeferry-xpu")]
+)
 def test_a_gpu_array_with_no_plugin_says_what_to_install(
     python, library, advice, tmp_path, device_type, package
 ) -> None:
@@ -102,6 +104,7 @@ def test_the_report_gives_the_version_and_each_plugins_state(python: Callable[..
         "rpc",
         "rdma",
         "mpi",
+        "xpu",
     ]
     assert report["plugins"][0]["usable"]
 

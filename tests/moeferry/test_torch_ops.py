@@ -43,6 +43,19 @@ def test_16_bit_gradients_are_summed_in_float32(device, dtype, weight_type, hidd
     assert_close(ours[1], theirs[1], atol=1e-3, rtol=2 * torch.finfo(weights.dtype).eps)
 
 
+@pytest.mark.parametrize(("tokens", "topk"), [(1, 8), (1100, 1), (1100, 2), (1100, 5)])
+def test_both_gradients_in_one_pass_have_the_bits_of_each_alone(device, tokens, topk):
+    ids, grad, weights = reference.problem(device, tokens, topk, hidden=4104, dtype=torch.bfloat16)
+    layout = route(ids, 6, align=8)
+    rows = torch.randn(layout.num_rows, 4104, device=device).bfloat16().requires_grad_()
+    together = torch.autograd.grad(combine(rows, layout, weights), (rows, weights), grad)
+    (of_rows,) = torch.autograd.grad(combine(rows, layout, weights.detach()), rows, grad)
+    (of_weights,) = torch.autograd.grad(combine(rows.detach(), layout, weights), weights, grad)
+    assert_close(together, (of_rows, of_weights), atol=0, rtol=0)
+    exact = (rows.float()[layout.slots.long()] * grad.float()[:, None]).sum(2) * (ids >= 0)
+    assert_close(of_weights, exact.bfloat16(), atol=1e-2, rtol=1e-2)
+
+
 def test_gradcheck_passes_to_the_second_order():
     ids, x, weights = reference.problem("cpu", tokens=5, hidden=3, dtype=torch.float64)
     for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):

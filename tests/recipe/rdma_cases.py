@@ -147,6 +147,16 @@ def overrides_are_obeyed_or_explained():
         probe("unusable: MOEFERRY_RDMA_GID is '3x'; set it to a number", MOEFERRY_RDMA_GID="3x")
 
 
+def a_fabrics_settings_reach_the_links():
+    fabric = {"MOEFERRY_RDMA_PKEY": "0x7fff", "MOEFERRY_RDMA_SL": "3", "MOEFERRY_RDMA_TC": "104"}
+    with device("live"):
+        probe(r"\busable: .*, service level 3, traffic class 104", **fabric, MOEFERRY_RDMA_GLOBAL="1")
+        probe("unusable: live port 1 is not in the partition 0x8001", MOEFERRY_RDMA_PKEY="0x8001")
+        probe("unusable: MOEFERRY_RDMA_SL is '16'; set it to a number from 0 to 15", MOEFERRY_RDMA_SL="16")
+        for rank in start(2, "rdma", "types", **fabric):
+            rank.expect("passed over rdma")
+
+
 def a_low_memlock_limit_is_explained_to_every_rank():
     with device("live"):
         probe("unusable: the memlock limit of 0 KiB is too low", memlock=0)

@@ -35,6 +35,8 @@ def test_the_matrix_adds_instead_of_multiplying():
         "moeferry": 3,
         "moeferry-torch-ext": 1,
         "moeferry-torch": 3,
+        "moeferry-jax": 1,
+        "moeferry-xpu": 1,
         "moeferry-src": 1,
         "gpuforge": 1,
     }
@@ -73,7 +75,7 @@ def test_the_matrix_renders_for_arm():
     [
         ("src/gpu/combine.cuh", PLUGINS),
         ("python/moeferry/_ops.py", {"moeferry-core"}),
-        ("src/cpu/kernels.cpp", {"libmoeferry", "moeferry-core", "moeferry-torch-ext"}),
+        ("src/cpu/kernels.cpp", {"libmoeferry", "moeferry-core", "moeferry-torch-ext", "moeferry-jax"}),
         ("src/torch/CMakeLists.txt", {"moeferry-torch-ext"}),
         ("gpuforge/api.py", {"gpuforge"}),
         ("README.md", set()),
@@ -92,7 +94,8 @@ def test_a_build_with_nothing_to_do_needs_no_network(tmp_path):
     matrix()  # the first look at an optional variant asks the channel
     closed = dict.fromkeys(("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"), "http://127.0.0.1:9")
     done = run(*GPUFORGE, "build", "--json", cwd=ROOT, env=closed | {"RATTLER_CACHE_DIR": str(tmp_path)})
-    assert {row["result"] for row in json.loads(done.stdout)["builds"]} <= {"fresh", "unavailable"}
+    results = {row["result"] for row in json.loads(done.stdout)["builds"]}
+    assert results <= {"fresh", "unavailable", "on request"}
 
 
 @pytest.mark.slow

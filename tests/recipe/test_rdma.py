@@ -11,6 +11,7 @@ CASES = (
     "no_device_is_explained",
     "a_port_that_is_down_is_explained_or_passed_over",
     "overrides_are_obeyed_or_explained",
+    "a_fabrics_settings_reach_the_links",
     "a_low_memlock_limit_is_explained_to_every_rank",
     "two_ranks_equal_one_process",
     "four_ranks_equal_one_process",

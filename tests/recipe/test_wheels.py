@@ -23,8 +23,9 @@ def small_torch(tmp_path_factory):
     pip = [virtual_environment(folder / "env"), "-m", "pip", "download", "--no-deps", "--only-binary=:all:"]
     if (done := run(*pip, "--dest", folder, TORCH, status=None)).returncode:
         unavailable(f"set PIP_EXTRA_INDEX_URL to PyTorch's index of CPU wheels: {done.stderr[-300:]}")
-    (folder / "override.txt").write_text(TORCH)
-    return {"UV_FIND_LINKS": str(folder), "UV_OVERRIDE": str(folder / "override.txt")}
+    (wheel,) = folder.glob("torch-*.whl")
+    (folder / "override.txt").write_text(f"torch @ {wheel.as_uri()}")
+    return {"UV_OVERRIDE": str(folder / "override.txt")}
 
 
 def gpuforge(*arguments, env=None, status=0):

@@ -39,6 +39,15 @@ def with_budget(lines):
     return [conda({}), "--allow", "limits.toml"]
 
 
+def with_sdk(c, *libraries):
+    need = {"name": "npu", "version": "8.1", "libraries": libraries}
+    return [conda({LIB: c.importing(library="libnpu.so")}, info={"sdk": need})]
+
+
+def with_text(c, text):
+    return {LIB: c.link(source=f'const char text[] = "{text}";').read_bytes()}
+
+
 def device_linked(c):
     relocatable = shutil.copy(c.cuda_object("sm_80", flags=RDC), Path("unit.o").resolve())
     return c.joined(relocatable, c.device_link(relocatable, "sm_80"))
@@ -186,6 +195,15 @@ CASES = {
         ("0700, so other users cannot read", lambda c: [conda({"bin/tool": b""}, mode=0o700)]),
         ("cannot run", lambda c: [conda({"bin/tool": b""}, mode=0o744)]),
         (None, lambda c: [conda({"bin/tool": b""}, mode=0o755)]),
+    ],
+    "sdk-needed": [
+        ("libnpu.so from the SDK of npu (version 8.1)", lambda c: with_sdk(c, "libnpu.so")),
+        (None, lambda c: with_sdk(c)),
+    ],
+    "jax-undeclared": [
+        ("allows any JAX", lambda c: [conda(with_text(c, "XLA_FFI_CallFrame"))]),
+        (None, lambda c: [conda(with_text(c, "XLA_FFI_CallFrame"), constrains=["jaxlib >=0.5"])]),
+        (None, lambda c: [conda(with_text(c, "XLA"))]),
     ],
     "size-budget": [
         ("its budget is 100", lambda c: with_budget('"p*" = "100 B"')),

@@ -55,7 +55,8 @@ def test_other_accelerators_and_gpus_with_no_driver_are_named(tmp_path, no_nvidi
         "10de 2330 030200",
     ]
     found = detect.detect(sysfs(tmp_path, pci=cards))
-    assert found.others == ["Intel XPU", "Ascend", "MetaX", "TPU"]
+    assert found.others == ["Ascend", "MetaX", "TPU"]
+    assert list(map(str, found.machine.gpus)) == ["intel_gpu_pvc"]
     assert [one.message for one in found.findings[:2]] == [
         "there is an NVIDIA GPU, but no driver offers it",
         "no variant serves this accelerator",

@@ -167,3 +167,13 @@ def test_the_channel_has_wheels_where_the_project_asks_for_them(toy, tmp_path):
     actions.run("variant", {"variant": "default"}, WHEELS=wheels)
     actions.run("channel")
     assert len(list(tmp_path.glob("artifacts/channel/wheels/default/*/*.whl"))) == 3
+
+
+def test_a_project_that_lists_arm_gets_its_runner(toy):
+    assert 'runners=["ubuntu-latest"]' in toy.run("ci", "--plan").stdout
+    toy.write("gpuforge.toml", 'platforms = ["linux-64", "linux-aarch64"]')
+    assert 'runners=["ubuntu-latest", "ubuntu-24.04-arm"]' in toy.run("ci", "--plan").stdout
+    toy.write("pixi.toml", '[workspace]\nplatforms = ["linux-64"]')
+    assert "platform add linux-aarch64" in toy.run("ci", "--plan", status=2).stderr
+    toy.write("gpuforge.toml", 'platforms = ["osx-arm64"]')
+    assert "platforms is ['osx-arm64']" in toy.run("ci", "--plan", status=2).stderr

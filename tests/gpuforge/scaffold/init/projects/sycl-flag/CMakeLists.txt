@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.24)
+project(ramp VERSION 1.0 LANGUAGES CXX)
+add_executable(ramp ramp.cpp)
+target_compile_options(ramp PRIVATE -fsycl)
+target_link_options(ramp PRIVATE -fsycl)
+install(TARGETS ramp)
