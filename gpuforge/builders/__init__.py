@@ -87,6 +87,7 @@ class Job:
     compiler_cache: Path | None = None  # in place of the usual CCACHE_DIR
     is_tested: bool = True  # False where the package will be thrown away
     variables: Mapping[str, str] = field(default_factory=dict)  # for its tests too, such as an SDK's
+    platform: str = ""  # of its host and test environments, where that is not this machine's
 
 
 def closing_error(stderr: str) -> str:

@@ -81,7 +81,8 @@ class RattlerBuild:
         with tempfile.TemporaryDirectory() as folder, self._recipe_file() as recipe:
             config = Path(folder, f"{variant.name}.yaml")
             config.write_text(variant_text, "utf-8")
-            command = [*self._command(recipe, config, Path(folder), variant), "--render-only"]
+            command = self._command(recipe, config, Path(folder), variant, self._project.target_platform)
+            command.append("--render-only")
             # A render needs no network, and half its time goes to reading certificates. Some releases of the
             # builder may insist on having them, so a failure counts only if it happens with them too.
             for settings in (dict.fromkeys(("SSL_CERT_FILE", "SSL_CERT_DIR"), os.devnull), {}):
@@ -181,17 +182,17 @@ class RattlerBuild:
                 f"See its message, and `rattler-build upload {uploader} --help`.",
             )
 
-    def _command(self, recipe: Path, config: Path, output: Path, variant: Variant) -> list[str]:
+    def _command(
+        self, recipe: Path, config: Path, output: Path, variant: Variant, platform: str | None
+    ) -> list[str]:
         command = [self._program, "build", f"--recipe={recipe}", f"--variant-config={config}"]
         command += [f"--output-dir={output}", "--ignore-recipe-variants", "--experimental"]
         command += _PLAIN_LOG
         command += [f"--channel={channel}" for channel in self._project.channels if not variant.channels]
-        if self._project.target_platform:
-            command.append(f"--target-platform={self._project.target_platform}")
-        return command
+        return [*command, f"--target-platform={platform}"] if platform else command
 
     def _job_command(self, job: Job) -> list[str]:
-        command = self._command(job.recipe, job.config, job.channel, job.variant)
+        command = self._command(job.recipe, job.config, job.channel, job.variant, job.platform)
         return [*command, f"--up-to={job.output.name}", self._settings_for(job)]
 
     def _settings_for(self, job: Job) -> str:

@@ -29,9 +29,9 @@ class Tester:
     def passes(self, package: Path) -> bool | None:
         """Return None if the builder's own tests should decide."""
         output, tests = self.job.output, read_tests(package)
-        if tests and emulation.is_foreign(output.subdir) and emulation.VARIABLE not in self.job.variables:
+        if tests and self.job.platform and emulation.VARIABLE not in self.job.variables:
             logging.getLogger(__name__).warning(
-                "%s is not tested, as qemu-%s is not installed", output.label, processor(output.subdir)
+                "%s is not tested, as qemu-%s is not installed", output.label, processor(self.job.platform)
             )
             return True
         if any(test.script is None or _ONLY_THE_BUILDERS.search(test.script) for test in tests):
@@ -67,19 +67,17 @@ class Tester:
         for name in (driver.virtual_package, driver.arch_package):
             machine.pop(name, None)
         machine |= {driver.virtual_package: self.job.cuda} if self.job.cuda else {}
-        target = machine | ({"__glibc": emulation.GLIBC} if emulation.is_foreign(output.subdir) else {})
+        target = machine | ({"__glibc": emulation.GLIBC} if self.job.platform else {})
         environments = [
             (
                 prefix,
                 [f"{output.name} =={output.version} {output.build}", *test.run_specs],
-                output.subdir,
+                self.job.platform,
                 target,
             )
         ]
         if test.build_specs:
-            environments.append(
-                (prefix.with_name("test_build_env"), list(test.build_specs), "noarch", machine)
-            )
+            environments.append((prefix.with_name("test_build_env"), list(test.build_specs), "", machine))
         for place, specs, platform, virtual in environments:
             records = solver.Index([self.job.channel.as_uri(), *self.channels], platform).solve(
                 specs, virtual

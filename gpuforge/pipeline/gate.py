@@ -62,7 +62,7 @@ class Gate:
             build.declared_archs,
             self._must_have_code(build, artifact, neighbours),
             neighbours,
-            partial(_refusal, [*local, *build.channels]),
+            partial(_refusal, [*local, *build.channels], build.platform),
             # Its requirements are not fetched for this: the package's tests have loaded it beside them.
             lambda one: Loading(loadings.of(one).findings),
             self._budgets,
@@ -88,13 +88,11 @@ def _has_gpu_compiler(build: Build) -> bool:
     return any(name.startswith(vendor.toolkit.compilers) for name in names for vendor in vendors())
 
 
-def _refusal(channels: Sequence[str], artifact: Artifact) -> str:
+def _refusal(channels: Sequence[str], platform: str, artifact: Artifact) -> str:
     from gpuforge.conda import solver  # slow to load, and a run with nothing to do never gets this far
 
     try:
-        solver.Index(channels, artifact.platform).solve(
-            [f"{artifact.name} =={artifact.version} {artifact.build}"]
-        )
+        solver.Index(channels, platform).solve([f"{artifact.name} =={artifact.version} {artifact.build}"])
     except solver.Unsolvable as error:
         return " ".join(re.sub(r"[│├└─]", " ", error.cause).split())[-600:]
     except BadInput as error:

@@ -54,7 +54,7 @@ def prepared_job(
     if build.sdk:
         variables |= build.sdk.environment()
         readable += [build.sdk.folder, build.sdk.folder.resolve()]
-    if emulator := emulation.find_emulator(build.output.subdir):
+    if emulator := emulation.find_emulator(build.platform):
         variables |= emulator.variables(workspace.folder)
         readable += [emulator.qemu, emulator.sysroot]
     program = None

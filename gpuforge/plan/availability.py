@@ -18,7 +18,11 @@ def why_unavailable(project: Project, build: Build, ask_again: bool) -> str | No
     requirements = build.output.recipe.get("requirements") or {}
     run = [spec for spec in requirements.get("run") or () if isinstance(spec, str)]
     environments = [
-        [spec for spec in specs if spec_name(spec) not in own and spec not in replaceable(specs)]
+        [
+            _pinned(spec, build)
+            for spec in specs
+            if spec_name(spec) not in own and spec not in replaceable(specs)
+        ]
         for specs in (build.output.build_specs, build.output.host_specs, run)
     ]
     memo = project.scratch / "unavailable" / digest([environments, build.channels, build.output.subdir])
@@ -31,6 +35,14 @@ def why_unavailable(project: Project, build: Build, ask_again: bool) -> str | No
             memo.write_text(refusal, "utf-8")
             return refusal
     return None
+
+
+def _pinned(spec: str, build: Build) -> str:
+    """A builder gives a bare name the version that the variant has for it."""
+    variant = build.output.variant
+    if not (pin := str(variant.get(spec) or variant.get(spec.replace("-", "_")) or "")):
+        return spec
+    return f"{spec} {pin}.*" if re.fullmatch(r"[\w.]*\w", pin) else f"{spec} {pin}"
 
 
 def _refusal(specs: Sequence[str], channels: Sequence[str], subdir: str) -> str | None:

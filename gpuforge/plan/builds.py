@@ -20,7 +20,7 @@ from gpuforge.gpu.registry import driver_vendor, vendors
 from gpuforge.loader.packages import TORCH
 from gpuforge.plan.inputs import Inputs, find_inputs
 from gpuforge.project import Project
-from gpuforge.util.platforms import PLATFORMS
+from gpuforge.util.platforms import PLATFORMS, native_platform
 from gpuforge.util.secrets import is_secret_name, remember, remember_address
 from gpuforge.util.text import read_text
 from gpuforge.variants.checks import check_build, check_keys, check_ranks, unknown_architectures
@@ -45,6 +45,12 @@ class Build:
     @property
     def recipe(self) -> Path:
         return self.inputs.project.recipe
+
+    @property
+    def platform(self) -> str:
+        """Where it is built and tested. A noarch package goes with what it needs, or else stays here."""
+        subdirs = (one.output.subdir for one in (self, *self.needs))
+        return next((subdir for subdir in subdirs if subdir != "noarch"), native_platform())
 
     @property
     def optional(self) -> bool:

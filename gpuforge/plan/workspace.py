@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuforge.builders import Job
+from gpuforge.builders.emulation import is_foreign
 from gpuforge.builders.stand_ins import stand_ins_for
 from gpuforge.conda.channel import Channel
 from gpuforge.plan.builds import Build
@@ -49,5 +50,8 @@ def make_workspace(build: Build, dist: Channel, folder: Path) -> Workspace:
     for stand_in in stand_ins_for(build.output, build.channels):
         channel.add(stand_in)
     recipe = root / project.relative(project.recipe)
-    job = Job(build.output, build.variants[0], recipe, config, channel.folder, build.cuda, root)
+    platform = build.platform if is_foreign(build.platform) else ""
+    job = Job(
+        build.output, build.variants[0], recipe, config, channel.folder, build.cuda, root, platform=platform
+    )
     return Workspace(folder, root, job, histories)
