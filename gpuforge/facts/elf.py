@@ -16,6 +16,7 @@ from gpuforge.util.region import Region, Unreadable
 _ELF, _ARCHIVE, _SPIRV = b"\x7fELF", b"!<arch>\n", b"\x03\x02\x23\x07"
 _READERS = [vendor.reader for vendor in vendors()]
 _MAGICS = (_ELF, _ARCHIVE, _SPIRV, *(magic for reader in _READERS for magic in reader.magics))
+_RUNTIMES = tuple(filter(None, (vendor.toolkit.runtime_library for vendor in vendors())))
 MAGIC_BYTES = max(map(len, _MAGICS))
 _KERNEL_READERS = {reader.elf_machine: reader.read_kernel for reader in _READERS}
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf")
@@ -47,7 +48,9 @@ def read_binary(path: str, file: Region) -> Binary:
             _read_elf(file, binary)
         elif head.startswith(_SPIRV):
             binary.kind = "kernel"
-            binary.code.add_unknown("SPIR-V", backend="")
+            # A GPU runtime's own helpers run wherever it does.
+            if not path.rpartition("/")[2].startswith(_RUNTIMES):
+                binary.code.add_unknown("SPIR-V", backend="")
         else:
             binary.kind = "kernel"
             reader = next((reader for reader in _READERS if head.startswith(reader.magics)), None)

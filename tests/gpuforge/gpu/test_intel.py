@@ -44,3 +44,9 @@ def test_portable_code_runs_on_intels_cards_and_machine_code_is_not_judged(compi
     channel.sync()
     done = cli("verify", "pkg", "-c", channel.folder, "--gpu", gpu, "--json")
     assert [one["verdict"] for one in json.loads(done.stdout)["results"]] == [verdict]
+
+
+@pytest.mark.parametrize(("name", "unknown"), [("libsycl-bfloat16.spv", []), ("shader.spv", ["SPIR-V"])])
+def test_the_runtimes_own_files_leave_no_doubt(name, unknown):
+    (package,) = audit(conda({f"lib/{name}": SPIRV}))
+    assert [what for file in package["files"] for what in file["unknown"]] == unknown
