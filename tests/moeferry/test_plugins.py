@@ -1,6 +1,7 @@
 """Finding, refusing and describing plugins."""
 
 import json
+import re
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -54,7 +55,10 @@ def test_a_gpu_array_with_no_plugin_says_what_to_install(
     python, library, advice, tmp_path, device_type, package
 ) -> None:
     alone = shutil.copy(library, tmp_path)
-    message = python("-c", ROUTE_ON_DEVICE, device_type, LD_PRELOAD=alone, MOEFERRY_PLUGIN_PATH="")
+    # The copy has lost its run path. A wheel's libgomp lies elsewhere, under a name of its own.
+    runtimes = set(re.findall(r"(?m)/\S*/libgomp[^/]*$", Path("/proc/self/maps").read_text()))
+    preloaded = " ".join([*runtimes, alone])
+    message = python("-c", ROUTE_ON_DEVICE, device_type, LD_PRELOAD=preloaded, MOEFERRY_PLUGIN_PATH="")
     assert advice(package) in message
 
 

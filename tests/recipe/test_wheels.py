@@ -1,6 +1,7 @@
 """Wheels of moeferry and of small projects, with the real builder, auditwheel, pip and uv."""
 
 import json
+import re
 import shutil
 import zipfile
 
@@ -103,17 +104,17 @@ def test_verify_judges_what_uv_would_install(channel, variant, machine, verdict)
 # Like many, it refuses another torch than its own.
 EXTENSION = {
     "setup.py": """
+import torch
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CppExtension
+open("twice/built_for.py", "w").write(f"TORCH = {str(torch.__version__)!r}")
 setup(name="twice", version="1.0", packages=["twice"], install_requires=["torch"],
       ext_modules=[CppExtension("twice._ops", ["ops.cpp"])], cmdclass={"build_ext": BuildExtension})
 """,
     "ops.cpp": """
 #include <Python.h>
 #include <torch/library.h>
-#include <torch/version.h>
 TORCH_LIBRARY(twice, m) {
-  m.def("minor", [] { return int64_t{TORCH_VERSION_MINOR}; });
   m.def("refuse", [](double x) -> int64_t { TORCH_CHECK(false, "not ", x, " on ", c10::Device("cuda:1")); });
 }
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_ops"};
@@ -121,8 +122,8 @@ PyMODINIT_FUNC PyInit__ops() { return PyModule_Create(&module); }
 """,
     "twice/__init__.py": """
 import torch
-from . import _ops
-assert torch.__version__.split(".")[1] == str(torch.ops.twice.minor()), "it is for another torch"
+from . import _ops, built_for
+assert str(torch.__version__) == built_for.TORCH, "it is for another torch"
 try:
     torch.ops.twice.refuse(1.5)
 except RuntimeError as error:
@@ -134,6 +135,8 @@ except RuntimeError as error:
 def test_an_extension_that_fails_under_pips_torch_is_built_against_it(tmp_path, small_torch):
     write_files(tmp_path, EXTENSION)
     run(*GPUFORGE, "init", "-C", tmp_path, "--python", "3.11", cwd=ROOT)
+    pins = tmp_path / "variants/pins.yaml"
+    pins.write_text(re.sub(r'(pytorch_version:\s+- )".*"', r'\1"2.13"', pins.read_text()))
     done = run(*GPUFORGE, "build", "--wheels", "-C", tmp_path, cwd=ROOT, env=small_torch)
     assert "fails under pip's" in done.stderr
     (metadata,) = tmp_path.glob(

@@ -2,10 +2,13 @@
 
 import fcntl
 import logging
+import os
 import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
 
 from gpuforge.builders.stand_ins import BUILD_PREFIX, write_package
 from gpuforge.conda import formats, tools
@@ -18,6 +21,8 @@ from gpuforge.util.cache import cache_folder
 from gpuforge.util.digest import digest
 from gpuforge.util.folders import remove_folder
 
+_WHERE_UV_LOOKS = re.compile(r"UV_(\w*INDEX(_URL)?|FIND_LINKS|OVERRIDE|TORCH_BACKEND)$")
+
 
 @dataclass(frozen=True)
 class PipTorch:
@@ -29,7 +34,9 @@ def pip_torch(build: Build) -> PipTorch:
     """Return the torch that the build's host requirements ask for, as pip has it."""
     python = python_of(build)
     wanted = "torch" + ",".join(filter(None, map(pip_bounds, build.torch_specs)))
-    folder = cache_folder() / "tools" / f"torch-{digest([wanted, python])[:12]}"
+    # Each of PyTorch's indexes has another build under the same version.
+    places = {name: value for name, value in os.environ.items() if _WHERE_UV_LOOKS.match(name)}
+    folder = cache_folder() / "tools" / f"torch-{digest([wanted, python, places])[:12]}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_suffix(".lock").open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -53,6 +60,13 @@ def _install(wanted: str, python: str, folder: Path) -> None:
 def _package(spec: str, python: str, folder: Path, build: Build) -> Path:
     name, (record,) = spec_name(spec), folder.glob("torch-*.dist-info")
     version = re.split(r"[-+]", record.name.removesuffix(".dist-info"))[1]
+    if version not in SpecifierSet(
+        pip_bounds(spec), prereleases=True
+    ):  # the builder would take conda's instead
+        raise GpuforgeError(
+            f"uv has installed torch {version}, and the recipe asks for {spec}",
+            "Set that version in the variant, or remove uv's override.",
+        )
     # The build string must match whatever the recipe asks for, such as cuda12*.
     glob = "".join(spec.split()[2:3]) or "*"
     string = glob.replace("*", f"_{BUILD_PREFIX}{digest(str(folder))[:8]}", 1).replace("*", "").lstrip("_")
