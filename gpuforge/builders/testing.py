@@ -15,7 +15,9 @@ from gpuforge.util.platforms import native_platform, processor
 from gpuforge.util.process import Children
 
 # The builder sets these too. A test must not pass only because one of them is empty.
-_ONLY_THE_BUILDERS = re.compile(r"\b(NPY_VER|PY3K|CMAKE_GENERATOR)\b")
+_ONLY_THE_BUILDERS = re.compile(r"\b(NPY_VER|PY3K|CMAKE_GENERATOR)\b|\$\{?BUILD\b")
+_START = """echo "Testing $PREFIX"
+trap 'echo "error: a test failed with status $?, at: $BASH_COMMAND"' ERR"""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Tester:
         folder = self.job.channel.with_name("tests")
         prefix, home, script = folder / "test_run_env", folder / "test", folder / "test.sh"
         try:
-            lines = ["set -e", *self._install(test, prefix), 'echo "Testing $PREFIX"', test.script or "", ""]
+            lines = ["set -e", *self._install(test, prefix), _START, test.script or "", ""]
             home.mkdir()
             script.write_text("\n".join(lines), "utf-8")
             variables = variables_for(test, prefix, home, self.cores) | _platforms(self.job.output.subdir)

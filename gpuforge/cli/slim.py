@@ -44,7 +44,7 @@ def slim(path: Subject, gpu: Gpus, output: Output = None, as_json: options.Json 
     if len(listed) < len(result.files):
         out.print(f"and {len(result.files) - len(listed)} that are left alone, which --json lists")
     saved = (decimal(max(sizes.before - sizes.after, 0)) for sizes in (result.disk, result.compressed))
-    out.print(printable(f"{result.output} is for {' '.join(result.gpus)}."))
+    out.print(printable(f"{result.output} is slimmed for {' '.join(result.gpus)}."))
     out.print("It saves {} on disk, and {} compressed.".format(*saved))
 
 

@@ -72,6 +72,9 @@ def _no_library(name: str, owner: Artifact, survey: Survey) -> Explanation:
         message = f"it needs {name}, which {survey.torch[0].label} does not have"
         fix = f"Install the GPU build of torch that {owner.name} was made for, or its build for this one."
         return Explanation("torch-mismatch", message, fix)
+    if owner.sdk and name in owner.sdk.libraries:
+        fix = "Install that SDK, and put its libraries on LD_LIBRARY_PATH."
+        return Explanation(rule, f"it needs {name}, from {owner.sdk}", fix, True)
     if absent:
         likely = [spec for spec in absent if stem.removeprefix("lib").lower() in spec.lower()] or absent
         message = f"it needs {name}, and {', '.join(likely[:3])} is required but not installed"

@@ -1,5 +1,6 @@
 """Where a build's ccache finds objects: this machine's cache, the shards' folder, and remote storage."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,14 @@ _VARIABLE = "CCACHE_REMOTE_STORAGE"
 _SETTINGS = "ccache.conf"
 _LOCAL_PARTS = (*"0123456789abcdef", "lock")  # what ccache keeps in its folder
 _REDIS_PORT = 6379
+_SCHEME = re.compile(r"[a-z+]+:")
+_PROBE = re.compile(r"CMake(Scratch|Tmp)/|CMake\w*Compiler(Id|ABI)|share/cmake-[\d.]+/")
+_COMPILED = (
+    "cache_miss",
+    "could_not_use_precompiled_header",
+    "could_not_use_modules",
+    "unsupported_compiler_option",
+)
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,8 @@ def open_caches(store: Store | None, in_sandbox: bool) -> Iterator[Caches]:
     """Give the caches, with the remote storage of ccache's own variable or settings."""
     written = re.findall(r"(?m)^\s*remote_storage\s*=(.*(?:\n[ \t]+\S.*)*)", _own_settings())
     words = os.environ.get(_VARIABLE, "").replace("$", "$$").split() or "".join(written[-1:]).split()
+    if words and not _SCHEME.match(words[0]):
+        raise _refusal("is not an address")
     for word in words:
         remember_address(re.sub(r"^redis(\+unix)?:", "https:", word.partition("|")[0]))
     with ExitStack() as relays:
@@ -83,7 +94,7 @@ def open_caches(store: Store | None, in_sandbox: bool) -> Iterator[Caches]:
 def _within_sandbox(word: str, relays: ExitStack, shown: list[Path]) -> str:
     """Return a word of the setting as it must be where there is no network. `shown` gains its path."""
     address, bar, attributes = word.partition("|")
-    if not re.match(r"[a-z+]+:", address):
+    if not _SCHEME.match(address):
         return word  # an attribute of the address before it
     try:
         url = urlsplit(address)
@@ -91,6 +102,8 @@ def _within_sandbox(word: str, relays: ExitStack, shown: list[Path]) -> str:
     except ValueError:
         raise _refusal("is not an address") from None
     if url.scheme in ("file", "redis+unix"):
+        if not url.path.startswith("/"):
+            raise _refusal("has no whole path")
         if url.scheme == "file":
             Path(unquote(url.path)).mkdir(parents=True, exist_ok=True)
         shown.append(Path(unquote(url.path)))
@@ -117,13 +130,26 @@ def _own_settings() -> str:
 
 def count_compiles(workspace: Path) -> Compiles | None:
     """Count what ccache did in a build that caches were attached to. CMake's probes are left out."""
-    log = _cache_in(workspace) / "log"
-    if not log.parent.exists():
+    if not _cache_in(workspace).exists():
         return None
-    calls = f"\n{log.read_text('utf-8', 'replace') if log.exists() else ''}".split("\n# ")[1:]
-    results = [call.splitlines() for call in calls]
-    units = [lines for lines in results if not any(word in lines[0] for word in ("CMake", "cmake-"))]
-    return Compiles(_count(units, "direct_cache_hit", "preprocessed_cache_hit"), _count(units, "cache_miss"))
+    units = [lines for lines in _calls(workspace) if not _PROBE.search(lines[0])]
+    return Compiles(_count(units, "direct_cache_hit", "preprocessed_cache_hit"), _count(units, *_COMPILED))
+
+
+def warn_of_remote_errors(workspace: Path, label: str) -> None:
+    if _count(_calls(workspace), "remote_storage_error", "remote_storage_timeout"):
+        logging.getLogger(__name__).warning(
+            "%s could not use ccache's remote storage. Check the server, and the address in %s",
+            label,
+            _VARIABLE,
+        )
+
+
+def _calls(workspace: Path) -> list[list[str]]:
+    """Return for each call of ccache its source file, and then the names of its results."""
+    log = _cache_in(workspace) / "log"
+    text = log.read_text("utf-8", "replace") if log.exists() else ""
+    return [call.splitlines() for call in f"\n{text}".split("\n# ")[1:]]
 
 
 def _count(calls: Sequence[Sequence[str]], *results: str) -> int:

@@ -14,7 +14,7 @@ from gpuforge.conda.package import Package
 from gpuforge.conda.stamp import Stamp
 from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
-from gpuforge.pipeline.caches import Caches, Compiles, count_compiles
+from gpuforge.pipeline.caches import Caches, Compiles, count_compiles, warn_of_remote_errors
 from gpuforge.pipeline.gate import Gate
 from gpuforge.pipeline.jobs import check_scratch, folder_for, new_log, prepared_job
 from gpuforge.pipeline.logs import excerpt
@@ -176,7 +176,8 @@ class Runner:
         self._staged.keep(build, running.workspace, stamp)
         folder = running.workspace.folder
         compiles, units = count_compiles(folder), tuple(self._watcher.take(folder))
-        self._caches.peaks(folder.name).add(units)
+        self._caches.peaks(folder.name).add(units, is_whole=passed)
+        warn_of_remote_errors(folder, build.output.label)
         if not passed:
             result = Result("failed", excerpt(running.log))
         elif not package.exists():
@@ -200,6 +201,7 @@ class Runner:
         if artifact.complete:
             artifact.sdk = need_of(artifact, build.sdk)
             self._seal(running, artifact)
+            artifact.size = package.stat().st_size
             if leaks := files_with_credentials(package):
                 remove_folder(workspace.folder)
                 advice = "Keep the build from writing it into $PREFIX."

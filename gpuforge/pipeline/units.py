@@ -129,11 +129,13 @@ class Peaks:
     folder: Path
     job: str
 
-    def add(self, units: Iterable[Unit], writer: str = "last") -> None:
-        """Shards run at once, so each `writer` has a file of its own."""
+    def add(self, units: Iterable[Unit], writer: str = "last", is_whole: bool = True) -> None:
+        """Shards run at once, so each `writer` has a file of its own. A failed build lowers no peak."""
         file = self.folder / f"{self.job}.{writer}.units"
-        if new := {unit.path: unit for unit in units}:
-            keep_json(file, [asdict(unit) for unit in (_read(file) | new).values()])
+        old = _read(file)
+        kept = (one for one in units if is_whole or one.path not in old or one.memory > old[one.path].memory)
+        if new := {unit.path: unit for unit in kept}:
+            keep_json(file, [asdict(unit) for unit in (old | new).values()])
 
     def memory_for(self, jobs: int) -> int:
         """Return the bytes that it needs if its heaviest units run at once, or 0 if none is known."""

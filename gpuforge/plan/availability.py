@@ -9,6 +9,7 @@ from gpuforge.errors import BadInput
 from gpuforge.plan.builds import Build
 from gpuforge.project import Project
 from gpuforge.util.digest import digest
+from gpuforge.util.platforms import PLATFORMS
 from gpuforge.util.text import without_secrets
 
 
@@ -54,9 +55,10 @@ def _refusal(specs: Sequence[str], channels: Sequence[str], subdir: str) -> str 
     except solver.Unsolvable as error:
         text = " ".join(error.cause.split())
         missing = re.findall(r"No candidates were found for (.+?)\.(?= |$)", text)
-        return (
-            f"{' and '.join(map(without_secrets, channels))} has no {', '.join(missing)}" if missing else text
-        )
+        if not missing:
+            return text
+        where = "" if subdir in ("noarch", PLATFORMS[0]) else f" for {subdir}"
+        return f"{' and '.join(map(without_secrets, channels))} has no {', '.join(missing)}{where}"
     except BadInput:
         pass  # An unreachable channel is not a missing compiler: the build goes ahead, and fails aloud.
     return None

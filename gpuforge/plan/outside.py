@@ -17,6 +17,8 @@ from gpuforge.util.text import without_secrets
 
 _MOST_LINKED_FILES = 20_000
 
+SDK = "the SDK"  # its key in a stamp
+
 
 @dataclass
 class Outside:
@@ -39,7 +41,7 @@ def outside_inputs(build: Build) -> Outside:
         if shown := build.inputs.project.show_host_at:
             found.digests["the show_host_at setting"] = digest(shown)
     if build.sdk:
-        found.digests["the SDK"] = build.sdk.fingerprint
+        found.digests[SDK] = build.sdk.fingerprint
     for download in build.output.downloads:
         if not download.is_pinned:
             _add_download(found, download)

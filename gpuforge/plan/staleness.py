@@ -15,7 +15,7 @@ from gpuforge.plan.availability import why_unavailable
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.history import state_of
 from gpuforge.plan.leftovers import superseded
-from gpuforge.plan.outside import outside_inputs, takes_from_channels
+from gpuforge.plan.outside import SDK, outside_inputs, takes_from_channels
 from gpuforge.plan.workspace import prepare
 from gpuforge.util.text import first_few
 
@@ -57,6 +57,8 @@ def changes(plan: Plan, build: Build, dist: Channel) -> list[str]:
     root, outside = plan.project.root, outside_inputs(build)
     history = {name: state_of(root / name) for name in package.stamp.history or () if (root / name).is_dir()}
     now = replace(stamp_for(plan, build, dist, root), outside=outside.digests, history=history)
+    if build.sdk and build.sdk.absence:  # so that it can be published from a machine that has none
+        now = replace(now, outside={**outside.digests, SDK: (package.stamp.outside or {}).get(SDK, "")})
     if found := now.changes_since(package.stamp):
         return found
     if not current:
@@ -105,9 +107,9 @@ def _status(
 ) -> Status:
     if build.gives_only_a_wheel:
         return Status("on request", "it is built against pip's torch, so only --wheels builds it")
-    if build.sdk and build.sdk.absence:
-        return Status("unavailable", build.sdk.absence)
     hosts = [host.output.name for host in build.against if earlier[host].state != "fresh"]
+    if build.sdk and build.sdk.absence and (own or hosts):
+        return Status("unavailable", build.sdk.absence)
     if not own and not hosts:
         return Status("fresh")
     if build.on_request and not is_requested:

@@ -70,6 +70,10 @@ def _up_to_date(plan: Plan, dist: Channel) -> dict[Build, Package]:
             )
         elif status.state == "stale" and not status.provisional:
             stale.append(f"{build.output.label}: {status.reason}")
+        elif status.is_passed_over and build.output.path in dist.packages:
+            logging.getLogger(__name__).warning(
+                "%s is out of date, and is not published: %s", build.output.label, status.reason
+            )
         if not status.is_passed_over and build.output.path in dist.packages:
             packages[build] = dist.packages[build.output.path]
     if stale:

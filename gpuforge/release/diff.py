@@ -1,6 +1,7 @@
 """Compares two releases: packages, wheels, libraries, or the newest version of each package in a channel."""
 
 import logging
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -128,8 +129,18 @@ def _newest(packages: Iterable[Package]) -> _Release:
     release = {}
     for key, own in grouped.items():
         newest = max((package.index["version"] for package in own), key=CondaVersion)
-        release[key] = [_sound(read_archive(one.path)) for one in own if one.index["version"] == newest]
+        current = _without_rebuilt([one for one in own if one.index["version"] == newest])
+        release[key] = [_sound(read_archive(one.path)) for one in current]
     return release
+
+
+def _without_rebuilt(builds: Sequence[Package]) -> list[Package]:
+    """No solver takes a build that a later one matches in its requirements and in all but its hash."""
+    latest = {}
+    for one in sorted(builds, key=lambda one: (one.index["build_number"], one.index.get("timestamp", 0))):
+        kind = re.sub(r"h[0-9a-f]{7}|_?\d+$", "", one.index["build"])
+        latest[kind, frozenset(one.index.get("depends", ()))] = one
+    return list(latest.values())
 
 
 def _diff(old: _Release, new: _Release) -> Diff:

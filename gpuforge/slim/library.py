@@ -49,6 +49,18 @@ def _whole(stream: IO[bytes]) -> Region:
     return Region(stream.fileno(), 0, os.fstat(stream.fileno()).st_size)
 
 
+def unserved(binaries: Sequence[Binary], gpus: Sequence[Arch]) -> list[str]:
+    """Return the GPUs on which none of these files' code runs, if they have any."""
+    holders, newest = [binary for binary in binaries if binary.code], versioned_driver().newest
+
+    def is_served(gpu: Arch) -> bool:
+        return any(
+            judge_code(one, gpu, newest, ()).kind != "fails" for one in holders if one.code.is_for(gpu)
+        )
+
+    return [str(gpu) for gpu in gpus if holders and not is_served(gpu)]
+
+
 def _why_not(binary: Binary, gpus: Sequence[Arch]) -> str:
     if binary.kind != "linked":
         return "it is not a linked library or program"

@@ -8,12 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpuforge.errors import BadInput
+from gpuforge.facts import Binary
 from gpuforge.facts.environments import is_environment, read_environment
 from gpuforge.facts.folders import read_path
 from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.registry import unknown_warnings
 from gpuforge.slim.archives import ArchiveCopy
-from gpuforge.slim.library import slim_file
+from gpuforge.slim.library import slim_file, unserved
 from gpuforge.slim.results import Sizes, Slimmed, SlimmedFile
 from gpuforge.util.resources import default_jobs
 
@@ -22,10 +23,13 @@ def slim_path(path: Path, gpus: Sequence[Arch], folder: Path | None) -> Slimmed:
     """With `folder`, a copy is written there. Without it, `path` must be an environment, which changes."""
     if unknown := unknown_warnings(gpus):  # a slip of the pen would remove the code that is needed
         raise BadInput(unknown[0], "Nothing was changed.")
-    whole = None
+    if not path.exists():
+        raise BadInput(f"{path}: no such file or folder", "Check the path.")
+    whole, lacking = None, []
     if is_environment(path):
         output = _copy_of_environment(path.resolve(), folder) if folder else path.resolve()
-        files = _slim_environment(output, gpus)
+        binaries = [binary for one in read_environment(output) for binary in one.binaries if binary.code]
+        files, lacking = _slim_environment(output, binaries, gpus), unserved(binaries, gpus)
     elif path.is_dir():
         raise BadInput(
             f"{path} is a folder, and no environment",
@@ -35,9 +39,11 @@ def slim_path(path: Path, gpus: Sequence[Arch], folder: Path | None) -> Slimmed:
         raise BadInput(f"{path} is no environment, so it is not changed in place", "Give a folder with -o.")
     else:
         output, files, whole = _slim_one(path, gpus, folder)
-    warnings = () if any(not file.left_alone for file in files) else ("no GPU code could be removed",)
+    warnings = [f"nothing in it has code for {gpu}" for gpu in lacking]
+    if all(file.left_alone for file in files):
+        warnings.append("no GPU code could be removed")
     disk, compressed = _total([one.disk for one in files]), _total([one.compressed for one in files])
-    return Slimmed(output, tuple(map(str, gpus)), tuple(files), whole or disk, compressed, warnings)
+    return Slimmed(output, tuple(map(str, gpus)), tuple(files), whole or disk, compressed, tuple(warnings))
 
 
 def _total(sizes: Sequence[Sizes]) -> Sizes:
@@ -49,6 +55,11 @@ def _slim_one(path: Path, gpus: Sequence[Arch], folder: Path) -> tuple[Path, lis
     (artifact,) = read_path(path)
     if not artifact.complete or (artifact.kind == "file" and artifact.errors):
         raise BadInput(f"{path}: {artifact.errors[0]}", "Check the path, or fetch or build the file again.")
+    if artifact.kind != "file" and (lacking := unserved(artifact.binaries, gpus)):
+        raise BadInput(
+            f"{path.name} has no code for {' or '.join(lacking)}, and its copy's name would say otherwise",
+            "Name only GPUs that it runs on. gpuforge audit lists its code.",
+        )
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".slim-", dir=folder) as scratch:
         partial = Path(scratch, "partial")
@@ -81,8 +92,8 @@ def _copy_of_environment(prefix: Path, folder: Path) -> Path:
     return shutil.copytree(prefix, _unused(folder.resolve(), prefix.name), symlinks=True)
 
 
-def _slim_environment(prefix: Path, gpus: Sequence[Arch]) -> list[SlimmedFile]:
-    holders = {binary.path for one in read_environment(prefix) for binary in one.binaries if binary.code}
+def _slim_environment(prefix: Path, binaries: Sequence[Binary], gpus: Sequence[Arch]) -> list[SlimmedFile]:
+    holders = {binary.path for binary in binaries}
     # A virtual environment may also use the packages of the Python that it was made from.
     own = sorted(name for name in holders if (prefix / name).parent.resolve().is_relative_to(prefix))
     pool = ThreadPoolExecutor(default_jobs())

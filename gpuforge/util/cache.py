@@ -28,6 +28,7 @@ def keep_json(file: Path, value: object) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=file.parent, delete=False) as stream:
             stream.write(json.dumps(value))
+        Path(stream.name).chmod(file.parent.stat().st_mode & 0o666)  # for whoever shares the folder
         Path(stream.name).replace(file)
 
 

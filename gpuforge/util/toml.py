@@ -31,7 +31,10 @@ def read_tables(
     if strays and (near := get_close_matches(strays[0], beside, 1)):
         raise BadInput(f"{path}: '{strays[0]}' is not a setting", f"Did you mean {near[0]}?")
     if strays:
-        raise BadInput(f"{path}: it has '{strays[0]}' out of place", f"Start each entry with [[{name}]].")
+        others = f", or put it under one of the other settings: {', '.join(beside)}" if beside else ""
+        raise BadInput(
+            f"{path}: it has '{strays[0]}' out of place", f"Start each entry with [[{name}]]{others}."
+        )
 
     placed = list(zip(_places(path, name, len(tables)), tables, strict=True))
     for where, table in placed:

@@ -46,13 +46,11 @@ class Sdk:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of its version files, and of the names and sizes of its programs and libraries."""
+        """A digest of its version files, and of the names and sizes of what it compiles and links with."""
         if self.absence:
             return ""
-        files = [
-            path for name in _LISTED for path in sorted((self.folder / name).glob("*")) if path.is_file()
-        ]
-        sizes = {str(path.relative_to(self.folder)): path.stat().st_size for path in files}
+        paths = (path for name in _LISTED for path in sorted((self.folder / name).rglob("*")))
+        sizes = {str(path.relative_to(self.folder)): path.stat().st_size for path in paths if path.is_file()}
         return digest([list(map(file_digest, self._version_files)), sizes, self.settings])
 
     @cached_property
@@ -90,4 +88,6 @@ def sdk_of(variant: Variant) -> Sdk | None:
             where = variant.where(_ENVIRONMENT, setting)
             raise BadInput(f"{where}: '{setting}' sets no variable", "Write it like PATH=$SDK/bin:$PATH.")
     folder = Path(os.path.expandvars(folders[0])).expanduser()
+    if not folder.is_absolute():  # its variable is empty or not set
+        folder = Path(folders[0])
     return Sdk(variant.name, folder, tuple(settings), "".join(variant.values(_VERSION)[:1]))

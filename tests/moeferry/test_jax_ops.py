@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import reference
@@ -96,6 +98,38 @@ def test_the_ops_keep_their_place_among_xlas_own_in_a_loop():
         )(x)
 
     assert_close(repeat(layer), repeat(plain_layer))
+
+
+SHARDED = """
+import jax, numpy as np
+from jax.sharding import Mesh, PartitionSpec as P
+from test_jax_ops import assert_close, layer, plain_layer, problem
+if not (shard_map := getattr(jax, "shard_map", None)):
+    from jax.experimental.shard_map import shard_map
+    from functools import partial
+    shard_map = partial(shard_map, check_rep=False)
+ids, x, weights = problem(tokens=32)
+def loss(function, scale, x, shared, ids):
+    return (function(ids, x * scale, shared) * scale).sum()
+mesh = Mesh(np.array(jax.devices("cpu")), "d")
+specs = dict(mesh=mesh, in_specs=(P(), P("d"), P(), P("d")), out_specs=P())
+sharded = shard_map(lambda *given: jax.lax.psum(loss(layer, *given), "d"), **specs)
+whole = lambda scale, x, shared, ids: loss(plain_layer, scale, x, jax.numpy.tile(shared, (4, 1)), ids)
+given = 0.5, x, weights[:8], ids
+assert_close(*(jax.jit(jax.value_and_grad(one, (0, 1, 2)))(*given) for one in (sharded, whole)))
+"""
+
+
+@pytest.mark.parametrize("platform", ["cpu"], indirect=True)
+def test_inside_shard_map_shared_arguments_get_the_sum_of_their_gradients(python, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parent)
+    python("-c", SHARDED, JAX_PLATFORMS="cpu", XLA_FLAGS="--xla_force_host_platform_device_count=4")
+
+
+def test_a_gradient_that_would_be_lost_is_refused():
+    ids, x, _ = problem()
+    with pytest.raises(TypeError, match="no gradient for complex"):
+        jax.grad(lambda x: dispatch(x * 1j, route(ids, EXPERTS)).imag.sum())(x)
 
 
 def test_an_id_out_of_range_is_reported():

@@ -51,6 +51,8 @@ def combine(rows: Array, layout: Layout, weights: Array | None = None) -> Array:
     rows = _floats("rows", _matrix("rows", rows, _layout(layout).num_rows))
     if weights is not None:
         weights = _floats("weights", _matrix("weights", weights))
+        if (weights.dtype == jnp.float64) != (rows.dtype == jnp.float64):
+            raise TypeError(f"weights are {weights.dtype} and rows are {rows.dtype}; float64 needs both")
         if weights.shape != layout.slots.shape:
             raise ValueError(
                 f"weights must have the shape of topk_ids, {layout.slots.shape}, but has {weights.shape}"
@@ -71,7 +73,9 @@ def _matrix(name: str, value: Any, height: int | None = None) -> Array:
 
 def _floats(name: str, array: Array) -> Array:
     if array.dtype not in (jnp.float32, jnp.float16, jnp.bfloat16, jnp.float64):
-        raise TypeError(f"{name} must be float32, float16 or bfloat16, but is {array.dtype}")
+        raise TypeError(
+            f"{name} must be float32, float16, bfloat16 or, on the CPU, float64, but is {array.dtype}"
+        )
     return array
 
 

@@ -15,6 +15,7 @@ from jax import Array
 
 import moeferry
 from moeferry.jax._extension import TARGET
+from moeferry.jax._varying import varying_like
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ Op = Callable[[Array, Any, Layout], Array]
 
 def call(name: str, results: Any, align: int, *arrays: Array | None) -> Any:
     handler = jax.ffi.ffi_call(TARGET, results, vmap_method="sequential")
-    return handler(*(array for array in arrays if array is not None), name=name, align=np.int64(align))
+    given = [array for array in arrays if array is not None]
+    return varying_like(handler(*given, name=name, align=np.int64(align)), given)
 
 
 def _define(name: str, shape: Callable[[Array, Layout], Any], first_gradient: Op, second_gradient: Op) -> Op:
@@ -62,6 +64,8 @@ def _define(name: str, shape: Callable[[Array, Layout], Any], first_gradient: Op
 
     def backward(kept: Any, grad: Array) -> tuple[Any, ...]:
         first, second, layout = kept
+        if jnp.issubdtype(first.dtype, jnp.complexfloating):
+            raise TypeError("dispatch has no gradient for complex x; dispatch its real and imaginary parts")
         if not jnp.issubdtype(first.dtype, jnp.floating):
             return None, None, None
         grad = grad.astype(jnp.float32) if grad.dtype.itemsize == 1 else grad  # fp8 can be moved, not summed
@@ -70,7 +74,8 @@ def _define(name: str, shape: Callable[[Array, Layout], Any], first_gradient: Op
 
     op: Any = jax.custom_vjp(plain)
     op.defvjp(forward, backward)
-    compiled: Op = jax.jit(op)
+    # Marked out here, an argument that devices share gets the sum of their gradients.
+    compiled: Op = jax.jit(lambda *arguments: op(*varying_like(arguments, arguments)))
     return compiled
 
 

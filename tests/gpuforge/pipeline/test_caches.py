@@ -60,9 +60,24 @@ def test_only_what_no_cache_has_is_compiled(tmp_path, redis):
     write_files(root, {"gpuforge.toml": "sandbox = true", "a.c": "int a(void) { return 2; }\n"})
     assert compiles("third") == {"hits": 2, "misses": 1}
 
+    refused = env | {
+        "CCACHE_DIR": str(tmp_path / "fourth"),
+        "CCACHE_REMOTE_STORAGE": redis.replace(PASSWORD, "wrong-word"),
+    }
+    assert (
+        "could not use ccache's remote storage"
+        in run(*GPUFORGE, "build", "--force", cwd=root, env=refused).stderr
+    )
+
 
 @pytest.mark.parametrize(
-    ("address", "message"), [("http://127.0.0.1:9/cache", "uses http"), ("redis://h:port", "not an address")]
+    ("address", "message"),
+    [
+        ("http://127.0.0.1:9/cache", "uses http"),
+        ("redis://h:port", "not an address"),
+        ("127.0.0.1:9", "not an address"),
+        ("file:here", "no whole path"),
+    ],
 )
 def test_storage_that_the_sandbox_cannot_reach_is_refused(toy, address, message):
     toy.write("gpuforge.toml", "sandbox = true")

@@ -33,5 +33,7 @@ def test_the_heaviest_units_must_fit_together(tmp_path):
     peaks.add([Unit("a.cu", 1, 10 * GIB), Unit("b.cu", 1, 5 * GIB)], "1")
     peaks.add([Unit("c.cpp", 1, GIB)], "2")
     assert [peaks.jobs_within(size * GIB, 8) for size in (8, 13, 18, 20)] == [0, 1, 2, 8]
+    peaks.add([Unit("a.cu", 1, GIB)], "1", is_whole=False)
+    assert peaks.jobs_within(8 * GIB, 8) == 0
     (tmp_path / "job.1.units").write_text("damaged")
     assert peaks.jobs_within(2 * GIB, 8) == 8

@@ -73,3 +73,11 @@ def test_publish_shows_the_change_from_the_last_release(built, tmp_path):
     built.edit("recipe/recipe.yaml", 'version: "1.0"', 'version: "1.1"')
     built.build()
     assert "toy-gpu linux-64 1.0 -> 1.1" in built.run("publish", tmp_path / "target").stdout
+
+
+@pytest.mark.slow
+def test_a_build_that_solvers_pass_over_for_its_rebuild_serves_nobody(compilers, tmp_path):
+    old = conda({"lib/k.so": compilers.cuda("sm_70", "sm_90")}, build="cuda129_h1111111_0", timestamp=1)
+    new = conda({"lib/k.so": compilers.cuda("sm_90")}, build="cuda129_h2222222_0", timestamp=2)
+    (package,) = api.diff(channel(tmp_path / "a", old), channel(tmp_path / "b", old, new)).packages
+    assert package.machines.lost == ("sm_70", "sm_75") and package.new_size == new.stat().st_size

@@ -84,6 +84,7 @@ def test_an_environment_changes_and_its_cache_does_not(environment, library):
     assert archs("env") == ["sm_90", "sm_90"] and Path("cached.so").read_bytes() == library
     assert sorted(path.name for path in environment.site.glob("pkg/*")) == ["libhard.so", "libsoft.so"]
     assert "no GPU code could be removed" in cli("slim", "env", "--gpu", "h100", status=0).stderr
+    assert "nothing in it has code for gfx906" in cli("slim", "env", "--gpu", "h100,gfx906", status=0).stderr
 
 
 def test_a_copy_of_an_environment_leaves_the_original(environment):
@@ -101,3 +102,9 @@ def test_doctor_explains_a_slimmed_environment_on_another_gpu(environment):
     assert "slim" not in reasons("h100", "12.9")[0]
     # Only the PTX, which has gone, showed which CUDA it was built with.
     assert reasons("h100", "11.8") == too_old and "built with CUDA 12" in too_old[0]
+
+
+def test_a_package_is_not_named_for_a_gpu_that_it_has_no_code_for(compilers):
+    package = conda({"lib/k.so": compilers.cuda("sm_90")})
+    assert "has no code for sm_80" in cli("slim", package, "--gpu", "a100,h100", "-o", "out", status=2).stderr
+    assert not Path("out").exists()

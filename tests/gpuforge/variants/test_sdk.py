@@ -47,6 +47,21 @@ def test_its_version_is_an_input(toy, sdk):
     assert toy.stale() == {}
     write_files(sdk, {"version.txt": "release 8.2\n"})
     assert toy.stale() == {"one/site": "changed: the SDK"}
+    toy.build()
+    write_files(sdk, {"include/acl/new.h": ""})
+    assert toy.stale() == {"one/site": "changed: the SDK"}
+
+
+def test_a_machine_without_it_publishes_the_package_unless_the_sources_have_changed(toy, sdk, tmp_path):
+    toy.only("true")
+    name_sdk(toy, "$KIT")
+    toy.build(env={"KIT": str(sdk)})
+    assert "Published 1" in toy.run("publish", tmp_path / "out", env={"KIT": ""}).stdout
+    toy.write("src/new.txt", "")
+    assert (
+        "is not published: this machine has no SDK"
+        in toy.run("publish", tmp_path / "later", env={"KIT": ""}, status=None).stderr
+    )
 
 
 def test_where_it_is_absent_the_variant_is_unavailable_and_asking_for_it_is_an_error(toy, tmp_path):
