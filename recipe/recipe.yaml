@@ -528,7 +528,7 @@ outputs:
         - requests >=2.31
         - rich >=13
         - typer >=0.16
-        - wcmatch >=10
+        - wcmatch >=10.1
         - webencodings >=0.5
     tests:
       - python:

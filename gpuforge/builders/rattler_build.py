@@ -34,9 +34,18 @@ UPLOADERS = ("anaconda", "artifactory", "prefix", "quetz", "s3")
 _PLAIN_LOG = ("--log-style=plain", "--color=never", "--wrap-log-lines=false")
 
 
+def _recipe_name(recipe: Path) -> str:
+    """Return the name in the `recipe:` section, before it is rendered. Its renders leave it out."""
+    try:
+        return str(yaml.load(recipe.read_bytes(), yaml.BaseLoader)["recipe"]["name"])
+    except (yaml.YAMLError, KeyError, TypeError):
+        return ""
+
+
 class RattlerBuild:
     def __init__(self, project: Project) -> None:
         self._project = project
+        self._name = _recipe_name(project.recipe)
         self._program = program("rattler-build")
 
     @cached_property
@@ -47,14 +56,6 @@ class RattlerBuild:
             return None
         run = capture([self._program, "migrate-recipe", "--dry-run", f"--recipe={recipe}"], environment(""))
         return None if run.returncode else run.stdout
-
-    @cached_property
-    def _name(self) -> str:
-        """The name in the recipe's `recipe:` section, before it is rendered. Its renders leave it out."""
-        try:
-            return str(yaml.load(self._project.recipe.read_bytes(), yaml.BaseLoader)["recipe"]["name"])
-        except (yaml.YAMLError, KeyError, TypeError):
-            return ""
 
     @contextmanager
     def _recipe_file(self) -> Iterator[Path]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +16,12 @@ from gpuforge.util.digest import digest
 from gpuforge.util.secrets import redact
 
 _CALL_ON_ENV = re.compile(r"""\benv\s*(?:\.\s*\w+\s*\(\s*(?:["'](\w+)["']\s*[,)])?|\[)""")
+
+
+@lru_cache(maxsize=4)
+def _variables_in(text: str) -> tuple[str, ...]:
+    """Return the environment variables that it reads. An empty name stands for what cannot be listed."""
+    return ("",) if READS_THE_MACHINE.search(text) else tuple(_CALL_ON_ENV.findall(text))
 
 
 @dataclass(frozen=True)
@@ -27,15 +34,15 @@ class KeptRender:
         cls, program: str, recipe: Path, variant: str, config: str, options: Sequence[object]
     ) -> Self | None:
         """Return None for a recipe that reads files, git, or a variable whose name is computed."""
-        text = recipe.read_text("utf-8", "replace") + config
-        names = _CALL_ON_ENV.findall(text)
-        if "" in names or READS_THE_MACHINE.search(text):
+        text = recipe.read_text("utf-8", "replace")
+        names = [*_variables_in(text), *_variables_in(config)]
+        if "" in names:
             return None
         names += [name for name in os.environ if name.startswith("RATTLER_")]
         builder = Path(program).stat()
         inputs = [
             (program, builder.st_size, builder.st_mtime_ns, os.uname().machine),
-            text,
+            text + config,
             {name: os.environ.get(name) for name in names},
             sorted(path.name for path in recipe.parent.iterdir()),  # it looks for a default script
         ]

@@ -23,7 +23,7 @@ from gpuforge.project import Project
 from gpuforge.util.platforms import PLATFORMS, native_platform
 from gpuforge.util.secrets import is_secret_name, remember, remember_address
 from gpuforge.util.text import read_text
-from gpuforge.variants.checks import check_build, check_keys, check_ranks, unknown_architectures
+from gpuforge.variants.checks import check_builds, check_keys, check_ranks, unknown_architectures
 from gpuforge.variants.files import OFF, Variant, load_variants
 from gpuforge.variants.sdk import Sdk, sdk_of
 
@@ -209,8 +209,8 @@ def make_plan(project: Project) -> Plan:
     outputs: dict[str, Output] = {}
     users: dict[str, dict[Variant, None]] = {}
     for variant, own in rendered.items():
+        check_builds(variant, (output.variant for output in own))
         for output in own:
-            check_build(variant, output.variant)
             first = outputs.setdefault(output.path, output)
             users.setdefault(output.path, {})[variant] = None
             if any(user is not variant and user.name == variant.name for user in users[output.path]):

@@ -29,11 +29,12 @@ class RecipeFiles:
         self.beside = [
             path for path in everything if path not in own and path.parent != project.root / "variants"
         ]
+        self._by_name = {path.relative_to(self._folder).as_posix(): path for path in self.beside}
 
     def named(self, globs: Sequence[str]) -> list[Path]:
         """Return the files that some names or globs select, from the recipe's folder."""
         exact = [path for path in map(self.at, globs) if os.path.isfile(path)]  # noqa: PTH113 (any length)
-        matched = [path for path in self.beside if matches(path.relative_to(self._folder).as_posix(), globs)]
+        matched = [path for name, path in self._by_name.items() if matches(name, globs)]
         return [*exact, *matched]
 
     def at(self, name: str) -> Path:

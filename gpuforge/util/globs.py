@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -42,9 +43,14 @@ class Source:
 
 def matches(name: str, globs: Sequence[str]) -> bool:
     """As rattler-build has it: globs start at the top, `*` crosses folders, and a folder brings its files."""
+    return bool(globs) and _compiled(tuple(globs)).match(name)
+
+
+@lru_cache(maxsize=1024)
+def _compiled(globs: tuple[str, ...]) -> fnmatch.WcMatcher[str]:
     stems = [glob.removeprefix("./").rstrip("/").replace("**/", "{,*/}") for glob in globs]
     patterns = [*stems, *(f"{stem}/*" for stem in stems)]
-    return bool(fnmatch.fnmatch(name, patterns, flags=fnmatch.BRACE | fnmatch.DOTMATCH))
+    return fnmatch.compile(patterns, flags=fnmatch.BRACE | fnmatch.DOTMATCH)
 
 
 def list_files(source: Source, root: Path, skip: Collection[Path]) -> list[Path]:

@@ -85,9 +85,21 @@ def check_ranks(builds: Iterable[tuple[str, Variant, Mapping[str, object]]]) -> 
 
 
 def check_build(variant: Variant, used: Mapping[str, object]) -> None:
-    """Check the values of one build, so that zip_keys and conditions count as the builder read them."""
-    values = {key: found[0] for key in variant.settings if len(found := variant.values(key)) == 1}
-    values |= {key: str(value) for key, value in used.items() if key in variant.settings}
+    check_builds(variant, [used])
+
+
+def check_builds(variant: Variant, builds: Iterable[Mapping[str, object]]) -> None:
+    """Check the values of each build, so that zip_keys and conditions count as the builder read them."""
+    single = {key: found[0] for key in variant.settings if len(found := variant.values(key)) == 1}
+    checked = []
+    for used in builds:
+        values = single | {key: str(value) for key, value in used.items() if key in variant.settings}
+        if values not in checked:
+            checked.append(values)
+            _check_values(variant, values)
+
+
+def _check_values(variant: Variant, values: Mapping[str, str]) -> None:
     for vendor in vendors():
         versions = (parse_version(values.get(key, OFF)) for key in vendor.toolkit.version_keys)
         if version := next(filter(None, versions), None):
