@@ -63,6 +63,8 @@ class Trial:
         )
         wanted = [pin(self.family, self.part), *(one for one in test.run_specs if spec_name(one) != "python")]
         install = ["pip", "install", f"--python={venv}", f"--find-links={self.wheels}"]
+        # uv would take an earlier build of the same version from its cache.
+        install += [f"--refresh-package={part.name}" for part in self.family.wheels]
         # By its file too, since a pure wheel has no local version and an index may have one of its name.
         install += [*wanted, self.wheel.path]
         for arguments in (["venv", "--no-project", f"--python={tools.python(python)}", venv], install):
