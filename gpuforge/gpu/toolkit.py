@@ -106,6 +106,7 @@ class Clues:
     # The variant's architectures as build.sh has them: bare and between semicolons, and in torch's spelling.
     plain_archs: str = ""
     torch_archs: str = ""
+    also_compiles: tuple[str, ...] = ()  # the endings of other languages' sources that may suit it
     enabling_flag: str = ""  # the C++ compiler's flag that turns it on, where CMake has no language for it
 
     @property

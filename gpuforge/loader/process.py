@@ -101,7 +101,8 @@ class Process:
             if library and library.dynamic and library.dynamic.processor == self._system.processor:
                 return Loaded(library, posixpath.dirname(path), route, needer)
         if self._system.assumes(name):
-            return Loaded(Library(name, is_system=True), "", "system", needer)
+            is_known = name not in self._system.given  # an SDK's library may have any symbol
+            return Loaded(Library(name, is_system=is_known), "", "system", needer)
         return None
 
     def _candidates(self, name: str, needer: Loaded | None) -> Iterator[tuple[str, Route]]:

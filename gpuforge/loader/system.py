@@ -125,10 +125,6 @@ def not_from(assumed: Library, names: frozenset[bytes]) -> frozenset[bytes]:
         for library in _own_glibc():
             names = library.lacking("", names)
         return names
-    if not MANYLINUX_LIBRARY.fullmatch(assumed.name) and not versioned_driver().libraries.fullmatch(
-        assumed.name
-    ):
-        return frozenset()  # nothing is known of its symbols
     starts = (start for stem, start in MANYLINUX.items() if re.match(rf"lib({stem})\.so", assumed.name))
     pattern = re.compile(next(starts, versioned_driver().symbols))
     return frozenset(name for name in names if not pattern.match(name))

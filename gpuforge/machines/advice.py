@@ -161,6 +161,10 @@ class Adviser:
         found = (self._offers.sources(spec_name(spec)) for spec in case.specs)
         if not (sources := next(filter(None, found), None)):
             return None
+        clues = vendor_of(case.machine.gpus[0].backend).clues
+        endings = (clues.source_ending, *clues.also_compiles)
+        if not any(file.endswith(endings) for file in self._trials.artifact(sources).members):
+            return None
         name = sources.name.normalized
         parts, left_out = self._unbundled(on_cpu.specs, on_cpu.outcome)
         outcome = self._search.attempt(on_cpu.outcome.case, merged(parts, (name,)))

@@ -19,7 +19,7 @@ function releaseOf(data, text) {
 
 // The longest run of words wins, so that "RTX 2080 Ti" is not taken for "RTX 2080".
 function cardsIn(data, line) {
-  const words = line.toLowerCase().match(/[a-z0-9]+/g) ?? [], found = [];
+  const words = line.toLowerCase().replace(/\((r|tm)\)/g, " ").match(/[a-z0-9]+/g) ?? [], found = [];
   for (let start = 0; start < words.length; start++) {
     for (let end = Math.min(words.length, start + 4); end > start; end--) {
       const key = words.slice(start, end).join("");

@@ -65,6 +65,7 @@ CLUES = Clues(
     language="HIP",
     compiler="hipcc",
     source_ending=".hip",
+    also_compiles=(".cu",),
     include=re.compile(rb'include\s*[<"]hip/'),
     cmake_packages=("hip", "HIP"),
     option_words=re.compile(r"(?i)(?<![a-z])(hip|rocm|amd(?!64))|gpu"),

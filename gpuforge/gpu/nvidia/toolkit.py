@@ -41,6 +41,7 @@ CLUES = Clues(
     language="CUDA",
     compiler="nvcc",
     source_ending=".cu",
+    also_compiles=(".hip",),
     include=re.compile(rb'include\s*[<"]cuda(_runtime\w*)?\.h'),
     cmake_packages=("CUDA", "CUDAToolkit"),
     option_words=re.compile(r"(?i)cuda|nvidia|nvcc|gpu"),

@@ -84,7 +84,7 @@ def test_it_opens_on_a_few_features_and_assumes_no_gpu_or_driver(visit):
     shown = visit()
     assert shown.text["features"] == "liblib-framelib-rpc" and "lib-cuda" in shown.text["others"]
     assert not shown.words and "Choose your GPU" in shown.text["notes"]
-    assert shown.text["commands"] == "nvidia-smi (NVIDIA) or rocminfo (AMD)"
+    assert shown.text["commands"] == "nvidia-smi (NVIDIA) or rocminfo (AMD) or sycl-ls (Intel)"
     shown = visit("gpu=h100")
     assert not shown.words and "Choose your driver. nvidia-smi shows" in shown.text["notes"]
 
@@ -95,9 +95,10 @@ def test_it_opens_on_a_few_features_and_assumes_no_gpu_or_driver(visit):
         (NVIDIA_SMI, "Found V100 (sm_70). The driver is one for CUDA 13.0.", ["lib=*=cuda129_*"]),
         (ROCMINFO, "Found MI300X (gfx942).", ["lib", "lib-rocm"]),
         ("NVIDIA New Card, 9.0, 550.54.15", "Found sm_90. The driver is one for CUDA 12.4.", ["lib"]),
+        ("[level_zero:gpu] Intel(R) Arc(TM) B580 Graphics 20.1.0", "Found Arc B580", ["lib=*=cpu_*"]),
         ("<b>a toaster</b>", "No GPU was recognised. Paste the output of nvidia-smi --query-gpu", []),
     ],
-    ids=["nvidia-smi", "rocminfo", "unlisted", "nothing"],
+    ids=["nvidia-smi", "rocminfo", "unlisted", "sycl-ls", "nothing"],
 )
 def test_pasted_output_chooses_the_machine(visit, pasted, understood, specs):
     shown = visit("gpu=none", pasted)
