@@ -94,12 +94,15 @@ def _solve_requirements(artifact: Artifact, channels: Sequence[str]) -> list["Re
     of_torch = {
         name for binary in artifact.binaries for name in binary.needed if TORCH_LIBRARY.fullmatch(name)
     }
+    # A JAX extension links nothing of JAX's.
+    can_spare_gpus = not of_torch and any(binary.has_xla_handlers for binary in artifact.binaries)
     if of_torch and (torch := [spec for spec in artifact.constrains if spec_name(spec) in TORCH]):
         wanted += torch
-        if of_torch <= _CPU_TORCH:  # with no driver it gets a CPU build, which is gigabytes smaller
-            driver = versioned_driver().virtual_package
-            with suppress(solver.Unsolvable):
-                return index.solve(wanted, {k: v for k, v in solver.ANY_MACHINE.items() if k != driver})
+        can_spare_gpus = of_torch <= _CPU_TORCH
+    if can_spare_gpus:  # with no driver it gets a CPU build, which is gigabytes smaller
+        driver = versioned_driver().virtual_package
+        with suppress(solver.Unsolvable):
+            return index.solve(wanted, {k: v for k, v in solver.ANY_MACHINE.items() if k != driver})
     return index.solve(wanted) if wanted else []
 
 

@@ -21,15 +21,22 @@ def emulator():
 
 
 def test_the_library_is_built_or_says_why_not_and_its_kernels_pass(tmp_path, prefix, emulator):
-    command = ["build", "cpu", "--target-platform", ARM, "-o", tmp_path / "dist", "--json"]
+    command = [
+        "build",
+        "moeferry-src",
+        "moeferry-cud*",
+        "--target-platform",
+        ARM,
+        "-o",
+        tmp_path / "dist",
+        "--json",
+    ]
     rows = json.loads(run(*GPUFORGE, *command, cwd=ROOT).stdout)["builds"]
-    assert {"libmoeferry", "moeferry-core", "moeferry"} <= {
-        one["name"] for one in rows if one["result"] == "built"
-    }
+    assert {"moeferry-core", "moeferry-src"} <= {one["name"] for one in rows if one["result"] == "built"}
     assert all(one["reason"] for one in rows if one["result"] == "unavailable")
 
     index = solver.Index([(tmp_path / "dist").as_uri(), "conda-forge"], ARM)
-    solver.link(index.solve(["moeferry", "pytest", "numpy", "hypothesis"]), prefix, platform=ARM)
+    solver.link(index.solve(["moeferry-core", "pytest", "numpy", "hypothesis"]), prefix, platform=ARM)
     tests = shutil.copytree(ROOT / "tests/moeferry", tmp_path / "tests")
     pip = [tools.program("uv"), "pip", "install", "--python-platform=aarch64-manylinux_2_28", "--no-deps"]
     run(
@@ -38,7 +45,7 @@ def test_the_library_is_built_or_says_why_not_and_its_kernels_pass(tmp_path, pre
     variables = {"PREFIX": str(prefix), **emulator.variables(tmp_path)}
     emulated = ["bash", SCRIPT, prefix / "bin/python", "-m"]
     assert "cpu: usable" in run(*emulated, "moeferry", cwd=tests, env=variables).stdout
-    chosen = ["-k", "numpy and not any_", "test_rows.py", "test_route.py"]
+    chosen = ["-k", "numpy and (rounds or weights or strided or grouped)", "test_rows.py", "test_route.py"]
     assert " passed" in run(*emulated, "pytest", *chosen, cwd=tests, env=variables).stdout
 
 

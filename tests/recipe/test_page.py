@@ -42,10 +42,10 @@ def test_no_gpu_gets_the_cpu_build_where_there_is_a_driver(prefix):
     assert "moeferry-core" in chosen and "moeferry-cuda" not in chosen
 
 
-def test_five_features_are_offered_and_pinned_together():
+def test_six_features_are_offered_and_pinned_together():
     page = visit("gpu=v100&driver=13.0&with=moeferry,moeferry-torch,moeferry-rdma")
     assert page.words[6:] == ["moeferry=*=cuda129_*", "moeferry-rdma", "moeferry-torch=*=cuda129_*"]
-    assert page.text["features"].count("Mixture-of-Experts") == 5
+    assert page.text["features"].count("Mixture-of-Experts") == 6
     assert next(row for row in page.rows if row[0] == "sm_70")[-2:] == ["native", "fails"]
 
 
@@ -55,6 +55,11 @@ def test_five_features_are_offered_and_pinned_together():
         ("gpu=mi355x", ["moeferry=*=cpu_*", "moeferry-src"], "python -m moeferry compile"),
         ("gpu=mi300x&with=moeferry-torch", ["moeferry-torch-ext", "moeferry-rocm"], "ROCm build of pytorch"),
         ("gpu=mi300x&with=moeferry-cuda", ["moeferry-rocm"], "gives way to moeferry-rocm"),
+        (
+            "gpu=mi300x&with=moeferry,moeferry-jax",
+            ["moeferry", "moeferry-jax", "moeferry-rocm"],
+            "ROCm build of jaxlib",
+        ),
         ("gpu=b200&driver=12.4", [], "12.4 driver cannot drive sm_100"),
     ],
 )

@@ -55,7 +55,7 @@ def test_shards_spare_the_final_build_its_compiles_and_never_change_its_result(t
     assert all(0 < row["compiles"]["misses"] < 6 for row in rows) and not list(root.glob("dist/*/*.conda"))
     assert build()["compiles"] == {"hits": 7, "misses": 0}
     program_gives(14)
-    (times,) = shards.glob("times/*")
+    (times,) = (path for path in shards.glob("times/*") if path.suffix != ".units")
     assert len(json.loads(times.read_text())) == 7
 
     write_files(root, {"a.c": "int a(void) { return 2; }\n"})
