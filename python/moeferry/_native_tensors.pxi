@@ -31,7 +31,7 @@ cdef class Tensors:
     cdef bint read_matrix(self, tensor, moeferry_array* array) except -1:
         return self.read(tensor, array) and array.ndim == 2 and not tensor.is_neg()
 
-    cdef bint prepare(self, tuple parts, moeferry_layout* layout, void** stream) except -1:
+    cdef bint prepare(self, parts, moeferry_layout* layout, void** stream) except -1:
         if type(parts[4]) is not int or not 0 < parts[4] < 2**31:
             return False
         layout.align = parts[4]
@@ -50,7 +50,7 @@ cdef class Tensors:
             return False
         return True
 
-    def dispatch(self, x, weights, tuple parts):
+    def dispatch(self, x, weights, parts):
         cdef moeferry_array source, factors, result
         cdef moeferry_layout layout
         cdef moeferry_plan plan
@@ -63,7 +63,7 @@ cdef class Tensors:
             return None
         with nogil:
             status = moeferry_route_plan(&layout.slots, layout.counts.shape[0], layout.align, &plan)
-        if status != MOEFERRY_OK or not self.read(out := x.new_empty((plan.num_rows, source.shape[1])), &result):
+        if status != MOEFERRY_OK or not self.read(out := x.new_empty(plan.num_rows, source.shape[1]), &result):
             return None
         with nogil:
             if is_weighted:
@@ -72,7 +72,7 @@ cdef class Tensors:
                 status = moeferry_dispatch(&source, &layout, &result, stream)
         return out if status == MOEFERRY_OK else None
 
-    def combine(self, rows, weights, tuple parts):
+    def combine(self, rows, weights, parts):
         cdef moeferry_array source, factors, result
         cdef moeferry_layout layout
         cdef moeferry_status status
@@ -82,13 +82,13 @@ cdef class Tensors:
             return None
         if given and not self.read_matrix(weights, &factors):
             return None
-        if not self.read(out := rows.new_empty((layout.slots.shape[0], source.shape[1])), &result):
+        if not self.read(out := rows.new_empty(layout.slots.shape[0], source.shape[1]), &result):
             return None
         with nogil:
             status = moeferry_combine(&source, &layout, given, &result, stream)
         return out if status == MOEFERRY_OK else None
 
-    def combine_backward(self, grad, rows, weights, tuple parts):
+    def combine_backward(self, grad, rows, weights, parts):
         cdef moeferry_array given, source, factors, scaled, dots
         cdef moeferry_layout layout
         cdef moeferry_status status

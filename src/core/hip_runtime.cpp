@@ -78,7 +78,8 @@ void share_hip_runtime(const std::string& plugin) {
   if (theirs && theirs != ours) {
     fail(MOEFERRY_ERROR_PLUGIN, "the rocm plugin is built for ROCm ", ours, ", but ", user, " ROCm ", theirs,
          "'s HIP runtime and can hold only one; run `conda install \"moeferry-rocm=*=rocm", theirs,
-         "*\"`, or install a torch for ROCm ", ours, " (the runtime is ", runtime, ")");
+         "*\"`, take the wheels for that ROCm, or install a torch for ROCm ", ours, " (the runtime is ",
+         runtime, ")");
   }
   if (soname != needed) {
     fail(MOEFERRY_ERROR_PLUGIN, "the rocm plugin needs ", needed, ", but ", user,

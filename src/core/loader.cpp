@@ -63,8 +63,7 @@ Loaded packaged(Entry& entry) {
   const std::lock_guard lock(loading);
   if (!entry.packaged.plugin) {
     entry.packaged =
-        open(entry, find_plugin_file(entry.name, entry.package),
-             join("run `conda install --force-reinstall ", entry.package, "=" MOEFERRY_VERSION "`"));
+        open(entry, find_plugin_file(entry.name, entry.package), how_to_reinstall(entry.package));
   }
   return entry.packaged;
 }

@@ -24,6 +24,17 @@ std::string own_plugin_folder() {
 // Found as the library loads, because its path may be relative to a working directory that changes later.
 const std::string default_folder = own_plugin_folder();
 
+// Prebuilt wheels hold the conda packages' own binaries, so only the place tells them apart.
+const bool is_from_index = default_folder.find("/moeferry.prefix/lib/") != std::string::npos;
+
+// A wheel looks only inside itself, so a conda package alone would not help it.
+std::string how_to_install(const char* package) {
+  if (MOEFERRY_IN_WHEEL) return "run `python -m moeferry` to see why this build left it out";
+  if (is_from_index)
+    return join("install moeferry from an index that lists ", package, ", or both with conda");
+  return join("run `conda install ", package, "`");
+}
+
 std::vector<std::string> search_path() {
   const char* variable = secure_getenv("MOEFERRY_PLUGIN_PATH");
   std::istringstream list(variable ? variable : "");
@@ -45,11 +56,14 @@ std::string find_plugin_file(const std::string& name, const char* package) {
     if (access(path.c_str(), F_OK) == 0) return path;
     searched += (searched.empty() ? "" : " or ") + folder;
   }
-  // A wheel looks only inside itself, so a conda package would not help it.
-  const std::string remedy = MOEFERRY_IN_WHEEL ? "run `python -m moeferry` to see why this build left it out"
-                                               : join("run `conda install ", package, "`");
-  fail(MOEFERRY_ERROR_PLUGIN, "the ", name, " plugin is not installed; ", remedy, " (there is no ", file,
-       " in ", searched, ")");
+  fail(MOEFERRY_ERROR_PLUGIN, "the ", name, " plugin is not installed; ", how_to_install(package),
+       " (there is no ", file, " in ", searched, ")");
+}
+
+std::string how_to_reinstall(const char* package) {
+  if (MOEFERRY_IN_WHEEL) return "build and install moeferry again";
+  if (is_from_index) return "run `pip install --force-reinstall moeferry` with the index that it came from";
+  return join("run `conda install --force-reinstall ", package, "=" MOEFERRY_VERSION "`");
 }
 
 // Nothing is ever unloaded: GPU runtimes leave threads and exit handlers behind.

@@ -90,6 +90,8 @@ def job(tmp_path: Path) -> Iterator[Job]:
 
 @pytest.fixture
 def advice() -> Callable[[str], str]:
-    """What the error for a missing package must say: a source build has no conda package to offer."""
+    """What the error for a missing package must say: a conda package alone helps no wheel."""
+    if "/moeferry.prefix/" in os.path.realpath(_native.library_path()):
+        return lambda package: f"an index that lists {package}"
     in_wheel = _native.library_path().endswith("/moeferry/lib/libmoeferry.so")
     return lambda package: "this build left it out" if in_wheel else f"conda install {package}"

@@ -55,6 +55,8 @@ def test_pip_installs_from_the_folder_alone_and_the_librarys_tests_pass(channel,
     run(*pip, *TOOLS)
     plugins = json.loads(run(prefix / "bin/python", "-m", "moeferry", "--json", cwd=prefix).stdout)["plugins"]
     assert [one["built_with"][:9] for one in plugins if one["name"] == "cuda"] == ["CUDA 12.9"]
+    refused = run(prefix / "bin/python", "-m", "moeferry", "compile", "--arch", "sm_90", cwd=prefix, status=1)
+    assert "pip install 'moeferry[src]'" in refused.stderr
     run_library_tests(prefix, tmp_path, *CORE_TESTS)
 
 

@@ -6,7 +6,7 @@ import os
 from _moeferry_toolkits import ToolkitError, switch
 from _moeferry_toolkits.gpus import Runtime, find_runtime, targets
 from moeferry import _hip
-from moeferry._jit.cache import Cache, read_sources
+from moeferry._jit.cache import GET_SOURCES, Cache, read_sources
 
 _failures: dict[tuple[str, ...], ToolkitError] = {}  # so that a compile that fails is not run at every call
 
@@ -25,7 +25,7 @@ def find_plugin(backend: str, device: int) -> str:
     command = f"`python -m moeferry compile --backend {backend} --arch {','.join(targets(gpus))}`"
     advice = f"to compile one for {' and '.join(targets(gpus))}, run"
     if not sources:
-        raise ToolkitError(f"{advice} `conda install moeferry-src`, then {command}")
+        raise ToolkitError(f"{advice} {GET_SOURCES}, then {command}")
     if not switch("MOEFERRY_JIT", os.environ.get("MOEFERRY_JIT", "")):
         raise ToolkitError(f"{cache.describe(runtime)}; {advice} {command}, or set MOEFERRY_JIT=1")
 

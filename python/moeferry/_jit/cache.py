@@ -18,6 +18,11 @@ from _moeferry_toolkits.gpus import Runtime
 from moeferry import _native
 
 _RECORD = "entry.json"
+GET_SOURCES = (
+    "`pip install 'moeferry[src]'` with the index that moeferry came from"
+    if "/moeferry.prefix/lib/" in _native.library_path()
+    else "`conda install moeferry-src`"
+)
 
 
 def read_sources() -> dict[str, bytes]:

@@ -20,7 +20,7 @@ from _moeferry_toolkits.compilers import (
 )
 from _moeferry_toolkits.gpus import Runtime, find_runtime
 from moeferry import _hip, _native
-from moeferry._jit.cache import Cache, Entry, read_sources
+from moeferry._jit.cache import GET_SOURCES, Cache, Entry, read_sources
 
 _OUTPUT = "partial"
 # The compilers read these themselves.
@@ -37,7 +37,7 @@ _VARIABLES = (
 def compile_plugin(backend: str, codes: list[str], for_here: bool) -> Entry:
     """Without `for_here` it may be for another machine, and NVIDIA's driver is not asked."""
     if not (sources := read_sources()):
-        raise ToolkitError("the plugin's sources are not installed; run `conda install moeferry-src`")
+        raise ToolkitError(f"the plugin's sources are not installed; run {GET_SOURCES}")
     try:
         compiler = find_compiler(backend)
     except ToolkitError as error:

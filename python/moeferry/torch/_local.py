@@ -23,14 +23,14 @@ def route(topk_ids: Tensor, num_experts: int, align: int = 1) -> Layout[Tensor]:
 
 def dispatch(x: Tensor, layout: Layout[Tensor]) -> Tensor:
     check("x", x, layout)
-    return _ops.dispatch(x, None, *layout[:5])
+    return _ops.dispatch(x, None, layout)
 
 
 def combine(rows: Tensor, layout: Layout[Tensor], weights: Tensor | None = None) -> Tensor:
     check("rows", rows, layout)
     if not (weights is None or isinstance(weights, Tensor)):
         raise TypeError(f"weights must be a tensor or None, but is a {type(weights).__name__}")
-    return _ops.combine(rows, weights, *layout[:5])
+    return _ops.combine(rows, weights, layout)
 
 
 def check(name: str, array: object, layout: object) -> None:

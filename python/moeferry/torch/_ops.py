@@ -14,8 +14,10 @@ from torch.autograd import forward_ad
 from moeferry import _native
 from moeferry.torch._extension import ops
 
-# The ops take two arrays, and then a layout as (counts, offsets, slots, invalid, align).
+# The registered ops take two arrays, and then counts, offsets, slots, invalid and align. The functions here
+# take the two arrays and a tuple that starts with those five.
 Op = Callable[..., Tensor]
+Parts = tuple[Any, ...]
 
 
 # Private to torch, and so looked up with care: without them the shortcuts below lose only their guards.
@@ -59,6 +61,12 @@ def _dot_rows_shape(x: Tensor, _: object, *layout: Any) -> Tensor:
     return x.new_empty(layout[2].shape, dtype=torch.promote_types(x.dtype, torch.float32))
 
 
+def _save(ctx: Any, first: Tensor, second: Tensor | None, *arrays: Tensor) -> None:
+    """An array is needed only for the other's gradient. Keeping it otherwise would pin large activations."""
+    needs_first = second is not None and second.requires_grad
+    ctx.save_for_backward(first if needs_first else None, second if first.requires_grad else None, *arrays)
+
+
 def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op:
     """Each gradient takes the result's gradient, the op's other array and the layout."""
     op, no_grad = getattr(ops, name).default, getattr(ops, name).no_grad
@@ -67,42 +75,33 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
 
     shortcut = getattr(_TENSORS, name, lambda *arguments: None)
 
-    def run(first: Tensor, second: Tensor | None, layout: tuple[Any, ...]) -> Tensor:
-        out: Tensor | None = None if _is_watched() else shortcut(first, second, layout)
-        return kernel(first, second, *layout) if out is None else out
-
-    def save(ctx: Any, first: Tensor, second: Tensor | None, *arrays: Tensor) -> None:
-        ctx.wanted = wanted = first.requires_grad, second is not None and second.requires_grad
-        # An array is needed only for the other's gradient. Keeping it otherwise would pin large activations.
-        if arrays or second is not None:
-            ctx.save_for_backward(first if wanted[1] else None, second if wanted[0] else None, *arrays)
-
-    def gradients(
-        ctx: Any, grad: Tensor, first: Any, second: Any, layout: tuple[Any, ...]
-    ) -> tuple[Any, Any]:
+    def gradients(ctx: Any, grad: Tensor, first: Any, second: Any, layout: Parts) -> tuple[Any, Any]:
         grad = grad.float() if grad.element_size() == 1 else grad  # fp8 can be moved, but not summed
+        wanted = ctx.needs_input_grad
         return (
-            first_gradient(grad, second, *layout) if ctx.wanted[0] else None,
-            second_gradient(grad, first, *layout) if ctx.wanted[1] else None,
+            first_gradient(grad, second, layout) if wanted[0] else None,
+            second_gradient(grad, first, layout) if wanted[1] else None,
         )
 
     def setup_traced(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
-        *arrays, ctx.align = inputs
-        save(ctx, *arrays)
+        first, second, *arrays, ctx.align = inputs
+        _save(ctx, first, second, *arrays)
 
     def backward_traced(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         first, second, *arrays = ctx.saved_tensors
         return *gradients(ctx, grad, first, second, (*arrays, ctx.align)), *(None,) * 5
 
-    def forward(ctx: Any, first: Tensor, second: Tensor | None, layout: tuple[Any, ...]) -> Tensor:
+    def forward(ctx: Any, first: Tensor, second: Tensor | None, layout: Parts) -> Tensor:
         ctx.layout = layout  # as one object, which autograd need not look into
-        save(ctx, first, second)
-        return run(first, second, layout)
+        if second is not None:
+            _save(ctx, first, second)
+        out: Tensor | None = None if _is_watched() else shortcut(first, second, layout)
+        return kernel(first, second, *layout[:5]) if out is None else out
 
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         first, second = ctx.saved_tensors or (None, None)
         is_plain = not (torch.is_grad_enabled() or _in_mode() or _is_watched())
-        if name == "combine" and all(ctx.wanted) and is_plain:
+        if name == "combine" and all(ctx.needs_input_grad[:2]) and is_plain:
             both = _TENSORS.combine_backward(grad.contiguous(), first, second, ctx.layout)
             if both:
                 return *both, None
@@ -125,19 +124,20 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
     # Function.apply only adds support for torch.func, which is refused below, at a third of the call's cost.
     apply = super(torch.autograd.Function, function).apply
 
-    def call(first: Tensor, second: Tensor | None, *layout: Any) -> Tensor:
+    def call(first: Tensor, second: Tensor | None, layout: Parts) -> Tensor:
         """Tracers get the op. Eager calls get the same result by ways that cost the host much less."""
         if torch.compiler.is_compiling():
-            return op(first, second, *layout)
+            return op(first, second, *layout[:5])
         if _in_transform() or getattr(forward_ad, "_current_level", -1) >= 0:
             raise RuntimeError(
                 f"moeferry's {name} has no forward mode and no torch.func rules; use backward()"
             )
         if _in_mode():
-            return op(first, second, *layout)
+            return op(first, second, *layout[:5])
         if (first.requires_grad or (second is not None and second.requires_grad)) and torch.is_grad_enabled():
             return apply(first, second, layout)
-        return run(first, second, layout)
+        out: Tensor | None = None if _is_watched() else shortcut(first, second, layout)
+        return kernel(first, second, *layout[:5]) if out is None else out
 
     return call
 
@@ -145,15 +145,15 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
 dispatch: Op = _define(
     "dispatch",
     _dispatch_shape,
-    lambda grad, weights, *layout: combine(grad, weights, *layout),
-    lambda grad, x, *layout: dot_rows(x, grad, *layout),
+    lambda grad, weights, layout: combine(grad, weights, layout),
+    lambda grad, x, layout: dot_rows(x, grad, layout),
 )
 combine: Op = _define(
-    "combine", _combine_shape, dispatch, lambda grad, rows, *layout: dot_rows(grad, rows, *layout)
+    "combine", _combine_shape, dispatch, lambda grad, rows, layout: dot_rows(grad, rows, layout)
 )
 dot_rows: Op = _define(
     "dot_rows",
     _dot_rows_shape,
-    lambda grad, rows, *layout: combine(rows, grad, *layout),
-    lambda grad, x, *layout: dispatch(x, grad, *layout),
+    lambda grad, rows, layout: combine(rows, grad, layout),
+    lambda grad, x, layout: dispatch(x, grad, layout),
 )
