@@ -1,10 +1,11 @@
 """Checks what described machines get, and says what to ask for where that falls short."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import replace
 
+from gpuforge.conda import solver
 from gpuforge.conda.specs import override_variable, spec_name
 from gpuforge.errors import BadInput
 from gpuforge.gpu.registry import unknown_warnings, versioned_driver
@@ -13,6 +14,7 @@ from gpuforge.machines.results import MachineResult, SolvedPackage, Verification
 from gpuforge.machines.search import grade, uses_the_gpu
 from gpuforge.machines.table import Case, check_solver
 from gpuforge.machines.trials import Outcome, Trials
+from gpuforge.util.platforms import PLATFORMS
 from gpuforge.util.resources import default_jobs
 from gpuforge.util.versions import show
 
@@ -24,11 +26,14 @@ class Verifier:
 
     def __init__(self, channels: Sequence[str], installer: str = "rattler", deep: bool = False) -> None:
         self._trials, self._installer = Trials(channels, deep), installer
+        self._folders = [channel for channel in channels if solver.path_in(channel)]
 
     def verify(self, case: Case) -> Outcome:
         """The reason ends with better specs to ask for, where a local channel has them."""
         outcome = self._trials.attempt(case, self._installer)
         parts = [outcome.verdict.reason]
+        if outcome.verdict.kind == "unsolvable":
+            parts += self._built_elsewhere(case)
         if outcome.unread and outcome.verdict.kind != "fails":
             parts.append(f"not read, without --deep: {', '.join(outcome.unread)}")
         if outcome.cpu_builds and uses_the_gpu(outcome):
@@ -45,6 +50,13 @@ class Verifier:
         """Return the best outcome of the packages' builds and plugins, if it runs on the GPU."""
         advice = Adviser(self._trials, case.machine.platform, everywhere).advise(case)
         return advice.outcome if advice.specs and advice.outcome.verdict.runs else None
+
+    def _built_elsewhere(self, case: Case) -> Iterator[str]:
+        """Name the packages that the local channels have only for other platforms."""
+        for name in map(spec_name, case.specs) if self._folders else ():
+            found = [one for one in PLATFORMS if solver.Index(self._folders, one).query([name])]
+            if found and case.machine.platform not in found:
+                yield f"{name} is built only for {' and '.join(found)} (see --target-platform)"
 
     def _advice(self, outcome: Outcome) -> Advice | None:
         """Return advice unless the outcome is the best there is, and is so in every solver."""

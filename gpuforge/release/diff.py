@@ -6,14 +6,18 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.version import Version as WheelVersion
+
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.package import Package
 from gpuforge.errors import BadInput
 from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
 from gpuforge.facts.folders import read_path
+from gpuforge.pypi.index import FOLDER, indexes_in
 from gpuforge.release.reach import Host, glibc_floor, hosts_for, served
 from gpuforge.util.globs import is_channel
+from gpuforge.util.platforms import PLATFORMS, processor
 from gpuforge.util.versions import Version, show
 
 
@@ -30,7 +34,7 @@ class PackageDiff:
     """How one package has changed, over all its builds. A side that lacks it has no version."""
 
     name: str
-    subdir: str  # in a channel
+    subdir: str  # in a channel; for its wheels, such as "wheels" or "wheels-aarch64"
     old_version: str | None
     new_version: str | None
     machines: Change  # each is a GPU, with the drivers or the glibc where only those have changed
@@ -59,7 +63,7 @@ _Release = Mapping[tuple[str, str], Sequence[Artifact]]  # the builds, by name a
 
 def diff_paths(old: Path, new: Path) -> Diff:
     if is_channel(old) and is_channel(new):
-        return diff_packages(offered_by(old), offered_by(new))
+        return _diff(*({**_newest(offered_by(side)), **_wheels_in(side)} for side in (old, new)))
     before, after = _only_artifact(old), _only_artifact(new)
     key = (after.name or new.name, "")
     return _diff({key: [before]}, {key: [after]})
@@ -131,6 +135,22 @@ def _newest(packages: Iterable[Package]) -> _Release:
         newest = max((package.index["version"] for package in own), key=CondaVersion)
         current = _without_rebuilt([one for one in own if one.index["version"] == newest])
         release[key] = [_sound(read_archive(one.path)) for one in current]
+    return release
+
+
+def _wheels_in(channel: Path) -> _Release:
+    """Return the newest version of each project's wheels, from the indexes of all variants."""
+    grouped: dict[tuple[str, str], list[Artifact]] = {}
+    for variant, record in indexes_in(channel).items():
+        for path in record.files_in(channel / FOLDER / variant):
+            wheel = _sound(read_archive(path))
+            wheel.version = WheelVersion(wheel.version).public
+            processors = [one for one in map(processor, PLATFORMS[1:]) if wheel.platform.endswith(one)]
+            grouped.setdefault((wheel.name, "-".join([FOLDER, *processors])), []).append(wheel)
+    release = {}
+    for key, own in grouped.items():
+        newest = max((wheel.version for wheel in own), key=WheelVersion)
+        release[key] = [wheel for wheel in own if wheel.version == newest]
     return release
 
 

@@ -27,3 +27,10 @@ def test_the_gate_holds_the_budget(toy):
     toy.write("gpuforge.toml", '[size_budget]\n"toy-*" = "1 MB"\ntoy-tool = "1 kB"\n')
     assert "error size-budget" in toy.run("build", "toy-tool", status=1).stderr
     assert [package.index["name"] for package in Channel(toy.dist).packages.values()] == ["toy-base"]
+
+
+def test_the_budget_counts_what_sealing_adds(toy):
+    toy.run("build", "toy-base")
+    (package,) = Channel(toy.dist).packages.values()
+    toy.write("gpuforge.toml", f'[size_budget]\ntoy-base = "{package.path.stat().st_size - 100} B"\n')
+    assert "error size-budget" in toy.run("build", "toy-base", "--force", status=1).stderr

@@ -56,6 +56,13 @@ def test_each_solver_sees_only_the_described_machine(channel, solver):
     assert "left" in found[4]["reason"] and "right" in found[4]["reason"]
 
 
+def test_a_package_for_another_platform_is_named_so(channel, tmp_path):
+    Channel(tmp_path / "channel").add(conda({}, "armed", subdir="linux-aarch64"))
+    for name, is_named in (("armed", True), ("lib >=2", False)):
+        (found,) = results(name, "--gpu=none", *channel, status=1)
+        assert ("built only for linux-aarch64" in found["reason"]) == is_named
+
+
 def test_conda_forges_llama_cpp_needs_a_newer_driver_on_hopper(tmp_path):
     rows = [("sm_90", "12.4"), ("sm_90", "12.9"), ("sm_86", "12.4")]
     (tmp_path / "m.toml").write_text(

@@ -6,6 +6,8 @@ import pytest
 
 from gpuforge import api
 from gpuforge.conda.channel import Channel
+from gpuforge.pypi.index import FolderStorage, IndexRecord, add_wheels
+from gpuforge.util.digest import file_digest
 from tests.gpuforge.binaries import cli, conda, wheel
 
 
@@ -81,3 +83,20 @@ def test_a_build_that_solvers_pass_over_for_its_rebuild_serves_nobody(compilers,
     new = conda({"lib/k.so": compilers.cuda("sm_90")}, build="cuda129_h2222222_0", timestamp=2)
     (package,) = api.diff(channel(tmp_path / "a", old), channel(tmp_path / "b", old, new)).packages
     assert package.machines.lost == ("sm_70", "sm_75") and package.new_size == new.stat().st_size
+
+
+@pytest.mark.slow
+def test_a_channels_wheels_count_together_over_its_variants(compilers, tmp_path):
+    def released(name, **variants):
+        folder = channel(tmp_path / name, conda({}))
+        for variant, archs in variants.items():
+            file = wheel({"k.so": compilers.cuda(*archs)})
+            record = IndexRecord("", 0, {file.name: file_digest(file)}, {}, {}, {})
+            add_wheels(FolderStorage(folder), variant, [file], record)
+        return folder
+
+    old = released("old", first=["sm_70"], second=["sm_90"])
+    assert api.diff(old, released("merged", third=["sm_70", "sm_90"])).ok
+    result = api.diff(old, released("dropped", second=["sm_90"]))
+    lost = {(one.name, one.subdir): one.machines.lost for one in result.packages}
+    assert lost == {("pkg", "linux-64"): (), ("pkg", "wheels"): ("sm_70", "sm_75")}
