@@ -9,6 +9,8 @@ import numpy as np
 class Backend:
     """NumPy itself."""
 
+    device_type = 1  # DLPack's, for the back ends whose arrays are NumPy's
+
     def __init__(self, module: Any = np) -> None:
         self.module = module
 

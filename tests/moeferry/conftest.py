@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 from backends import Backend, CuPy, Torch
+from gpu_on_cpu import GpuOnCpu
 from group_jobs import Job
 from hypothesis import HealthCheck, configuration, settings
-from xpu_on_cpu import XpuOnCpu
 
 import moeferry
 from moeferry import _native
@@ -20,7 +20,11 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 GPUS = [pytest.param(name, marks=pytest.mark.gpu) for name in ("torch-cuda", "cupy")]
-XPUS = ["xpu-on-cpu"] if os.environ.get("ONEAPI_DEVICE_SELECTOR") == "opencl:cpu" else []
+ON_CPU = {}  # DLPack's device type, for each plugin whose kernels run on the CPU here
+if os.environ.get("ONEAPI_DEVICE_SELECTOR") == "opencl:cpu":
+    ON_CPU["xpu-on-cpu"] = 14
+elif os.environ.get("HIP_IS_EMULATED"):
+    ON_CPU["hip-on-cpu"] = 10
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -34,8 +38,8 @@ def pytest_configure(config: pytest.Config) -> None:
 def make_backend(name: str) -> Backend:
     if name == "numpy":
         return Backend()
-    if name == "xpu-on-cpu":
-        return XpuOnCpu()
+    if name in ON_CPU:
+        return GpuOnCpu(ON_CPU[name])
     if name == "torch-cpu":
         return Torch(pytest.importorskip("torch"), "cpu")
     if not (cuda := moeferry.plugins()["cuda"]).usable:
@@ -48,8 +52,13 @@ def make_backend(name: str) -> Backend:
     return Torch(torch, "cuda")
 
 
-@pytest.fixture(scope="session", params=["numpy", "torch-cpu", *GPUS, *XPUS])
+@pytest.fixture(scope="session", params=["numpy", "torch-cpu", *GPUS, *ON_CPU])
 def backend(request: pytest.FixtureRequest) -> Backend:
+    return make_backend(request.param)
+
+
+@pytest.fixture(scope="session", params=["numpy", *ON_CPU])
+def in_host_memory(request: pytest.FixtureRequest) -> Backend:
     return make_backend(request.param)
 
 

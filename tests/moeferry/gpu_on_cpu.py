@@ -1,4 +1,4 @@
-"""Arrays for the SYCL plugin where its device is the CPU, and so can read any memory."""
+"""Arrays for a GPU plugin whose device is the CPU, and so can read any memory."""
 
 import ctypes
 
@@ -7,7 +7,6 @@ from backends import Backend
 
 from moeferry import _arrays, _native
 
-ONEAPI = 14  # DLPack's device type
 DEVICE_AT, TYPE_CODE_AT = 8, 20  # in a DLTensor
 pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -15,14 +14,18 @@ pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_
 
 
 class Array(np.ndarray):
-    """NumPy's memory, which moeferry is told lies on xpu:0."""
+    """NumPy's memory, which moeferry is told lies on a GPU."""
 
 
 class Library(_arrays.Library):
+    def __init__(self, device_type):
+        super().__init__()
+        self.device_type = device_type
+
     def view(self, array):
         capsule = array.view(f"i{array.itemsize}").__dlpack__()
         tensor = pointer_in(capsule, b"dltensor")
-        ctypes.c_int32.from_address(tensor + DEVICE_AT).value = ONEAPI
+        ctypes.c_int32.from_address(tensor + DEVICE_AT).value = self.device_type
         ctypes.c_uint8.from_address(tensor + TYPE_CODE_AT).value = _arrays._type_code(array.dtype)
         return _native.view_capsule(capsule)
 
@@ -30,11 +33,12 @@ class Library(_arrays.Library):
         return Array(shape, "int32" if int32 else like.dtype)
 
 
-class XpuOnCpu(Backend):
-    def __init__(self):
+class GpuOnCpu(Backend):
+    def __init__(self, device_type):
         super().__init__()
+        self.device_type = device_type
         others = _arrays._library_for
-        _arrays._library_for = lambda kind: Library() if kind is Array else others(kind)
+        _arrays._library_for = lambda kind: Library(device_type) if kind is Array else others(kind)
 
     def put(self, array):
         return array.copy().view(Array)
