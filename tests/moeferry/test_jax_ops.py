@@ -133,7 +133,7 @@ def test_a_gradient_that_would_be_lost_is_refused():
 
 
 def test_an_id_out_of_range_is_reported():
-    with pytest.raises(Exception, match=r"topk_ids\[0, 1\]"):
+    with pytest.raises(Exception, match=r"topk_ids.*\[0, 1\]"):
         jax.block_until_ready(route(np.array([[0, 9]], np.int32), EXPERTS)).check()
 
 

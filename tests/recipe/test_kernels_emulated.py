@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 def test_the_librarys_tests_pass_with_amds_64_wide_warps(tmp_path, prefix, monkeypatch):
     create("micromamba", prefix, "moeferry-core", "gxx=14", "pytest", "hypothesis", "ml_dtypes")
-    flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing"]
+    flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE"]
     flags += ["-fsanitize=alignment,bounds,shift", "-fsanitize-trap=all"]
     flags += ["-D__HIP__", "-D__AMDGCN_WAVEFRONT_SIZE=64", f"-I{Path(__file__).with_name('emulated')}"]
     flags += [f'-DMOEFERRY_{name}="emulated"' for name in ("VERSION", "BUILT_WITH", "ARCHITECTURES")]
@@ -19,6 +19,6 @@ def test_the_librarys_tests_pass_with_amds_64_wide_warps(tmp_path, prefix, monke
     run(prefix / "bin/g++", *flags, *source, "-o", tmp_path / "libmoeferry_rocm.so")
     monkeypatch.setenv("HIP_IS_EMULATED", "1")
     monkeypatch.setenv("MOEFERRY_PLUGIN_PATH", str(tmp_path))
-    # The longest routes take up to 20 s each here.
-    chosen = "hip-on-cpu and not (300001 or 131072 or 131073)"
-    run_library_tests(prefix, tmp_path, "-k", chosen, "test_route.py", "test_rows.py", "test_backward.py")
+    run_library_tests(
+        prefix, tmp_path, "-k", "hip-on-cpu", "test_route.py", "test_rows.py", "test_backward.py"
+    )

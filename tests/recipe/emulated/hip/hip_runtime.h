@@ -4,8 +4,10 @@
 // alignment and launch sizes, and says nothing of a GPU's compiler, memory order or speed.
 #pragma once
 
+#include <setjmp.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -37,7 +39,7 @@ namespace emulated {
 constexpr uint32_t kMaxThreads = 1024, kWarp = __AMDGCN_WAVEFRONT_SIZE;
 
 struct Thread {
-  ucontext_t context;
+  jmp_buf place;  // Unlike swapcontext, a jump makes no system call.
   dim3 index, block;
   bool has_waited, is_done;
   uint32_t offer;
@@ -47,15 +49,19 @@ struct Thread {
 inline Thread threads[kMaxThreads];
 inline uint32_t current;
 inline bool has_moved;  // whether any thread has got further in this round
-inline ucontext_t scheduler;
+inline jmp_buf scheduler;
 inline std::function<void()> body;
+
+inline void leave(jmp_buf here, jmp_buf there) {
+  if (!_setjmp(here)) _longjmp(there, 1);
+}
 
 class Barrier {
  public:
   void wait(uint32_t members) {
-    threads[current].has_waited = has_moved = true;
+    has_moved = true;
     const uint64_t open_at = (arrivals_++ / members + 1) * members;
-    while (arrivals_ < open_at) swapcontext(&threads[current].context, &scheduler);
+    while (arrivals_ < open_at) leave(threads[current].place, scheduler);
   }
 
  private:
@@ -67,15 +73,18 @@ inline Barrier block_barrier, warp_barriers[kMaxThreads / kWarp];
 // Returns what `read` makes of the values that all threads of this warp offer.
 template <class Read>
 auto exchange(uint32_t value, Read read) {
+  const uint32_t first = current / kWarp * kWarp,
+                 members = std::min<uint32_t>(kWarp, blockDim.size() - first);
   threads[current].offer = value;
-  warp_barriers[current / kWarp].wait(kWarp);
-  const auto result = read(&threads[current / kWarp * kWarp]);
-  warp_barriers[current / kWarp].wait(kWarp);
+  warp_barriers[current / kWarp].wait(members);
+  const auto result = read(&threads[first]);
+  warp_barriers[current / kWarp].wait(members);
   return result;
 }
 
 inline void run_thread() {
   Thread& self = threads[current];
+  leave(self.place, scheduler);
   for (uint64_t block = 0; block < gridDim.size(); ++block) {
     self.block = gridDim.at(block);
     self.has_waited = false;
@@ -83,6 +92,16 @@ inline void run_thread() {
     if (self.has_waited) block_barrier.wait(blockDim.size());  // The next block has the same shared memory.
   }
   self.is_done = has_moved = true;
+  _longjmp(scheduler, 1);
+}
+
+inline void start(Thread& thread) {
+  thread.index = blockDim.at(current), thread.is_done = false;
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {thread.stack, 0, sizeof thread.stack};
+  makecontext(&context, run_thread, 0);
+  if (!_setjmp(scheduler)) setcontext(&context);
 }
 
 inline hipError_t launch(dim3 grid, dim3 block, std::function<void()> kernel) {
@@ -90,19 +109,13 @@ inline hipError_t launch(dim3 grid, dim3 block, std::function<void()> kernel) {
     return hipErrorInvalidConfiguration;
   }
   gridDim = grid, blockDim = block, body = kernel, block_barrier = {};
-  for (uint32_t i = 0; i < block.size(); ++i) {
-    Thread& thread = threads[i];
-    thread.index = block.at(i), thread.is_done = false;
-    getcontext(&thread.context);
-    thread.context.uc_stack = {thread.stack, 0, sizeof thread.stack};
-    thread.context.uc_link = &scheduler;
-    makecontext(&thread.context, run_thread, 0);
-  }
+  std::fill(std::begin(warp_barriers), std::end(warp_barriers), Barrier());
+  for (current = 0; current < block.size(); ++current) start(threads[current]);
   for (uint32_t left = block.size(); left;) {
     has_moved = false;
     for (current = 0; current < block.size(); ++current) {
       if (threads[current].is_done) continue;
-      swapcontext(&scheduler, &threads[current].context);
+      leave(scheduler, threads[current].place);
       left -= threads[current].is_done;
     }
     if (!has_moved) std::abort();  // A barrier, or a warp, lacks some of its threads.
@@ -117,7 +130,10 @@ inline hipError_t launch(dim3 grid, dim3 block, std::function<void()> kernel) {
 // The arguments' types are gone by the time of this call, so it takes the caller's `kernel` and `args`.
 #define hipLaunchKernel(erased, grid, block, ...) emulated::launch(grid, block, [&] { kernel(args...); })
 
-inline void __syncthreads() { emulated::block_barrier.wait(blockDim.size()); }
+inline void __syncthreads() {
+  emulated::threads[emulated::current].has_waited = true;
+  emulated::block_barrier.wait(blockDim.size());
+}
 inline int atomicAdd(int* to, int value) { return (*to += value) - value; }
 inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 inline uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_t, value); }
