@@ -1,11 +1,10 @@
 """Rules about what the dynamic linker needs to find."""
 
-import re
 from collections.abc import Iterator
 
 from gpuforge.audit import Context, Fault, loadable, rule
 from gpuforge.facts import Artifact, Binary
-from gpuforge.facts.requirements import allowed_versions, specs_on
+from gpuforge.facts.requirements import allowed_versions, manylinux_level, specs_on
 from gpuforge.gpu.registry import versioned_driver
 from gpuforge.loader.packages import TORCH
 from gpuforge.loader.survey import TORCH_LIBRARY
@@ -13,7 +12,6 @@ from gpuforge.loader.system import GLIBC, MANYLINUX_LIBRARY, from_the_machine, l
 from gpuforge.util.versions import dotted
 
 _CONDA_GLIBC = (2, 17)  # what a conda package with no bound is taken to run on
-_OLD_TAGS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 # The gcc that first had each GLIBCXX_3.4.N and CXXABI_1.3.N.
 _GCC = {
     "GLIBCXX": {21: 5, 22: 6, 23: 7, 25: 8, 26: 9, 29: 11, 30: 12, 31: 13, 33: 14, 34: 15, 35: 16},
@@ -27,22 +25,11 @@ def _for_this_machine(artifact: Artifact) -> list[Binary]:
     return [binary for binary in artifact.binaries if "/sysroot/" not in binary.path]
 
 
-def _manylinux(artifact: Artifact) -> tuple[int, ...] | None:
-    levels = [
-        (int(major), int(minor))
-        for major, minor in re.findall(r"manylinux_(\d)_(\d{1,3})", artifact.platform)
-    ]
-    return min(
-        [*levels, *(level for tag, level in _OLD_TAGS.items() if f"{tag}_" in artifact.platform)],
-        default=None,
-    )
-
-
 @rule("glibc-floor", "error")
 def glibc_floor(artifact: Artifact, context: Context) -> Iterator[Fault]:
     """A binary imports a newer glibc than its package's `__glibc` bound or manylinux tag. No bound counts as
     2.17."""
-    floor = _manylinux(artifact)
+    floor = manylinux_level(artifact)
     if artifact.kind == "conda":
         floor = allowed_versions(artifact, "__glibc").lowest() or _CONDA_GLIBC
     for binary in _for_this_machine(artifact):
@@ -64,7 +51,7 @@ def _oldest_gcc_with(used: dict[str, tuple[int, ...]]) -> tuple[int, str]:
 def libstdcxx_floor(artifact: Artifact, context: Context) -> Iterator[Fault]:
     """A binary imports a newer libstdc++ than its package's `libstdcxx` bound (by gcc's major version) or
     manylinux tag gives."""
-    is_required, level = bool(specs_on(artifact, *_LIBSTDCXX)), _manylinux(artifact)
+    is_required, level = bool(specs_on(artifact, *_LIBSTDCXX)), manylinux_level(artifact)
     declared = (allowed_versions(artifact, *_LIBSTDCXX).lowest() or (4,))[0]
     given = libstdcxx_of(level) if level else {}
     for binary in artifact.binaries:

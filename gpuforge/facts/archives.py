@@ -75,6 +75,8 @@ def read_archive(path: Path, remote: IO[bytes] | None = None) -> Artifact:
             artifact.give_up(f"{place}{error}")
         except _SpoolError as error:
             raise error.args[0] from None
+        except FileNotFoundError:
+            artifact.give_up("there is no such file")
         except Exception as error:  # zip, tar, JSON and each decompressor fail in their own way
             artifact.give_up(f"{place}the archive is corrupt or cut short ({error})")
     if not artifact.name and artifact.complete:

@@ -6,6 +6,8 @@ from gpuforge.conda.specs import spec_name
 from gpuforge.conda.version_ranges import VersionRange
 from gpuforge.facts import Artifact
 
+_OLD_TAGS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+
 
 def required(artifact: Artifact) -> list[str]:
     """Return its requirements, without those of a wheel's extras."""
@@ -21,3 +23,15 @@ def specs_on(artifact: Artifact, *names: str) -> list[str]:
 def allowed_versions(artifact: Artifact, *names: str) -> VersionRange:
     """Return the versions that it allows of a package which goes by any of those names."""
     return VersionRange(specs_on(artifact, *names), pip=artifact.kind == "wheel")
+
+
+def manylinux_level(artifact: Artifact) -> tuple[int, ...] | None:
+    """Return the oldest glibc that a wheel's tags let it be installed on."""
+    levels = [
+        (int(major), int(minor))
+        for major, minor in re.findall(r"manylinux_(\d)_(\d{1,3})", artifact.platform)
+    ]
+    return min(
+        [*levels, *(level for tag, level in _OLD_TAGS.items() if f"{tag}_" in artifact.platform)],
+        default=None,
+    )

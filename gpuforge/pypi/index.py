@@ -47,6 +47,8 @@ class IndexRecord:
     def read(cls, index: Path) -> Self | None:
         try:
             data = json.loads((index / RECORD).read_bytes())
+            for name in data["wheels"]:
+                parse_wheel_filename(name)
             return cls(**data) if data.pop("schema") == 1 else None
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
             return None

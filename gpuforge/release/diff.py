@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version as WheelVersion
 
 from gpuforge.conda.channel import Channel
@@ -14,7 +15,8 @@ from gpuforge.errors import BadInput
 from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
 from gpuforge.facts.folders import read_path
-from gpuforge.pypi.index import FOLDER, indexes_in
+from gpuforge.facts.requirements import required
+from gpuforge.pypi.index import FOLDER, RECORD, IndexRecord
 from gpuforge.release.reach import Host, glibc_floor, hosts_for, served
 from gpuforge.util.globs import is_channel
 from gpuforge.util.platforms import PLATFORMS, processor
@@ -141,17 +143,21 @@ def _newest(packages: Iterable[Package]) -> _Release:
 def _wheels_in(channel: Path) -> _Release:
     """Return the newest version of each project's wheels, from the indexes of all variants."""
     grouped: dict[tuple[str, str], list[Artifact]] = {}
-    for variant, record in indexes_in(channel).items():
-        for path in record.files_in(channel / FOLDER / variant):
-            wheel = _sound(read_archive(path))
-            wheel.version = WheelVersion(wheel.version).public
+    for index in sorted((channel / FOLDER).glob("*/")):
+        if not (record := IndexRecord.read(index)):
+            raise BadInput(f"{index / RECORD} is missing or damaged", "Build or copy that index again.")
+        for wheel in (_sound(read_archive(path)) for path in record.files_in(index)):
             processors = [one for one in map(processor, PLATFORMS[1:]) if wheel.platform.endswith(one)]
             grouped.setdefault((wheel.name, "-".join([FOLDER, *processors])), []).append(wheel)
     release = {}
     for key, own in grouped.items():
-        newest = max((wheel.version for wheel in own), key=WheelVersion)
-        release[key] = [wheel for wheel in own if wheel.version == newest]
+        newest = max(map(_without_variant, own), key=WheelVersion)
+        release[key] = [wheel for wheel in own if _without_variant(wheel) == newest]
     return release
+
+
+def _without_variant(artifact: Artifact) -> str:
+    return artifact.version.partition("+")[0] if artifact.kind == "wheel" else artifact.version
 
 
 def _without_rebuilt(builds: Sequence[Package]) -> list[Package]:
@@ -175,8 +181,8 @@ def _package_diff(key: tuple[str, str], old: _Release, new: _Release, hosts: Seq
     old_hosts, new_hosts = served(old_builds, hosts), served(new_builds, hosts)
     return PackageDiff(
         *key,
-        old_version=before[0].version if before else None,
-        new_version=after[0].version if after else None,
+        old_version=_version_of(before),
+        new_version=_version_of(after),
         machines=Change(_only_in(new_hosts, old_hosts), _only_in(old_hosts, new_hosts)),
         libraries=_change(_libraries(old_builds), _libraries(new_builds)),
         symbols=_change(_symbols(old_builds), _symbols(new_builds)),
@@ -187,13 +193,33 @@ def _package_diff(key: tuple[str, str], old: _Release, new: _Release, hosts: Seq
     )
 
 
+def _version_of(builds: Sequence[Artifact]) -> str | None:
+    if not builds:
+        return None
+    return builds[0].version if len({one.version for one in builds}) == 1 else _without_variant(builds[0])
+
+
+def _own_pin(artifact: Artifact) -> tuple[str, str]:
+    if artifact.kind == "wheel":
+        return canonicalize_name(artifact.name), artifact.version
+    return artifact.name, artifact.build
+
+
+def _pins(package: Artifact) -> list[tuple[str, str]]:
+    """Return the name and the build of each that it pins. For a wheel, that is its whole version."""
+    if package.kind == "wheel":
+        pairs = (spec.replace(" ", "").partition("==") for spec in required(package))
+        return [(canonicalize_name(name), version) for name, _, version in pairs]
+    return [(name, bounds[1]) for name, *bounds in map(str.split, package.depends) if bounds[1:]]
+
+
 def _with_pinned(artifact: Artifact, release: _Release) -> list[Artifact]:
     """Return it with the builds that it pins exactly, so that code which moves to one of them is not lost."""
-    builds = {(one.name, one.build): one for own in release.values() for one in own}
+    builds = {_own_pin(one): one for own in release.values() for one in own}
     found = [artifact]
     for package in found:  # the list grows as it is read
-        for name, *bounds in map(str.split, package.depends):
-            if bounds[1:] and (pinned := builds.get((name, bounds[1]))) and pinned not in found:
+        for pin in _pins(package):
+            if (pinned := builds.get(pin)) and pinned not in found:
                 found.append(pinned)
     return found
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpuforge.facts import Artifact, is_for_linking
-from gpuforge.facts.requirements import allowed_versions
+from gpuforge.facts.requirements import allowed_versions, manylinux_level
 from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.registry import vendor_of, vendors
 from gpuforge.machines import Machine
@@ -53,7 +53,7 @@ def glibc_floor(packages: Iterable[Artifact]) -> Version:
     for package in packages:
         linked = (binary for binary in package.binaries if not is_for_linking(binary.path))
         versions = [binary.versions.get("GLIBC", ()) for binary in linked]
-        versions.append(allowed_versions(package, "__glibc").lowest() or ())
+        versions.append(allowed_versions(package, "__glibc").lowest() or manylinux_level(package) or ())
         floors += [(version[0], version[1]) for version in versions if version[1:]]
     return max(floors)
 

@@ -85,18 +85,44 @@ def test_a_build_that_solvers_pass_over_for_its_rebuild_serves_nobody(compilers,
     assert package.machines.lost == ("sm_70", "sm_75") and package.new_size == new.stat().st_size
 
 
-@pytest.mark.slow
-def test_a_channels_wheels_count_together_over_its_variants(compilers, tmp_path):
-    def released(name, **variants):
-        folder = channel(tmp_path / name, conda({}))
-        for variant, archs in variants.items():
-            file = wheel({"k.so": compilers.cuda(*archs)})
-            record = IndexRecord("", 0, {file.name: file_digest(file)}, {}, {}, {})
-            add_wheels(FolderStorage(folder), variant, [file], record)
-        return folder
+def with_wheels(folder, variant, *wheels):
+    if not folder.exists():
+        channel(folder, conda({}))
+    record = IndexRecord("", 0, {file.name: file_digest(file) for file in wheels}, {}, {}, {})
+    add_wheels(FolderStorage(folder), variant, wheels, record)
+    return folder
 
-    old = released("old", first=["sm_70"], second=["sm_90"])
-    assert api.diff(old, released("merged", third=["sm_70", "sm_90"])).ok
-    result = api.diff(old, released("dropped", second=["sm_90"]))
+
+@pytest.mark.slow
+def test_a_channels_wheels_count_together_over_its_variants_and_with_their_pins(compilers, tmp_path):
+    def released(name, variant, *archs):
+        return with_wheels(tmp_path / name, variant, wheel({"k.so": compilers.cuda(*archs)}))
+
+    released("old", "first", "sm_70")
+    old = released("old", "second", "sm_90")
+    core = wheel({"k.so": compilers.cuda("sm_70", "sm_90")}, name="pkg_core")
+    assert api.diff(
+        old, with_wheels(tmp_path / "moved", "third", core, wheel({}, requires=["pkg-core==1"]))
+    ).ok
+    result = api.diff(old, released("dropped", "second", "sm_90"))
     lost = {(one.name, one.subdir): one.machines.lost for one in result.packages}
     assert lost == {("pkg", "linux-64"): (), ("pkg", "wheels"): ("sm_70", "sm_75")}
+
+
+def test_a_wheels_newer_tag_loses_machines():
+    (package,) = api.diff(wheel({}), wheel({}, tag="py3-none-manylinux_2_39_x86_64")).packages
+    assert package.machines.lost == ("no GPU with glibc below 2.39",)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda record: record.write_text("{"), "gpuforge.json is missing or damaged"),
+        (lambda record: record.write_text(record.read_text().replace(".whl", "")), "missing or damaged"),
+        (lambda record: next(record.parent.glob("*/*.whl")).unlink(), "there is no such file"),
+    ],
+)
+def test_a_damaged_index_of_wheels_is_not_passed_over(tmp_path, damage, message):
+    old = with_wheels(tmp_path / "old", "cpu", wheel({}))
+    damage(old / "wheels/cpu/gpuforge.json")
+    assert message in " ".join(cli("diff", old, old, status=2).stderr.split())
