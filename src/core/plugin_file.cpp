@@ -28,11 +28,12 @@ const std::string default_folder = own_plugin_folder();
 const bool is_from_index = default_folder.find("/moeferry.prefix/lib/") != std::string::npos;
 
 // A wheel looks only inside itself, so a conda package alone would not help it.
-std::string how_to_install(const char* package) {
+std::string how_to_install(const std::string& name, const char* package) {
   if (MOEFERRY_IN_WHEEL) return "run `python -m moeferry` to see why this build left it out";
-  if (is_from_index)
-    return join("install moeferry from an index that lists ", package, ", or both with conda");
-  return join("run `conda install ", package, "`");
+  if (!is_from_index) return join("run `conda install ", package, "`");
+  if (name == "mpi" || name == "rdma" || name == "rpc")
+    return join("it has no wheel, so install moeferry and ", package, " with conda");
+  return join("install moeferry from an index that lists ", package);
 }
 
 std::vector<std::string> search_path() {
@@ -56,7 +57,7 @@ std::string find_plugin_file(const std::string& name, const char* package) {
     if (access(path.c_str(), F_OK) == 0) return path;
     searched += (searched.empty() ? "" : " or ") + folder;
   }
-  fail(MOEFERRY_ERROR_PLUGIN, "the ", name, " plugin is not installed; ", how_to_install(package),
+  fail(MOEFERRY_ERROR_PLUGIN, "the ", name, " plugin is not installed; ", how_to_install(name, package),
        " (there is no ", file, " in ", searched, ")");
 }
 

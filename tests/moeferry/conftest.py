@@ -101,6 +101,9 @@ def job(tmp_path: Path) -> Iterator[Job]:
 def advice() -> Callable[[str], str]:
     """What the error for a missing package must say: a conda package alone helps no wheel."""
     if "/moeferry.prefix/" in os.path.realpath(_native.library_path()):
-        return lambda package: f"an index that lists {package}"
+        has_wheel = ("moeferry-cuda", "moeferry-rocm", "moeferry-xpu")
+        return lambda package: (
+            f"index that lists {package}" if package in has_wheel else f"{package} with conda"
+        )
     in_wheel = _native.library_path().endswith("/moeferry/lib/libmoeferry.so")
     return lambda package: "this build left it out" if in_wheel else f"conda install {package}"

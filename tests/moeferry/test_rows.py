@@ -14,7 +14,7 @@ import moeferry
 
 @given(
     tokens=st.integers(0, 70),
-    topk=st.integers(0, 11),
+    topk=st.integers(0, 20),
     experts=st.integers(1, 40),
     align=st.sampled_from([1, 3, 16]),
     hidden=st.integers(0, 300) | st.sampled_from([1024, 2056]),
@@ -37,7 +37,7 @@ def test_any_round_trip_matches_the_reference_bit_for_bit(
         pytest.param(np.arange(2400).reshape(-1, 4) % 7, 7, 1, 7169, id="odd rows, larger than the cache"),
         *(
             pytest.param(np.arange(1100 * k).reshape(-1, k) % 9 - 1, 8, 4, 4104, id=f"many tokens, top-{k}")
-            for k in (1, 2, 3, 9)
+            for k in (1, 2, 3, 5, 9)
         ),
         pytest.param(np.arange(70_000)[:, None] % 5, 5, 2, 131, id="more tokens than a grid is high"),
     ],

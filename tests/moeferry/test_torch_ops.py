@@ -5,6 +5,8 @@ pytest.importorskip("moeferry.torch", exc_type=ImportError)
 
 import torch_reference as reference
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import moeferry
 from moeferry.torch import combine, dispatch, route
@@ -102,6 +104,13 @@ def test_autocast_experts_may_give_16_bit_rows_beside_float32_weights(device):
     assert out.dtype == torch.bfloat16
     grads = [torch.autograd.grad(one.sum(), (x, weights)) for one in (out, exact)]
     assert_close((out.float(), grads[0]), (exact, grads[1]), atol=0.1, rtol=0.03)
+
+
+def test_a_checkpoint_may_be_recomputed_outside_the_mode_that_it_ran_in(device):
+    ids, x, weights = reference.problem(device)
+    with FlopCounterMode(display=False):
+        out = checkpoint(layer, ids, x, weights, use_reentrant=False)
+    assert_close(*(torch.autograd.grad(one.sum(), (x, weights)) for one in (out, layer(ids, x, weights))))
 
 
 def test_activations_that_no_gradient_needs_are_not_kept(device):

@@ -61,10 +61,14 @@ def _dot_rows_shape(x: Tensor, _: object, *layout: Any) -> Tensor:
     return x.new_empty(layout[2].shape, dtype=torch.promote_types(x.dtype, torch.float32))
 
 
-def _save(ctx: Any, first: Tensor, second: Tensor | None, *arrays: Tensor) -> None:
-    """An array is needed only for the other's gradient. Keeping it otherwise would pin large activations."""
-    needs_first = second is not None and second.requires_grad
-    ctx.save_for_backward(first if needs_first else None, second if first.requires_grad else None, *arrays)
+def _save(ctx: Any, first: Tensor, second: Tensor | None, layout: Parts) -> None:
+    """The op and the eager call must save alike, since checkpointing may run one and then the other."""
+    ctx.layout = layout  # as one object, which autograd need not look into
+    # An array is needed only for the other's gradient. Keeping it otherwise would pin large activations.
+    if second is not None:
+        ctx.save_for_backward(
+            first if second.requires_grad else None, second if first.requires_grad else None
+        )
 
 
 def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op:
@@ -75,26 +79,23 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
 
     shortcut = getattr(_TENSORS, name, lambda *arguments: None)
 
-    def gradients(ctx: Any, grad: Tensor, first: Any, second: Any, layout: Parts) -> tuple[Any, Any]:
+    def gradients(ctx: Any, grad: Tensor, first: Any, second: Any) -> tuple[Any, Any]:
         grad = grad.float() if grad.element_size() == 1 else grad  # fp8 can be moved, but not summed
         wanted = ctx.needs_input_grad
         return (
-            first_gradient(grad, second, layout) if wanted[0] else None,
-            second_gradient(grad, first, layout) if wanted[1] else None,
+            first_gradient(grad, second, ctx.layout) if wanted[0] else None,
+            second_gradient(grad, first, ctx.layout) if wanted[1] else None,
         )
 
     def setup_traced(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
-        first, second, *arrays, ctx.align = inputs
-        _save(ctx, first, second, *arrays)
+        _save(ctx, inputs[0], inputs[1], inputs[2:])
 
     def backward_traced(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        first, second, *arrays = ctx.saved_tensors
-        return *gradients(ctx, grad, first, second, (*arrays, ctx.align)), *(None,) * 5
+        first, second = ctx.saved_tensors or (None, None)
+        return *gradients(ctx, grad, first, second), *(None,) * 5
 
     def forward(ctx: Any, first: Tensor, second: Tensor | None, layout: Parts) -> Tensor:
-        ctx.layout = layout  # as one object, which autograd need not look into
-        if second is not None:
-            _save(ctx, first, second)
+        _save(ctx, first, second, layout)
         out: Tensor | None = None if _is_watched() else shortcut(first, second, layout)
         return kernel(first, second, *layout[:5]) if out is None else out
 
@@ -105,7 +106,7 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
             both = _TENSORS.combine_backward(grad.contiguous(), first, second, ctx.layout)
             if both:
                 return *both, None
-        return *gradients(ctx, grad, first, second, ctx.layout), None
+        return *gradients(ctx, grad, first, second), None
 
     def fake(*inputs: Any) -> Tensor:
         # This also serves meta tensors. One of those among real ones would give uninitialised memory.
