@@ -54,7 +54,9 @@ __global__ void __launch_bounds__(kDotThreads) dot_kernel(moeferry_backward_args
   for (uint32_t job = blockIdx.x; job < r.tokens * batches; job += gridDim.x) {
     const int64_t token = job / batches;
     const uint32_t first = job % batches * kBatch;
-    const Choices<kBatch> choices(args, token, first);
+    Choice choices[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) choices[i] = Choice(args, token, first + i);
 
     float sums[kBatch] = {};
 #pragma unroll 1
@@ -67,7 +69,7 @@ __global__ void __launch_bounds__(kDotThreads) dot_kernel(moeferry_backward_args
         x[s] = vector_at<Values>(args.tokens, token, at);
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
-          if (is_row(choices.slots[i], r)) rows[s][i] = vector_at<Values>(args.rows, choices.slots[i], at);
+          if (is_row(choices[i].slot, r)) rows[s][i] = vector_at<Values>(args.rows, choices[i].slot, at);
         }
       }
 #pragma unroll
@@ -78,10 +80,10 @@ __global__ void __launch_bounds__(kDotThreads) dot_kernel(moeferry_backward_args
 #pragma unroll
           for (int e = 0; e < Elements::kElements; ++e)
             sums[i] += Elements::element(x[s], e) * Elements::element(rows[s][i], e);
-          if (!all.scaled.data || at >= args.row_bytes || !is_row(choices.slots[i], r)) continue;
+          if (!all.scaled.data || at >= args.row_bytes || !is_row(choices[i].slot, r)) continue;
           Elements product;
-          product.add(choices.weight(args, i), x[s]);
-          vector_at<Values>(all.scaled, choices.slots[i], at) = product.rounded();
+          product.add(choices[i].weight(args), x[s]);
+          vector_at<Values>(all.scaled, choices[i].slot, at) = product.rounded();
         }
       }
     }
@@ -89,7 +91,7 @@ __global__ void __launch_bounds__(kDotThreads) dot_kernel(moeferry_backward_args
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       // A dropped choice gives 0 even if the token holds a NaN.
-      const float sum = sum_over_warp(is_row(choices.slots[i], r) ? sums[i] : 0);
+      const float sum = sum_over_warp(is_row(choices[i].slot, r) ? sums[i] : 0);
       if (threadIdx.x % warp_size() == 0) partial[i][threadIdx.x / warp_size()] = sum;
     }
     __syncthreads();

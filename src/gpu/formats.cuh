@@ -80,43 +80,29 @@ class Sums<Format, Vectors<Vector<Word, kWords>, kCount>> {
   float sums_[kElements] = {};
 };
 
-// kBatch of a token's choices, from `first` on. A weight is fetched with its slot and converted only when
-// it is used, so that the thread waits for memory once.
-template <int kBatch>
-struct Choices {
-  __device__ Choices(const moeferry_weighted_args& args, int64_t token, uint32_t first) {
-    const uint32_t topk = args.routing.topk;
-    const int32_t* own_slots = args.routing.slots + token * topk + first;
-    const char* row = args.weights.data + token * args.weights.stride;
-    const int left = topk - first;
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) slots[i] = i < left ? own_slots[i] : -1;
-    if (!args.weights.data) return;
-    if (args.weight_type == MOEFERRY_FLOAT32) {
-      fetch(reinterpret_cast<const uint32_t*>(row) + first, left);
-    } else {
-      fetch(reinterpret_cast<const uint16_t*>(row) + first, left);
-    }
+// One choice, which is a dropped one if there is no such token or k.
+struct Choice {
+  Choice() = default;
+  __device__ Choice(const moeferry_weighted_args& args, uint32_t token, uint32_t k) {
+    const uint32_t tokens = args.routing.tokens, topk = args.routing.topk;
+    const bool exists = token < tokens && k < topk, is_wide = args.weight_type == MOEFERRY_FLOAT32;
+    const char* row = args.weights.data + token * static_cast<uint64_t>(args.weights.stride);
+    if (exists) slot = args.routing.slots[token * topk + k];
+    if (exists && args.weights.data && is_wide) wide_ = reinterpret_cast<const uint32_t*>(row)[k];
+    if (exists && args.weights.data && !is_wide) narrow_ = reinterpret_cast<const uint16_t*>(row)[k];
   }
 
-  __device__ float weight(const moeferry_weighted_args& args, int i) const {
-    if (!args.weights.data) return 1;
-    if (args.weight_type == MOEFERRY_FLOAT16) return Float16::widen(bits_[i], 0);
-    return __uint_as_float(args.weight_type == MOEFERRY_FLOAT32 ? bits_[i] : bits_[i] << 16);
+  // Zero for a dropped choice. It is converted only now, so that the thread waits for memory once.
+  __device__ float weight(const moeferry_weighted_args& args) const {
+    const float given =
+        args.weight_type == MOEFERRY_FLOAT16 ? from_float16(narrow_) : __uint_as_float(wide_ | narrow_ << 16);
+    return !is_row(slot, args.routing) ? 0 : args.weights.data ? given : 1;
   }
 
-  int32_t slots[kBatch];
+  int32_t slot = -1;
 
  private:
-  template <class Element>
-  __device__ void fetch(const Element* from, int left) {
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (i < left) bits_[i] = from[i];
-    }
-  }
-
-  uint32_t bits_[kBatch] = {};
+  uint32_t wide_ = 0, narrow_ = 0;
 };
 
 __device__ inline void store_weight(moeferry_matrix to, moeferry_float type, int64_t token, uint32_t k,

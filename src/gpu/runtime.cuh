@@ -22,6 +22,7 @@ constexpr int kNarrowestWarp = 32, kWidestWarp = 64;
 #ifdef __HIP__
 
 #define GPU(name) hip##name
+#define ALL_LOADS_FIRST(threads) __launch_bounds__(threads)
 constexpr char kName[] = "rocm";
 
 inline hipError_t allocate_pinned(void** memory, size_t bytes) {
@@ -67,6 +68,8 @@ __device__ inline float add_product(float sum, float a, float b) {
 #else
 
 #define GPU(name) cuda##name
+// Unless it is told that one block is enough, ptxas saves registers by making loads wait for each other.
+#define ALL_LOADS_FIRST(threads) __launch_bounds__(threads, 1)
 constexpr char kName[] = "cuda";
 
 inline cudaError_t allocate_pinned(void** memory, size_t bytes) {

@@ -10,7 +10,8 @@
 
 namespace moeferry::gpu {
 
-constexpr int kRowThreads = 256;  // The most in a block.
+constexpr int kRowThreads = 256;       // The most in a block.
+constexpr int kTeam = kNarrowestWarp;  // The most threads that can count on being in one warp.
 
 // What one instruction loads or stores.
 template <class Word, int kWords>
@@ -34,13 +35,15 @@ inline int common_alignment(moeferry_matrix a, moeferry_matrix b, int64_t row_by
 inline bool are_few(const moeferry_routing& r, int64_t row_bytes) { return r.tokens * row_bytes < 8 << 20; }
 
 // `Tile` is the kernel's Columns. A row is split evenly among blocks of up to `threads`, so that few idle.
+// It gets whole teams, or a power of two that is at least `narrowest`.
 template <class Tile, class Args>
-Error launch_over_rows(void (*kernel)(Args), const Args& args, int64_t rows, int threads, Stream stream) {
+Error launch_over_rows(void (*kernel)(Args), const Args& args, int64_t rows, int threads, Stream stream,
+                       int narrowest = 1) {
   constexpr int64_t kMaxGridY = 65535;
-  const int64_t threads_per_row = (args.row_bytes - 1) / sizeof(typename Tile::Values) + 1;
+  const int64_t threads_per_row = Tile::threads_for(args.row_bytes);
   const int64_t share = (threads_per_row - 1) / ((threads_per_row - 1) / threads + 1) + 1;
-  int width = (share + kNarrowestWarp - 1) / kNarrowestWarp * kNarrowestWarp;
-  while (width / 2 >= share) width /= 2;
+  int width = (share + kTeam - 1) / kTeam * kTeam;
+  while (width / 2 >= share && width > narrowest) width /= 2;
   const dim3 block(width, threads / width);
   const int64_t groups = (rows - 1) / block.y + 1;
   const int64_t layers = (groups - 1) / kMaxGridY + 1;
@@ -56,42 +59,59 @@ __device__ inline bool is_row(int32_t slot, const moeferry_routing& r) {
   return static_cast<uint32_t>(slot) < static_cast<uint32_t>(r.num_rows);
 }
 
-// This thread's vectors: the same ones in every row.
+// The value of one member of this thread's team, which is `size` neighbours in a row. All must ask at once.
+__device__ inline uint32_t from_member(uint32_t value, int member, int size) {
+  return from_lane(value, ((threadIdx.y * blockDim.x + threadIdx.x) & -size) + member);
+}
+
+// This thread's vectors: the same ones in every row. A team takes a run of them, and a thread's are a
+// constant distance apart, which costs no instruction.
 template <class V, int kVectorsPerThread>
 class Columns {
  public:
   using Values = Vectors<V, kVectorsPerThread>;
 
-  __device__ explicit Columns(int64_t row_bytes)
-      : start_((int64_t{blockIdx.x} * kVectorsPerThread * blockDim.x + threadIdx.x) * sizeof(V)),
-        step_(blockDim.x * sizeof(V)),
-        left_(row_bytes - start_) {}
+  static int64_t threads_for(int64_t row_bytes) {
+    const int64_t vectors = row_bytes / sizeof(V), rest = vectors % kRun;
+    return vectors / kRun * kTeam + (rest < kTeam ? rest : kTeam);
+  }
 
-  // Zeros stand in for what lies past the end of the row.
+  __device__ explicit Columns(int64_t row_bytes) {
+    const uint64_t thread = uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+    start_ = (thread / kTeam * kRun + thread % kTeam) * sizeof(V);
+#pragma unroll
+    for (int i = 0; i < kVectorsPerThread; ++i) has_[i] = start_ + i * kTeam * int{sizeof(V)} < row_bytes;
+  }
+
+  // Zeros stand in for what lies past the end of the row, and for a row that is not `wanted`.
   template <bool kOnce = false>
-  __device__ Values load(moeferry_matrix from, int64_t row) const {
-    const char* at = from.data + row * from.stride + start_;
+  __device__ Values load(moeferry_matrix from, uint32_t row, bool wanted = true) const {
+    const V* first = at(from, row);
     Values values{};
 #pragma unroll
     for (int i = 0; i < kVectorsPerThread; ++i) {
-      const V* vector = reinterpret_cast<const V*>(at + i * step_);
-      if (i * step_ < left_) values.vectors[i] = kOnce ? load_once(vector) : *vector;
+      if (wanted && has_[i]) values.vectors[i] = kOnce ? load_once(first + i * kTeam) : first[i * kTeam];
     }
     return values;
   }
 
-  __device__ void store(moeferry_matrix to, int64_t row, Values values) const {
-    char* at = to.data + row * to.stride + start_;
+  __device__ void store(moeferry_matrix to, uint32_t row, Values values, bool wanted = true) const {
+    V* first = at(to, row);
 #pragma unroll
     for (int i = 0; i < kVectorsPerThread; ++i) {
-      if (i * step_ < left_) *reinterpret_cast<V*>(at + i * step_) = values.vectors[i];
+      if (wanted && has_[i]) first[i * kTeam] = values.vectors[i];
     }
   }
 
  private:
+  static constexpr int kRun = kTeam * kVectorsPerThread;
+
+  __device__ V* at(moeferry_matrix matrix, uint32_t row) const {
+    return reinterpret_cast<V*>(matrix.data + start_ + row * static_cast<uint64_t>(matrix.stride));
+  }
+
   int64_t start_;
-  int step_;
-  int64_t left_;
+  bool has_[kVectorsPerThread];
 };
 
 }  // namespace moeferry::gpu
