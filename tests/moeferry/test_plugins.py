@@ -54,7 +54,9 @@ def cuda_reason(python: Callable[..., str], tmp_path: Path) -> Callable[[], str]
 def test_a_gpu_array_with_no_plugin_says_what_to_install(
     python, library, advice, tmp_path, device_type, package
 ) -> None:
-    alone = shutil.copy(library, tmp_path)
+    folder = tmp_path.joinpath(*Path(library).parts[-3:-1])  # these names tell a wheel's library from conda's
+    folder.mkdir(parents=True)
+    alone = shutil.copy(library, folder)
     # The copy has lost its run path. A wheel's libgomp lies elsewhere, under a name of its own.
     runtimes = set(re.findall(r"(?m)/\S*/libgomp[^/]*$", Path("/proc/self/maps").read_text()))
     preloaded = " ".join([*runtimes, alone])
