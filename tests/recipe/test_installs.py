@@ -14,14 +14,18 @@ def plugins(prefix):
     return {plugin["name"]: plugin for plugin in report["plugins"]}
 
 
-@pytest.mark.parametrize(("installer", "python"), [("conda", "3.11"), ("micromamba", "3.14")])
-def test_the_librarys_own_tests_pass(tmp_path, prefix, installer, python):
+# Both get the same binaries, and test_wheels.py runs all the tests with the older Python.
+@pytest.mark.parametrize(
+    ("installer", "python", "files"),
+    [("conda", "3.11", ["test_arguments.py", "test_plugins.py"]), ("micromamba", "3.14", [])],
+)
+def test_the_librarys_own_tests_pass(tmp_path, prefix, installer, python, files):
     tools = ["pytest", "numpy", "hypothesis", "ml_dtypes", "gcc=14"]
     create(installer, prefix, "moeferry", f"python={python}", *tools)
     # Python's own run path would hide a wrong one in the module, until another program embeds it.
     (module,) = prefix.glob(f"lib/python{python}/site-packages/moeferry/_native*.so")
     assert "not found" not in run("ldd", module).stdout
-    run_library_tests(prefix, tmp_path, *CORE_TESTS)
+    run_library_tests(prefix, tmp_path, *CORE_TESTS, *files)
 
 
 @pytest.mark.parametrize(

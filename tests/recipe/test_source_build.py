@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from tests.support import CORE_TESTS, copy_checkout, create, install, run, run_library_tests
+from tests.support import copy_checkout, create, install, run, run_library_tests
 
 pytestmark = pytest.mark.slow
 
@@ -119,4 +119,7 @@ def test_an_editable_install_follows_its_settings_and_says_what_it_left_out(pref
     python(prefix, *editable, MOEFERRY_RDMA="off", **plain)
     python(prefix, "-c", "import moeferry.torch")
     assert not report(prefix)[0]["rdma"]["path"]
-    run_library_tests(prefix, tmp_path, *CORE_TESTS)
+    # The wheel above has tested the kernels and groups of a source build. Here it is the layout that differs.
+    run_library_tests(
+        prefix, tmp_path, "-k", "not torch", "test_arguments.py", "test_cpu.py", "test_plugins.py"
+    )
