@@ -15,9 +15,6 @@ __global__ void ALL_LOADS_FIRST(kRowThreads) combine_kernel(moeferry_weighted_ar
   const moeferry_routing& r = args.routing;
   const uint32_t token = own_row(), topk = r.topk;
   const Tile columns(args.row_bytes);
-  const auto shared = [](uint32_t value, int i) {
-    return kBatch > 1 ? from_member(value, i, kBatch) : value;
-  };
 
   Sums<Format, Values> sums;
 #pragma unroll 1
@@ -26,14 +23,14 @@ __global__ void ALL_LOADS_FIRST(kRowThreads) combine_kernel(moeferry_weighted_ar
     Values values[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const int32_t slot = shared(own.slot, i);
+      const int32_t slot = from_member(own.slot, i, kBatch);
       values[i] = columns.template load<kOnce>(args.rows, slot, is_row(slot, r));
     }
     const uint32_t weight = __float_as_uint(own.weight(args));
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       if (i > kBatch / 2 && first + i >= topk) break;
-      sums.add(__uint_as_float(shared(weight, i)), values[i]);
+      sums.add(__uint_as_float(from_member(weight, i, kBatch)), values[i]);
     }
   }
   columns.store(args.tokens, token, sums.rounded(), token < static_cast<uint32_t>(r.tokens));

@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kRowThreads) dispatch_kernel(moeferry_dispatch
     const int32_t own = is_token && k < topk ? r.slots[token * topk + k] : -1;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const int32_t slot = kBatch > 1 ? from_member(own, i, kBatch) : own;
+      const int32_t slot = from_member(own, i, kBatch);
       columns.store(args.out, slot, values, is_row(slot, r));
     }
   }

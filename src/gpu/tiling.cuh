@@ -38,7 +38,7 @@ inline bool are_few(const moeferry_routing& r, int64_t row_bytes) { return r.tok
 // It gets whole teams, or a power of two that is at least `narrowest`.
 template <class Tile, class Args>
 Error launch_over_rows(void (*kernel)(Args), const Args& args, int64_t rows, int threads, Stream stream,
-                       int narrowest = 1) {
+                       int narrowest) {
   constexpr int64_t kMaxGridY = 65535;
   const int64_t threads_per_row = Tile::threads_for(args.row_bytes);
   const int64_t share = (threads_per_row - 1) / ((threads_per_row - 1) / threads + 1) + 1;
@@ -61,6 +61,7 @@ __device__ inline bool is_row(int32_t slot, const moeferry_routing& r) {
 
 // The value of one member of this thread's team, which is `size` neighbours in a row. All must ask at once.
 __device__ inline uint32_t from_member(uint32_t value, int member, int size) {
+  if (size == 1) return value;
   return from_lane(value, ((threadIdx.y * blockDim.x + threadIdx.x) & -size) + member);
 }
 

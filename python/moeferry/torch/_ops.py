@@ -137,6 +137,7 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
             return op(first, second, *layout[:5])
         if (first.requires_grad or (second is not None and second.requires_grad)) and torch.is_grad_enabled():
             return apply(first, second, layout)
+        # As in forward. A function for the two would cost every call a Python frame.
         out: Tensor | None = None if _is_watched() else shortcut(first, second, layout)
         return kernel(first, second, *layout[:5]) if out is None else out
 
