@@ -61,8 +61,9 @@ class Loadings:
         if artifact.kind == "file":
             return replace(examine_packages([artifact], (), system, is_whole=False), assumed={})
         if self._deep:
-            fetch = self._solved if artifact.kind == "conda" else _installed_by_uv
-            return examine_packages([artifact], fetch(artifact, channels), system, is_whole=True)
+            is_conda = artifact.kind == "conda"
+            beside = self._solved(artifact, channels) if is_conda else _installed_by_uv(artifact, self._given)
+            return examine_packages([artifact], beside, system, is_whole=True)
         beside, is_whole = self._given_requirements(artifact)
         return examine_packages([artifact], beside, system, is_whole)
 
@@ -106,17 +107,21 @@ def _solve_requirements(artifact: Artifact, channels: Sequence[str]) -> list["Re
     return index.solve(wanted) if wanted else []
 
 
-def _installed_by_uv(wheel: Artifact, channels: Sequence[str]) -> list[Artifact]:
+def _installed_by_uv(wheel: Artifact, given: Sequence[Artifact]) -> list[Artifact]:
     """Return a wheel's requirements, installed by uv. It takes only wheels, so no code of theirs runs."""
     python = f"3.{sys.version_info.minor}"
     if tagged := re.fullmatch(r"cp3(\d+)t?", wheel.python_abi or ""):
         python = f"3.{tagged[1]}"
+    others = [one for one in given if one.kind == "wheel" and not one.environment and one is not wheel]
+    links = sorted({Path(one.path).resolve().parent.as_uri() for one in others})
+    if users_own := os.environ.get("UV_FIND_LINKS"):  # a flag would replace these
+        links.append(users_own)
     with tempfile.TemporaryDirectory() as folder:
         command = [program("uv"), "pip", "install", "--quiet", "--only-binary=:all:", "--no-python-downloads"]
         command += [f"--python={sys.executable}", f"--python-version={python}"]
         command += [f"--python-platform={_processor(wheel)}-manylinux_2_39"]
         command += [f"--target={folder}/lib/python{python}/site-packages", os.path.realpath(wheel.path)]
-        done = capture(command, os.environ)
+        done = capture(command, {**os.environ, "UV_FIND_LINKS": ",".join(links)} if links else os.environ)
         if done.returncode:
             said = " ".join(done.stderr.split())[-600:]
             raise GpuforgeError(

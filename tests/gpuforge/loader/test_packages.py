@@ -44,6 +44,8 @@ def test_a_wheel_is_loaded_beside_its_requirements_given_or_fetched(monkeypatch,
         "missing-symbol: the symbols of libjit.so.12 are read only with --deep"
         in cli("audit", wheels[0]).stdout
     )
+    Path("uv.toml").write_text("no-index = true\nno-cache = true\n")
+    assert said(*wheels, deep=True) == expected
     Path("uv.toml").write_text('no-index = true\nno-cache = true\nfind-links = ["."]\n')
     assert said(wheels[0], deep=True) == expected
     wheels[1].unlink()
