@@ -2,9 +2,6 @@
 
 import logging
 
-from gpuforge.compat import keep_released_names
-
 __version__ = "0.1.0"
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())
-keep_released_names()
