@@ -2,9 +2,10 @@
 
 import json
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
+
+from gpuforge.util.atomic import write_file
 
 
 def cache_folder() -> Path:
@@ -26,10 +27,8 @@ def keep_json(file: Path, value: object) -> None:
     """Replace a file of the cache in one step. A cache that cannot be written costs only time."""
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=file.parent, delete=False) as stream:
-            stream.write(json.dumps(value))
-        Path(stream.name).chmod(file.parent.stat().st_mode & 0o666)  # for whoever shares the folder
-        Path(stream.name).replace(file)
+        shared = file.parent.stat().st_mode & 0o666  # for whoever shares the folder
+        write_file(file, json.dumps(value).encode(), shared)
 
 
 def _user_caches() -> Path:

@@ -1,0 +1,157 @@
+"""Writes and removes files so that a kill or a full disk leaves no file cut short, and no set half done.
+
+New content is first written to a partial file beside its target. Once a whole set is on the disk, a journal
+records it, and the partial files are renamed into place. `finish_writes` completes what a journal records.
+"""
+
+import errno
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+JOURNAL = ".gpuforge-journal"
+
+
+@dataclass(frozen=True)
+class Move:
+    """Another file, which is moved into place. It stays where it is if the write fails."""
+
+    source: Path
+
+
+Content = bytes | Path | Move  # a path is a file to copy
+
+
+def write_file(path: Path, content: Content, mode: int | None = None) -> None:
+    """Write one file, as `write_files` does. Several processes may try at once; the last to start wins."""
+    target = path.resolve()
+    with ExitStack() as undo:
+        _stage(target, content, mode, undo).replace(target)
+        undo.pop_all()
+    _sync(target.parent)
+    if isinstance(content, Move):
+        content.source.unlink()
+
+
+def write_files(folder: Path, files: Mapping[Path, Content | None], mode: int | None = None) -> None:
+    """Write all of the files or none, in the order given. None removes a file. `folder` holds the journal.
+
+    Links are followed, and missing folders are made. A file that is replaced keeps its owner, group and mode,
+    and its other hard links keep the old content. A new file gets `mode`, or by default what the umask gives.
+    """
+    finish_writes(folder)
+    folder, steps = folder.resolve(), []
+    with ExitStack() as undo:
+        for path, content in files.items():
+            if content is None:
+                steps.append(_step(folder, path.parent.resolve() / path.name, None))
+                continue
+            steps.append(_step(folder, path.resolve(), _stage(path.resolve(), content, mode, undo).name))
+            if isinstance(content, Move):
+                steps.append(_step(folder, content.source.resolve(), None))
+        undo.callback((folder / JOURNAL).unlink, missing_ok=True)
+        write_file(folder / JOURNAL, json.dumps(steps).encode())
+        undo.pop_all()
+    finish_writes(folder)
+
+
+def finish_writes(folder: Path) -> bool:
+    """Complete a `write_files` that was killed, and return whether there was one.
+
+    Call it before reading the files. One that somebody has changed since then is left as it is.
+    """
+    folder = folder.resolve()
+    if not (folder / JOURNAL).is_file():
+        return False
+    parents = set()
+    for step in json.loads((folder / JOURNAL).read_bytes()):
+        target = folder / step["target"]
+        is_unchanged = _version(target) == step["version"]
+        with suppress(FileNotFoundError):  # the step was done before the kill
+            if step["partial"] and is_unchanged:
+                target.with_name(step["partial"]).replace(target)
+            elif step["partial"]:
+                target.with_name(step["partial"]).unlink()
+            elif is_unchanged:
+                target.unlink()
+        parents.add(target.parent)
+    for parent in filter(Path.is_dir, parents):
+        _sync(parent)
+    (folder / JOURNAL).unlink(missing_ok=True)
+    return True
+
+
+def _step(folder: Path, target: Path, partial: str | None) -> dict[str, str | None]:
+    return {"target": os.path.relpath(target, folder), "partial": partial, "version": _version(target)}
+
+
+def _version(path: Path) -> str | None:
+    if not os.path.lexists(path):
+        return None
+    status = path.lstat()
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def _stage(target: Path, content: Content, mode: int | None, undo: ExitStack) -> Path:
+    """Return a partial file with the content, synced to the disk. `undo` removes what is made here."""
+    if target.exists() and not target.is_file():
+        raise OSError(errno.EINVAL, "Not a regular file", str(target))
+    for parent in reversed(target.parents):
+        if not parent.is_dir():
+            parent.mkdir(exist_ok=True)
+            undo.callback(_remove_if_empty, parent)
+    stem = f".gpuforge-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}"
+    for abandoned in target.parent.glob(f"{stem}-*.partial"):
+        abandoned.unlink(missing_ok=True)
+    partial = target.with_name(f"{stem}-{secrets.token_hex(4)}.partial")
+    undo.callback(partial.unlink, missing_ok=True)
+    try:
+        _fill(partial, content, target.stat() if target.exists() else None, mode)
+    except OSError as error:
+        if error.filename in (None, str(partial)):
+            error.filename = str(target)
+        raise
+    return partial
+
+
+def _fill(partial: Path, content: Content, old: os.stat_result | None, mode: int | None) -> None:
+    if isinstance(content, Move):
+        with suppress(OSError):  # another file system takes a copy
+            partial.hardlink_to(content.source)
+        content = content.source
+    is_linked = partial.exists()
+    with partial.open("rb" if is_linked else "xb") as stream:
+        if old:
+            with suppress(PermissionError):  # only root gives a file away, but a member may set the group
+                os.fchown(stream.fileno(), -1, old.st_gid)
+                os.fchown(stream.fileno(), old.st_uid, -1)
+            mode = stat.S_IMODE(old.st_mode)
+        if mode is not None:
+            os.fchmod(stream.fileno(), mode)
+        if isinstance(content, bytes):
+            stream.write(content)
+        elif not is_linked:
+            with content.open("rb") as source:
+                shutil.copyfileobj(source, stream)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
