@@ -10,7 +10,6 @@ import os
 import re
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -21,6 +20,7 @@ from urllib.parse import quote, urlsplit
 import rattler
 from rattler.exceptions import ConfigError
 
+from gpuforge.conda import event_loop
 from gpuforge.errors import BadInput
 from gpuforge.util.cache import download_cache
 from gpuforge.util.secrets import remember, remember_address
@@ -78,39 +78,41 @@ def wait_for(request: Callable[[], Awaitable[_Result]], folder: Path | None = No
     A download may take any time while it makes progress. One that writes nothing for a while is tried again,
     and in the end raises Stalled. With no folder, the wait has no limit.
     """
-    if _has_event_loop():  # as in a notebook; a thread can run only one
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(lambda: wait_for(request, folder)).result()
-    return asyncio.run(_patiently(request, folder))
-
-
-def _has_event_loop() -> bool:
-    try:
-        return bool(asyncio.get_running_loop())
-    except RuntimeError:
-        return False
-
-
-async def _patiently(request: Callable[[], Awaitable[_Result]], folder: Path | None) -> _Result:
     if folder is None:
-        return await request()
+        return event_loop.run(_awaited(request))
     seconds = patience()
     for attempt in range(TRIES):
         if attempt:
             logging.getLogger(__name__).info("the server has sent nothing for %g s; trying again", seconds)
-        task = asyncio.ensure_future(request())
-        started = time.time()
-        while not (await asyncio.wait([task], timeout=seconds))[0]:
-            if not _written_since(folder, started):
-                break
-            started = time.time()
-        if task.done():
-            return task.result()
-        task.cancel()
-        await asyncio.wait([task])
+        with suppress(TimeoutError):
+            return event_loop.run(_while_writing(request, folder, seconds))
     raise Stalled(
         f"the server sent nothing for {seconds:g} s, {TRIES} times (GPUFORGE_TIMEOUT sets the wait)"
     )
+
+
+async def _awaited(request: Callable[[], Awaitable[_Result]]) -> _Result:
+    return await request()
+
+
+async def _while_writing(request: Callable[[], Awaitable[_Result]], folder: Path, seconds: float) -> _Result:
+    """Await the request. Raise TimeoutError once nothing has been written in the folder for `seconds`."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def check(since: float) -> None:
+        nonlocal timer
+        if _written_since(folder, since):
+            timer = loop.call_later(seconds, check, time.time())
+        else:
+            timeout.reschedule(loop.time())
+
+    async with asyncio.timeout(None) as timeout:
+        timer = loop.call_later(seconds, check, time.time())
+        try:
+            return await request()
+        finally:
+            timer.cancel()
 
 
 def patience() -> float:
