@@ -1,4 +1,4 @@
-# XLA's FFI is headers alone. Handlers that are built on an old jaxlib's run on every later one.
+# XLA's FFI is headers alone. Handlers that are built on an old jaxlib's run on later ones, until XLA drops that version.
 find_path(XLA_INCLUDE_DIR xla/ffi/api/ffi.h REQUIRED)
 if(NOT TARGET moeferry::moeferry)
   find_package(moeferry ${PROJECT_VERSION} CONFIG REQUIRED)

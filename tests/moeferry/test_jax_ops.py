@@ -152,3 +152,37 @@ def test_an_id_out_of_range_is_reported():
 def test_a_wrong_argument_is_named_while_tracing(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jax.eval_shape(lambda ids, x: call(ids, x, route(ids, EXPERTS)), *problem()[:2])
+
+
+# Its handlers leave their FFI version at 0.0, which is older than any that XLA takes.
+REFUSED = """
+import ctypes, sys, types
+import jax, jaxlib.xla_client, moeferry
+
+handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(lambda frame: None)
+handlers = types.SimpleNamespace(**{f"moeferry_xla_{name}": handler for name in ("cpu", "cuda", "rocm")})
+load = ctypes.CDLL
+ctypes.CDLL = lambda path, *rest, **named: handlers if "moeferry" in str(path) else load(path, *rest, **named)
+if sys.argv[1] != "fresh":
+    jax.devices()
+if sys.argv[1] == "renamed":
+    sys.modules["jaxlib.xla_client"] = None
+try:
+    import moeferry.jax
+except ImportError as error:
+    print(error)
+print("sum", jax.numpy.ones(3).sum())
+"""
+
+
+@pytest.mark.parametrize("state", ["fresh", "started", "renamed"])
+def test_a_jax_that_refuses_the_ffi_version_is_explained_and_still_works(python, state):
+    message, result = python("-c", REFUSED, state).splitlines()
+    assert message.startswith(f"JAX {jax.__version__} refuses moeferry-jax")
+    assert "Update moeferry-jax, or install" in message and "API version (0.0)" in message
+    assert result == "sum 3.0"
+
+
+def test_the_import_starts_no_back_end(python):
+    code = "import jax, moeferry.jax; jax.config.update('jax_num_cpu_devices', 3); print(jax.devices('cpu'))"
+    assert python("-c", code).count("CpuDevice") == 3
