@@ -92,6 +92,7 @@ def disagreements(group):
     odd = group.rank == group.size - 1
     x, ids = np.ones((4, 8), np.float32), np.zeros((4, 2), np.int32)
     rows, handle = group.dispatch(x, ids, EXPERTS)
+    _, later = group.dispatch(x, ids, EXPERTS)
     cases = [
         ("rows of 8 float32, but rank .* rows of 7", lambda: group.dispatch(x[:, odd:], ids, EXPERTS)),
         ("float32, but rank .* int32", lambda: group.dispatch(x.view(np.int32) if odd else x, ids, EXPERTS)),
@@ -105,7 +106,9 @@ def disagreements(group):
             "no weights, but rank .* weights of",
             lambda: group.combine(rows, handle, x[:, :2] if odd else None),
         ),
-        ("cannot share equally", lambda: group.dispatch(x, ids, EXPERTS + 1)),
+        ("cannot share equally", lambda: group.dispatch(x, ids, EXPERTS + odd)),
+        ("num_experts must be", lambda: group.dispatch(x, ids, 0 if odd else EXPERTS)),
+        ("with handle .* but rank .* with handle", lambda: group.combine(rows, later if odd else handle)),
     ]
     for pattern, call in cases:
         try:

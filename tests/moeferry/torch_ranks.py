@@ -47,6 +47,62 @@ def check_idle_ranks(device, frozen):
     assert dist.get_rank() > 0 or scale.grad == 12 * dist.get_world_size()
 
 
+def check_disagreements(device):
+    """The last rank is at fault each time. All must raise, and then be in step for the next call."""
+    ranks, group = dist.get_world_size(), dist.group.WORLD
+    odd = dist.get_rank() == ranks - 1
+    x, ids = torch.ones(4, 5, device=device), torch.arange(4, device=device)[:, None]
+    trained, weights = x.clone().requires_grad_(), torch.ones(4, 1, device=device)
+    layout = route(ids, EXPERTS)
+    rows, handle = dispatch(x, layout, group=group)
+    later_handle = dispatch(x, layout, group=group)[1]
+
+    def with_experts(experts):
+        return dispatch(x, route(ids, experts if odd else EXPERTS), group=group)
+
+    def with_grad_off():
+        with torch.set_grad_enabled(not odd):
+            dispatch(trained, layout, group=group)
+
+    cases = [
+        ("cannot share equally", lambda: with_experts(EXPERTS + 1)),
+        (f"^num_experts must .* rank 0 has 8, and rank {ranks - 1} has 4;", lambda: with_experts(4)),
+        ("^num_experts must .* has 4096", lambda: with_experts(4096)),
+        ("x must be a tensor", lambda: dispatch(x.tolist() if odd else x, layout, group=group)),
+        ("x must have shape", lambda: dispatch(x[odd:], layout, group=group)),
+        ("x is on meta", lambda: dispatch(x.to("meta") if odd else x, layout, group=group)),
+        ("layout must be", lambda: dispatch(x, ids if odd else layout, group=group)),
+        ("rows must be", lambda: combine(rows.int() if odd else rows, handle)),
+        ("weights must have shape", lambda: combine(rows, handle, weights[odd:])),
+        ("pass the handle", lambda: combine(rows, layout if odd else handle, group=group)),
+        ("different calls of dispatch", lambda: combine(rows, later_handle if odd else handle)),
+        ("calls dispatch", lambda: dispatch(x, layout, group=group) if odd else combine(rows, handle)),
+        ("has grad turned off", with_grad_off),
+    ]
+    for pattern, call in cases:
+        with pytest.raises((TypeError, ValueError), match=pattern):
+            call()
+        assert torch.equal(combine(rows, handle), x)
+
+    # These need not match: align pads only a rank's own rows, and each choice travels alone.
+    own_layout = route(ids.repeat(1, 1 + odd), EXPERTS, align=1 + 3 * odd)
+    assert torch.equal(combine(*dispatch(x, own_layout, group=group)), x * (1 + odd))
+
+
+def check_refusals(device):
+    """What would otherwise give wrong gradients, or a trace that is right for one routing only."""
+    ids, x, _ = reference.problem(device, experts=EXPERTS)
+    rows, handle = dispatch(x, route(ids, EXPERTS), group=dist.group.WORLD)
+    out = combine(rows, handle)
+    handle.counts.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        out.sum().backward()
+    with pytest.raises(RuntimeError, match="trace the experts alone"):
+        torch.jit.trace(lambda x, ids: dispatch(x, route(ids, EXPERTS), group=dist.group.WORLD)[0], (x, ids))
+    with pytest.raises(ValueError, match="weights must have shape"):
+        combine(rows, handle, x)
+
+
 def main(device):
     if device == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
@@ -69,8 +125,8 @@ def main(device):
             dispatch(x[:, rank:], route(ids, EXPERTS), group=group)
         with pytest.raises(ValueError, match=r"^rows must .*\.bfloat16.*\.float16"):
             combine(rows.to(torch.float16 if rank else torch.bfloat16), handle)
-        with pytest.raises(ValueError, match="cannot share equally"):
-            dispatch(x, route(ids, EXPERTS + 1), group=group)
+        check_disagreements(device)
+    check_refusals(device)
     print(f"rank {rank} of {ranks} passed")
     dist.destroy_process_group()
 

@@ -47,10 +47,6 @@ def combine(
     Given the handle from a group's `dispatch` in place of the layout, every rank gets its own tokens back.
     The handle knows its group, so `group` may be left out.
     """
-    if isinstance(layout, Handle):
-        if group is not None and group is not layout.group:
-            raise ValueError("group is not the one that dispatch was given; pass that one, or none")
-        return _group.combine(rows, layout, weights)
-    if group is not None:
-        raise TypeError("with group=, pass the handle that dispatch returned in place of the layout")
+    if isinstance(layout, Handle) or group is not None:
+        return _group.combine(rows, layout, weights, group)
     return _local.combine(rows, layout, weights)

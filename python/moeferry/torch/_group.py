@@ -4,6 +4,7 @@ Rows that are grouped by expert are also grouped by rank, so a local dispatch fi
 one, on the receiving side, turns (rank, expert) order into (expert, rank) order. Combine retraces both.
 """
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +14,9 @@ from torch import Tensor
 
 from moeferry._ops import Layout
 from moeferry.torch import _local
+from moeferry.torch._agreement import COMBINE, DISPATCH, agree, check_device, decline, declining
 
-_TYPES = sorted({value for value in vars(torch).values() if isinstance(value, torch.dtype)}, key=str)
+_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Handle:
     send_sizes: list[int]
     receive_sizes: list[int]
     link: Tensor  # see _AllToAll
+    number: int  # the same on all ranks, and different for each dispatch
 
     @property
     def counts(self) -> Tensor:
@@ -70,52 +73,52 @@ class _AllToAll(torch.autograd.Function):
         return back, link if ctx.needs_input_grad[1] else None, None, None, None, None
 
 
-def _agree(name: str, array: Tensor, counts: Tensor, group: object) -> tuple[Tensor, list[list[int]], bool]:
-    """Exchanges `counts`, a row for each rank, and checks that `array` has one width and type on all.
-
-    Returns the counts received, the sums of those sent and received, and whether any rank's array needs a
-    gradient. Reading them is the call's only wait for the device.
-    """
-    facts = counts.new_tensor([array.shape[1], _TYPES.index(array.dtype), array.requires_grad])
-    ours = torch.cat([counts, facts.expand(len(counts), -1)], dim=1)
-    theirs = torch.empty_like(ours)
-    dist.all_to_all_single(theirs, ours, group=group)
-    sent, received = torch.stack([ours, theirs]).tolist()
-    kinds = [f"rows of {width} {_TYPES[dtype]}" for *_, width, dtype, _ in received]
-    for rank, kind in enumerate(kinds):
-        if kind != kinds[0]:
-            raise ValueError(
-                f"{name} must be alike on all ranks, but rank 0 has {kinds[0]}, and rank {rank} {kind}"
-            )
-    sizes = [[sum(message[:-3]) for message in side] for side in (sent, received)]
-    return theirs[:, :-3], sizes, any(message[-1] for message in received)
-
-
 def dispatch(x: Tensor, layout: Layout[Tensor], group: "dist.ProcessGroup") -> tuple[Tensor, Handle]:
-    _local.check("x", x, layout)
-    ranks, experts = dist.get_world_size(group), layout.counts.shape[0]
+    ranks = dist.get_world_size(group)
     if ranks < 0:
         raise ValueError("this rank is not in group; call dispatch only on the group's own ranks")
-    if experts % ranks:
-        raise ValueError(
-            f"num_experts is {experts}, which {ranks} ranks cannot share equally; use a multiple"
-        )
-    sent = _without_padding(layout)
-    outgoing = _local.dispatch(x, sent)
-    counts, (send, receive), needs_grad = _agree("x", outgoing, sent.counts.view(ranks, -1), group)
+    with declining(group, getattr(layout, "slots", x)):
+        _local.check("x", x, layout)
+        check_device("x", x, group)
+        sent = _without_padding(layout)
+        outgoing = _local.dispatch(x, sent)
+        experts = sent.counts.shape[0]
+        if experts % ranks:
+            raise ValueError(
+                f"num_experts is {experts}, which {ranks} ranks cannot share equally; use a multiple"
+            )
+    counts = sent.counts.view(ranks, -1)
+    agreed = agree(DISPATCH, next(_numbers) % 2**31, outgoing, outgoing.requires_grad, counts, group)
+    send, receive = agreed.send_sizes, agreed.receive_sizes
 
     own = torch.arange(experts // ranks, dtype=torch.int32, device=x.device).repeat(ranks)
-    ids = own.repeat_interleave(counts.flatten(), output_size=sum(receive))
+    ids = own.repeat_interleave(agreed.counts.flatten(), output_size=sum(receive))
     received = _local.route(ids[:, None], experts // ranks, layout.align)
-    link = torch.empty(0, dtype=torch.float32, device=x.device, requires_grad=needs_grad)
+    link = torch.empty(0, dtype=torch.float32, device=x.device, requires_grad=agreed.needs_grad)
     incoming, link = _AllToAll.apply(outgoing, link, send, receive, sum(receive), group)
-    return _local.dispatch(incoming, received), Handle(group, sent, received, send, receive, link)
+    handle = Handle(group, sent, received, send, receive, link, agreed.number)
+    return _local.dispatch(incoming, received), handle
 
 
-def combine(rows: Tensor, handle: Handle, weights: Tensor | None) -> Tensor:
-    outgoing = _local.combine(rows, handle.received)
+def combine(
+    rows: Tensor, handle: "Handle | Layout[Tensor]", weights: Tensor | None, group: "dist.ProcessGroup | None"
+) -> Tensor:
+    if not isinstance(handle, Handle):
+        error = TypeError("with group=, pass the handle that dispatch returned in place of the layout")
+        if isinstance(group, dist.ProcessGroup):
+            decline(error, group, rows)
+        raise error
+    with declining(handle.group, handle.link):
+        if group is not None and group is not handle.group:
+            raise ValueError("group is not the one that dispatch was given; pass that one, or none")
+        outgoing = _local.combine(rows, handle.received)
+        check_device("rows", rows, handle.group)
+        if weights is not None:
+            # Rows of no width cost nothing, and have the weights checked while the others can still be told.
+            _local.combine(rows.new_empty((handle.sent.num_rows, 0)), handle.sent, weights)
+    needs_grad = outgoing.requires_grad or (handle.link.requires_grad and torch.is_grad_enabled())
     no_counts = handle.counts.new_empty((len(handle.send_sizes), 0))
-    needs_grad = _agree("rows", outgoing, no_counts, handle.group)[2]
+    needs_grad = agree(COMBINE, handle.number, outgoing, needs_grad, no_counts, handle.group).needs_grad
     link = handle.link if handle.link.requires_grad else handle.link.detach().requires_grad_(needs_grad)
     sizes = handle.receive_sizes, handle.send_sizes, handle.sent.num_rows
     incoming, _ = _AllToAll.apply(outgoing, link, *sizes, handle.group)
