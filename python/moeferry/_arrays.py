@@ -44,6 +44,9 @@ class Library:
         """An array on the device of `like`, and of its type unless `int32` is set."""
         raise TypeError(f"moeferry cannot make a {type(like).__name__} for the result; pass out=")
 
+    def mark_changed(self, array: Any) -> None:
+        """Tells the library that moeferry has written to `array`."""
+
     def current_stream(self, like: Any) -> int:
         return 0
 
@@ -67,11 +70,17 @@ class Torch(Library):
             raise ValueError("it requires grad, which would be lost; detach it, or use torch.no_grad()")
         if array.is_conj() or array.is_neg():
             raise ValueError("it is a lazy conjugate or negation; call resolve_conj() or resolve_neg()")
+        if self.module.jit.is_tracing():
+            raise ValueError("torch.jit.trace would not record this call; use moeferry.torch")
         # Unlike __dlpack__, this orders no streams and takes a tensor on any device.
         return view_capsule(self.module.utils.dlpack.to_dlpack(array))
 
     def empty(self, like: Any, shape: tuple[int, ...], *, int32: bool = False) -> Any:
         return like.new_empty(shape, dtype=self.module.int32 if int32 else like.dtype)
+
+    def mark_changed(self, array: Any) -> None:
+        # A backward pass that saved the old values then raises.
+        self.module.autograd.graph.increment_version(array)
 
     def current_stream(self, like: Any) -> int:
         if like.is_xpu:
@@ -125,6 +134,12 @@ def _library_for(cls: type) -> Library:
 def library_of(array: object) -> Library:
     cls: type = type(array)
     return _library_for(cls)
+
+
+def mark_changed(*arrays: object) -> None:
+    """Tells each array's library that moeferry has written to it."""
+    for array in arrays:
+        library_of(array).mark_changed(array)
 
 
 def view(name: str, array: object) -> View:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Generic, NamedTuple, Self, SupportsIndex
 
 from moeferry import _native
-from moeferry._arrays import library_of, view
+from moeferry._arrays import library_of, mark_changed, view
 from moeferry._ops import Array, integer
 
 
@@ -98,6 +98,7 @@ class Group:
                 result: Array = library.empty(rows, (handle.tokens, source.width)) if out is None else out
                 target, stream = view("out", result), library.current_stream(rows)
             link.combine(handle.routing, source, factors, target, stream)
+        mark_changed(result)
         return result
 
     def barrier(self) -> None:

@@ -8,7 +8,7 @@ import operator
 from typing import Any, Generic, NamedTuple, SupportsIndex, TypeVar
 
 from moeferry import _native
-from moeferry._arrays import library_of, view
+from moeferry._arrays import library_of, mark_changed, view
 from moeferry._native import View
 
 Array = TypeVar("Array")
@@ -72,6 +72,8 @@ def route(
         )
     elif _layout("out", out).align != align:
         raise ValueError(f"out was made with align {out.align}, not {align}; pass the same align, or no out")
+    else:
+        mark_changed(*out[:4])  # first, since a call that fails on an id may have written already
     # Freed on return, which is safe: torch and CuPy reuse memory only later in the same stream.
     scratch = view("scratch", empty(scratch_size)) if scratch_size else None
     _native.route(ids, experts, _views(out), scratch, library.current_stream(topk_ids))
@@ -91,6 +93,8 @@ def dispatch(x: Array, layout: Layout[Any], *, out: Array | None = None, stream:
     source, parts = view("x", x), _views(layout)
     result: Array = library.empty(x, (layout.num_rows, source.width)) if out is None else out
     _native.dispatch(source, parts, view("out", result), library.current_stream(x))
+    if out is not None:
+        mark_changed(out)
     return result
 
 
@@ -116,6 +120,8 @@ def combine(
     factors = None if weights is None else view("weights", weights)
     result: Array = library.empty(rows, (parts[2].height, source.width)) if out is None else out
     _native.combine(source, parts, factors, view("out", result), library.current_stream(rows))
+    if out is not None:
+        mark_changed(out)
     return result
 
 

@@ -32,3 +32,21 @@ def test_a_layout_can_enter_and_leave_a_compiled_function(device):
     layout = torch.compile(route, fullgraph=True, dynamic=True, backend="aot_eager")(ids, 6, 4)
     rows = torch.compile(dispatch, fullgraph=True, dynamic=True, backend="aot_eager")(x, layout)
     assert rows.shape[0] == layout.num_rows and torch.equal(rows, dispatch(x, route(ids, 6, 4)))
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_compiled_function_refuses_a_layout_that_is_changed_before_the_backward_pass(device, inside):
+    def loss_of(x, layout):
+        loss = dispatch(x, layout).sum()
+        if inside:
+            layout.slots.fill_(-1)
+        return loss
+
+    torch.compiler.reset()
+    ids, x, _ = reference.problem(device)
+    layout = route(ids, 6)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss = torch.compile(loss_of, fullgraph=True, backend="aot_eager")(x, layout)
+        if not inside:
+            layout.slots.fill_(-1)
+        loss.backward()

@@ -183,3 +183,99 @@ def test_the_gradient_of_fp8_rows_is_summed_in_float32():
     x = torch.ones(1, 4, requires_grad=True)
     dispatch(x.to(torch.float8_e4m3fn), route(torch.tensor([[0, 1, 1]]), 2)).float().sum().backward()
     assert x.grad.tolist() == [[3] * 4]
+
+
+CHANGED = "modified by an inplace operation"
+WAYS = {
+    "dispatch": lambda x, rows, weights, layout: dispatch(x, layout),
+    "combine": lambda x, rows, weights, layout: combine(rows, layout),
+    "weighted": lambda x, rows, weights, layout: combine(rows, layout, weights),
+    "op": lambda x, rows, weights, layout: torch.ops.moeferry.combine(rows, weights, *layout[:5]),
+    "checkpoint": lambda x, rows, weights, layout: checkpoint(
+        combine, rows, layout, weights, use_reentrant=False
+    ),
+    "second order": lambda x, rows, weights, layout: torch.autograd.grad(
+        combine(rows, layout, weights).sum(), rows, create_graph=True
+    )[0],
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("part", ["counts", "offsets", "slots", "invalid", "out="])
+def test_a_layout_that_is_changed_before_the_backward_pass_is_refused(device, way, part):
+    ids, x, weights = reference.problem(device)
+    layout = route(ids, 6, 4)
+    rows = torch.randn(layout.num_rows, 40, device=device, requires_grad=True)
+    loss = WAYS[way](x, rows, weights, layout).sum()
+    loss.backward(retain_graph=True)
+    if part == "out=":
+        moeferry.route(ids.flip(0), 6, 4, out=layout)
+    else:
+        getattr(layout, part)[:1].zero_()
+    with pytest.raises(RuntimeError, match=CHANGED):
+        loss.backward()
+
+
+def test_a_layout_can_be_reused_after_each_backward_pass(device):
+    layout = route(reference.problem(device)[0], 6)
+    for _ in range(2):
+        ids, x, _ = reference.problem(device)
+        moeferry.route(ids, 6, out=layout)
+        dispatch(x, layout).sum().backward()
+        assert_close(x.grad[:, 0], (ids >= 0).sum(1).float())
+
+
+@pytest.mark.parametrize("writer", ["torch", "dispatch", "combine", "group"])
+def test_a_saved_array_that_is_overwritten_is_refused(device, writer):
+    ids, x, weights = reference.problem(device, topk=1)
+    layout, rows, other = route(ids, 6), x.detach().clone(), torch.zeros_like(x)
+    loss = combine(rows, layout, weights).sum()
+    if writer == "torch":
+        rows.zero_()
+    elif writer == "group":
+        with moeferry.Group(0, 1) as group:
+            group.combine(*group.dispatch(other, ids, 6), out=rows)
+    else:
+        getattr(moeferry, writer)(other, layout, out=rows)
+    with pytest.raises(RuntimeError, match=CHANGED):
+        loss.backward()
+
+
+def test_a_layout_from_inference_mode_serves_only_without_gradients():
+    ids, x, _ = reference.problem("cpu")
+    with torch.inference_mode():
+        layout = moeferry.route(ids, 6, out=route(ids, 6))
+    assert torch.equal(dispatch(x.detach(), layout), dispatch(x, route(ids, 6)))
+    with pytest.raises(RuntimeError, match="call route outside"):
+        dispatch(x, layout)
+
+
+@pytest.mark.parametrize("align", [1, 8])
+@pytest.mark.parametrize("with_grad", [False, True])
+def test_a_jit_trace_is_right_on_other_inputs_and_can_be_trained(device, tmp_path, align, with_grad):
+    def model(ids, x, weights):
+        return layer(ids, x, weights, align), torch.zeros(route(ids, 6, align).num_rows)
+
+    with torch.set_grad_enabled(with_grad):
+        torch.jit.trace(model, reference.problem(device)).save(str(tmp_path / "model.pt"))
+    traced = torch.jit.load(tmp_path / "model.pt")
+    for tokens in (37, 90, 1, 0):  # One token makes fewer choices than there are experts.
+        ids, x, weights = reference.problem(device, tokens)
+        (ours, zeros), theirs = traced(ids, x, weights), reference.layer(ids, x, weights)
+        grads = [torch.autograd.grad(out.square().sum(), (x, weights)) for out in (ours, theirs)]
+        assert_close((ours, grads[0]), (theirs, grads[1]), atol=1e-4, rtol=1e-4)
+        assert len(zeros) == route(ids, 6, align).num_rows
+
+
+def test_a_jit_trace_may_take_the_number_of_experts_from_a_shape():
+    def model(scores, x):
+        return dispatch(x, route(scores.topk(2).indices, scores.shape[1], 4))
+
+    traced = torch.jit.trace(model, (torch.randn(9, 6), torch.randn(9, 5)))
+    others = torch.randn(20, 6), torch.randn(20, 5)
+    assert torch.equal(traced(*others), model(*others))
+
+
+def test_the_array_api_refuses_a_jit_trace_which_would_not_record_it():
+    with pytest.raises(ValueError, match=r"use moeferry\.torch"):
+        torch.jit.trace(lambda ids: moeferry.route(ids, 6).slots, reference.problem("cpu")[:1])

@@ -18,6 +18,9 @@ def route(topk_ids: Tensor, num_experts: int, align: int = 1) -> Layout[Tensor]:
     if not isinstance(topk_ids, Tensor):
         raise TypeError(f"topk_ids must be a tensor, but is a {type(topk_ids).__name__}")
     counts, offsets, slots, invalid = _route(topk_ids, num_experts, align)
+    if isinstance(num_experts, Tensor) or isinstance(align, Tensor):
+        # torch.jit.trace gives sizes as tensors, but the op has recorded these two as constants.
+        num_experts, align = int(num_experts), int(align)
     return Layout(counts, offsets, slots, invalid, align, _ops.count_rows(slots, num_experts, align))
 
 

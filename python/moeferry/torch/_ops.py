@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from moeferry import _native
+from moeferry._ops import Layout
 from moeferry.torch._extension import ops
 
 # The registered ops take two arrays, and then counts, offsets, slots, invalid and align. The functions here
@@ -31,15 +32,17 @@ _TENSORS = _native.Tensors(Tensor, torch.nn.Parameter)
 
 def _is_watched() -> bool:
     """Return whether something must see the call go through torch's dispatcher."""
-    return bool(_in_function_mode() or _in_trace() or _in_profile())
+    return bool(_in_function_mode() or _in_profile())
 
 
 def count_rows(slots: Tensor, experts: int, align: int) -> int:
     """As the C library does, but also for symbolic shapes."""
-    choices: int = slots.numel()
+    choices: Any = slots.numel()
     if align == 1:
-        return choices
-    return (choices + torch.sym_min(experts, choices) * (align - 1)) // align * align  # type: ignore[no-any-return]
+        return choices  # type: ignore[no-any-return]
+    # torch.jit.trace gives sizes as tensors, and records what is computed from them.
+    used = choices.clamp(max=experts) if isinstance(choices, Tensor) else torch.sym_min(experts, choices)
+    return (choices + used * (align - 1)) // align * align  # type: ignore[no-any-return]
 
 
 @torch.library.register_fake("moeferry::route")
@@ -61,9 +64,33 @@ def _dot_rows_shape(x: Tensor, _: object, *layout: Any) -> Tensor:
     return x.new_empty(layout[2].shape, dtype=torch.promote_types(x.dtype, torch.float32))
 
 
+def _versions(layout: Parts) -> tuple[int, ...]:
+    """Return how often each of the layout's arrays has been written in place."""
+    try:
+        return layout[0]._version, layout[1]._version, layout[2]._version, layout[3]._version
+    except RuntimeError as error:
+        raise RuntimeError(
+            "a layout that was made in inference mode cannot be saved for backward; "
+            "call route outside torch.inference_mode()"
+        ) from error
+
+
+def _saved(ctx: Any) -> tuple[Any, Any]:
+    """Return the two arrays that `_save` kept, or raise if they or the layout have changed since."""
+    if (versions := _versions(ctx.layout)) != ctx.versions:
+        changed = next(index for index in range(4) if versions[index] != ctx.versions[index])
+        raise RuntimeError(
+            f"layout.{Layout._fields[changed]}, which is needed for gradient computation, has been modified "
+            f"by an inplace operation: it is at version {versions[changed]}; expected version "
+            f"{ctx.versions[changed]} instead. Route into a new layout, or run the backward pass first"
+        )
+    return ctx.saved_tensors or (None, None)
+
+
 def _save(ctx: Any, first: Tensor, second: Tensor | None, layout: Parts) -> None:
     """The op and the eager call must save alike, since checkpointing may run one and then the other."""
-    ctx.layout = layout  # as one object, which autograd need not look into
+    # Not by save_for_backward, which costs more, and checks nothing under a checkpoint or other hooks.
+    ctx.layout, ctx.versions = layout, _versions(layout)
     # An array is needed only for the other's gradient. Keeping it otherwise would pin large activations.
     if second is not None:
         ctx.save_for_backward(
@@ -91,8 +118,7 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
         _save(ctx, inputs[0], inputs[1], inputs[2:])
 
     def backward_traced(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        first, second = ctx.saved_tensors or (None, None)
-        return *gradients(ctx, grad, first, second), *(None,) * 5
+        return *gradients(ctx, grad, *_saved(ctx)), *(None,) * 5
 
     def forward(ctx: Any, first: Tensor, second: Tensor | None, layout: Parts) -> Tensor:
         _save(ctx, first, second, layout)
@@ -100,8 +126,8 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
         return kernel(first, second, *layout[:5]) if out is None else out
 
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        first, second = ctx.saved_tensors or (None, None)
-        is_plain = not (torch.is_grad_enabled() or _in_mode() or _is_watched())
+        first, second = _saved(ctx)
+        is_plain = not (torch.is_grad_enabled() or _in_mode() or _in_trace() or _is_watched())
         if name == "combine" and all(ctx.needs_input_grad[:2]) and is_plain:
             both = _TENSORS.combine_backward(grad.contiguous(), first, second, ctx.layout)
             if both:
@@ -133,7 +159,7 @@ def _define(name: str, shape: Op, first_gradient: Op, second_gradient: Op) -> Op
             raise RuntimeError(
                 f"moeferry's {name} has no forward mode and no torch.func rules; use backward()"
             )
-        if _in_mode():
+        if _in_mode() or _in_trace():
             return op(first, second, *layout[:5])
         if (first.requires_grad or (second is not None and second.requires_grad)) and torch.is_grad_enabled():
             return apply(first, second, layout)
