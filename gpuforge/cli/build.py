@@ -11,7 +11,7 @@ from gpuforge import api
 from gpuforge.cli import options
 from gpuforge.cli.output import err, out, print_json, print_table, warn
 from gpuforge.cli.progress import BuildDisplay, explain
-from gpuforge.cli.wheels import explain_wheel, print_wheels, wheel_as_json
+from gpuforge.cli.wheels import explain_wheel, link_warnings, print_wheels, wheel_as_json
 from gpuforge.errors import GpuforgeError
 from gpuforge.util.text import first_few, printable
 
@@ -94,6 +94,7 @@ def build(
     for failure in failures:
         _advise(failure, fix)
     warn(_loss(one) for one in result.builds if one.lost_files)
+    warn(link_warnings(result.wheels))
     if as_json:
         print_json(_as_json(result))
     else:
@@ -150,6 +151,7 @@ def _as_json(result: api.BuildReport) -> dict[str, object]:
         "fixes": [asdict(fix) for fix in result.fixes],
         "refresh": [asdict(refresh) for refresh in result.refresh],
         "warnings": result.warnings,
+        "removed": result.removed,
     }
 
 

@@ -19,7 +19,19 @@ def wheel_as_json(wheel: api.WheelResult) -> dict[str, object]:
         "path": wheel.path and str(wheel.path),
         "size": wheel.size,
         "log": wheel.log and str(wheel.log),
+        "dropped_links": dict(wheel.dropped_links),
     }
+
+
+def link_warnings(wheels: Sequence[api.WheelResult]) -> list[str]:
+    """Return a line for each link that a new wheel lacks. Variants share most of them."""
+    lines = (
+        f"the wheel of {wheel.package} lacks the link {link}: {why}"
+        for wheel in wheels
+        if wheel.outcome == "built"
+        for link, why in wheel.dropped_links.items()
+    )
+    return list(dict.fromkeys(lines))
 
 
 def explain_wheel(wheel: api.WheelResult) -> None:

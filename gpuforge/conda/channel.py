@@ -5,19 +5,26 @@ indexer, because the order of renames is what keeps it from ever listing a file 
 """
 
 import fcntl
+import json
+import logging
 import os
 import shutil
 import stat
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from gpuforge.conda import formats, repodata
 from gpuforge.conda.package import Package
 from gpuforge.conda.repodata import Records, Repodata
+from gpuforge.conda.sbom import sbom_name
 from gpuforge.errors import GpuforgeError
+from gpuforge.util.atomic import finish_writes, write_file
+from gpuforge.util.checksums import cached_sha256
 
+PUBLISHED = "gpuforge-published.json"
 _PARTIAL = ".partial"
 _Stage = Callable[[str, bytes | Path], Path]
 
@@ -28,9 +35,35 @@ class Channel:
         paths = sorted(path for suffix in formats.SUFFIXES for path in folder.glob(f"*/*{suffix}"))
         found = ((self._key(path), Package.read(path)) for path in paths)
         self.packages = {key: package for key, package in found if package}
+        self.removed: list[str] = []  # the paths that have been deleted since it was opened
+
+    @cached_property
+    def published(self) -> set[str]:
+        """The paths of the packages that were released here, and that nothing may replace or remove.
+
+        Only a release puts a bill of materials beside a package, so that tells where there is no record.
+        """
+        suffix, record = sbom_name(""), self.folder / PUBLISHED
+        keys = {self._key(path).removesuffix(suffix) for path in self.folder.glob(f"*/*{suffix}")}
+        try:
+            return keys | set(json.loads(record.read_bytes())["packages"] if record.exists() else ())
+        except (ValueError, TypeError, KeyError):
+            raise GpuforgeError(
+                f"{record} is damaged, so it is not known which packages are published",
+                "Restore it, or delete it and publish again.",
+            ) from None
+
+    def refuse_if_published(self, key: str, reason: str = "it has been built again") -> None:
+        if key in self.published and (self.folder / key).exists():
+            raise GpuforgeError(
+                f"{self.folder / key} is published, and this build would overwrite it ({reason})",
+                "Raise the build number, or the version, in the recipe. Or choose another --output. "
+                "If that file is damaged, or nobody has it yet, you can delete it.",
+            )
 
     def sync(self) -> None:
         """Mends whatever an interrupted run, or a user, left. Writes nothing if all is well."""
+        finish_writes(self.folder)
         for partial in self.folder.glob(f"*/.*{_PARTIAL}"):
             partial.unlink()
         indexed = (path.parent.name for path in self.folder.glob("*/repodata.json"))
@@ -48,6 +81,7 @@ class Channel:
             )
         subdir = package.index["subdir"]
         target = self.folder / subdir / built.name
+        self.refuse_if_published(self._key(target))
         kept = {name: record for name, record in self._records(subdir).items() if name != built.name}
         # All that needs disk space comes first; after it there are only renames.
         with self._staging(subdir) as stage:
@@ -63,10 +97,12 @@ class Channel:
 
     def release(self, new: Sequence[Package], keys: Collection[str]) -> None:
         """Copies `new` in, and only then adds `keys` to the index, so that no reader sees part of them."""
+        published = self.published | set(keys)
         for package in new:
             with self._staging(package.index["subdir"]) as stage:
                 target = stage("package", package.path).replace(self.folder / package.key)
             self.packages[package.key] = replace(package, path=target)
+        self._record_published(published)
         # noarch comes last: a client takes a folder for a channel once it has that index.
         for subdir in sorted({"noarch", *(key.partition("/")[0] for key in keys)}, key="noarch".__eq__):
             index, on_disk = self._read_index(subdir), self._records(subdir)
@@ -103,6 +139,16 @@ class Channel:
             self.sync()
         for path in paths:
             path.unlink()
+            self.removed.append(self._key(path))
+
+    def _record_published(self, keys: set[str]) -> None:
+        path = self.folder / PUBLISHED
+        content = json.dumps({"schema": 1, "packages": sorted(keys)}, indent=1).encode()
+        if not path.exists() or path.read_bytes() != content:
+            make_public(self.folder)
+            write_file(path, content)
+            self.give_permissions(path)
+        self.published = keys
 
     def _key(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()
@@ -112,13 +158,15 @@ class Channel:
         return Repodata.parse(subdir, path.read_bytes()) if path.exists() else None
 
     def _records(self, subdir: str) -> Records:
-        """A file is not hashed again while its size and metadata, with its build time, match its entry."""
+        """An entry stays only if its checksum is right: a rebuild may have the same size and metadata."""
         index = self._read_index(subdir) or Repodata(subdir)
         known, left_out, records = index.records, index.accounted_for, {}
-        for package in self.packages.values():
+        for key, package in self.packages.items():
             if package.path.parent.name == subdir and package.path.name not in left_out:
                 old = known.get(package.path.name, {})
-                same = old == {**old, **package.index, "size": package.path.stat().st_size}
+                agrees = old == {**old, **package.index, "size": package.path.stat().st_size}
+                # The channel's owner may have patched the entry of a published package.
+                same = (agrees or key in self.published) and old.get("sha256") == cached_sha256(package.path)
                 records[package.path.name] = old if same else package.record()
         return records
 
@@ -167,6 +215,8 @@ class Channel:
         for other in next(iter(staged)).parent.iterdir():
             if other.name.startswith(repodata.OTHER_INDEXES):
                 other.unlink()
+                self.removed.append(self._key(other))
+                logging.getLogger(__name__).info("removed %s, which would hide the new index", other)
         for target, file in staged.items():
             file.replace(target)
 

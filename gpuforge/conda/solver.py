@@ -124,12 +124,25 @@ def activation(prefix: Path) -> str:
 
 
 def link(
-    records: Sequence[RepoDataRecord], prefix: Path, run_scripts: bool = False, platform: str = ""
+    records: Sequence[RepoDataRecord],
+    prefix: Path,
+    run_scripts: bool = False,
+    platform: str = "",
+    named_prefix: str | None = None,
 ) -> None:
-    """Make an environment of these packages. With `run_scripts`, their post-link scripts run."""
+    """Make an environment of these packages. With `run_scripts`, their post-link scripts run.
+
+    Files that name their environment get `named_prefix`, if it is given.
+    """
     packages, client = download_cache() / "pkgs", gateway.connection().client
     target = None if platform in ("", "noarch") else Platform(platform)
-    request = partial(rattler.install, execute_link_scripts=run_scripts, show_progress=False, client=client)
+    request = partial(
+        rattler.install,
+        execute_link_scripts=run_scripts,
+        show_progress=False,
+        client=client,
+        alternative_target_prefix=named_prefix,
+    )
     try:
         gateway.wait_for(lambda: request(list(records), prefix, packages, platform=target), packages)
     except Exception as error:  # the network, the disk and a damaged package fail in many ways

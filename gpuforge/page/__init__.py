@@ -1,13 +1,13 @@
 """The channel's index.html. What is slow to load is imported only when the page is out of date."""
 
 import json
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpuforge.conda.channel import Channel
-from gpuforge.pypi.index import FOLDER, RECORD
+from gpuforge.pypi.records import FOLDER, RECORD
+from gpuforge.util.atomic import write_file
 from gpuforge.util.digest import digest
 
 TEMPLATE = Path(__file__).with_name("template.html")
@@ -19,7 +19,7 @@ _RETRY_SECONDS = 600  # so that each idle build does not wait for a network that
 
 def write_page(dist: Channel, upstream: Sequence[str], allowances: Path | None = None) -> None:
     """The caller holds the channel's lock. `upstream` has the channels that dependencies come from."""
-    page, partial = dist.folder / "index.html", dist.folder / ".index.html.partial"
+    page = dist.folder / "index.html"
     allowances = allowances if allowances and allowances.exists() else None
     mark = _mark(dist, upstream, allowances)
     if page.exists() and _is_to_be_kept(page, mark):
@@ -34,15 +34,8 @@ def write_page(dist: Channel, upstream: Sequence[str], allowances: Path | None =
     # With no "<" in the data, no text from a package can end the script element, or open a comment in it.
     data = json.dumps(facts, separators=(",", ":")).replace("<", "\\u003c")
     content = TEMPLATE.read_bytes().replace(b"@SCRIPT@", script).replace(b"@DATA@", data.encode())
-    try:
-        with partial.open("wb") as stream:
-            stream.write(content + mark)
-            stream.flush()
-            os.fsync(stream.fileno())
-        dist.give_permissions(partial)
-        partial.replace(page)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_file(page, content + mark)
+    dist.give_permissions(page)
 
 
 def _is_to_be_kept(page: Path, mark: bytes) -> bool:

@@ -27,7 +27,7 @@ from gpuforge.machines.offers import holds_code, summary_of
 from gpuforge.machines.trials import Trials
 from gpuforge.page.answers import Answers
 from gpuforge.page.features import make_menu
-from gpuforge.page.wheels import WheelAnswers
+from gpuforge.page.wheels import wheel_answers
 from gpuforge.util.text import without_secrets
 from gpuforge.util.versions import show
 
@@ -58,15 +58,13 @@ def gather(dist: Channel, upstream: Sequence[str], allowances: Path | None) -> d
     }
     table = _Table()
     platforms, unreached = _solved(dist, upstream, by_platform, table)
-    wheels = WheelAnswers(dist.folder)
+    wheels = wheel_answers(dist.folder)
     for platform, own in by_platform.items():
         machines = (
-            {key: one for group, _ in _described(platform) for key, one in group.items()}
-            if wheels.indexes
-            else {}
+            {key: one for group, _ in _described(platform) for key, one in group.items()} if wheels else {}
         )
         platforms[platform]["wheels"] = {
-            key: table.add(wheels.best_for(one)) for key, one in machines.items()
+            key: table.add([project.best_for(one) for project in wheels]) for key, one in machines.items()
         }
         platforms[platform]["packages"] = [_audited(one, packages[one], own, allowed) for one in own]
     archs = parse_mixed(" ".join(arch for vendor in vendors() for arch in _archs(vendor)))
@@ -94,7 +92,7 @@ def gather(dist: Channel, upstream: Sequence[str], allowances: Path | None) -> d
         },
         "drivers": _drivers(),
         "platforms": platforms,
-        "indexes": wheels.indexes,
+        "indexes": [project.indexes for project in wheels],
         "table": table.rows,
     }
 

@@ -2,7 +2,7 @@
 
 const $ = id => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
-const TOOLS = ["conda", "mamba", "pixi", ...Object.keys(data.indexes).length ? WHEEL_TOOLS : []];
+const TOOLS = ["conda", "mamba", "pixi", ...data.indexes.length ? WHEEL_TOOLS : []];
 const LABELS = { native: "native", ptx: "PTX", cpu: "CPU", unknown: "unknown", partial: "partial", fails: "fails",
   driver: "old driver" };
 const HEADLINES = {

@@ -1,5 +1,6 @@
 """What the page needs to offer pip and uv: each index, and how its wheels fare on each machine."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,30 @@ from gpuforge.gpu.verdict import Verdict
 from gpuforge.machines import Machine
 from gpuforge.machines.offers import holds_code
 from gpuforge.machines.verdicts import judge
-from gpuforge.pypi.index import FOLDER, indexes_in
+from gpuforge.pypi.records import FOLDER, IndexRecord, indexes_in
 from gpuforge.util.platforms import processor
 
 
+def wheel_answers(channel: Path) -> list["WheelAnswers"]:
+    """Return the answers for each project, since each has variants of its own."""
+    groups: list[tuple[set[str], dict[str, IndexRecord]]] = []  # the recipes' names, and records by variant
+    for variant, index in indexes_in(channel).items():
+        for record in (record for record in index.records if record.wheels):
+            for projects, records in groups:
+                if variant not in records and projects.intersection(record.projects):
+                    projects.update(record.projects)
+                    records[variant] = record
+                    break
+            else:
+                groups.append((set(record.projects), {variant: record}))
+    return [WheelAnswers(channel, records) for _, records in groups]
+
+
 class WheelAnswers:
-    def __init__(self, channel: Path) -> None:
-        records = sorted(indexes_in(channel).items(), key=lambda pair: -pair[1].rank)
-        self._records = {variant: record for variant, record in records if record.wheels}
+    """One project's."""
+
+    def __init__(self, channel: Path, records: Mapping[str, IndexRecord]) -> None:
+        self._records = dict(sorted(records.items(), key=lambda pair: -pair[1].rank))
         self._wheels = {
             variant: [read_archive(path) for path in record.files_in(channel / FOLDER / variant)]
             for variant, record in self._records.items()

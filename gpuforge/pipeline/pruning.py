@@ -1,6 +1,7 @@
 """What a build deletes from its channel."""
 
 import logging
+from collections.abc import Sequence
 
 from gpuforge.conda.channel import Channel
 from gpuforge.plan.builds import Plan
@@ -11,10 +12,14 @@ def prune(plan: Plan, dist: Channel, after_full_build: bool = False) -> None:
     """Remove the packages that newer builds have replaced.
 
     After a full build, also remove those of dropped variants, which would go on winning solves with old code.
-    A package that another still needs always stays.
+    A package that is published, or that another still needs, always stays.
     """
-    dist.remove(obsolete(plan, dist))
+    _remove(dist, obsolete(plan, dist), "which a newer build replaces")
     if after_full_build:
-        for key in unneeded(dist, leftovers(plan, dist)):
-            dist.remove([key])
-            logging.getLogger(__name__).info("removed %s, which no variant gives any more", key)
+        _remove(dist, unneeded(dist, leftovers(plan, dist)), "which no variant gives any more")
+
+
+def _remove(dist: Channel, keys: Sequence[str], why: str) -> None:
+    dist.remove(keys)
+    for key in keys:
+        logging.getLogger(__name__).info("removed %s, %s", key, why)

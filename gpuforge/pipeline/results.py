@@ -1,7 +1,7 @@
 """What a build gives a program or the command line: events while it runs, and a report at its end."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpuforge.audit.results import AuditedPackage, audited
@@ -55,6 +55,7 @@ class WheelResult:
     path: Path | None = None
     size: int | None = None
     log: Path | None = None
+    dropped_links: Mapping[str, str] = field(default_factory=dict, hash=False)  # why, by each one's path
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class BuildReport:
     refresh: tuple[Refresh, ...]
     warnings: tuple[str, ...] = ()
     wheels: tuple[WheelResult, ...] = ()
+    removed: tuple[str, ...] = ()  # the packages, wheels and indexes that were deleted, within the channel
 
     @property
     def install_note(self) -> str:
@@ -159,6 +161,7 @@ def build_report(
         install=install_line(plan.project),
         refresh=tuple(Refresh(tuple(variants), command) for command, variants in refresh.items()),
         warnings=plan.warnings,
+        removed=tuple(dist.removed),
     )
 
 

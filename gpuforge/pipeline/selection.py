@@ -9,7 +9,7 @@ from gpuforge.pipeline.pruning import prune
 from gpuforge.pipeline.results import Event, EventSender, Planned
 from gpuforge.pipeline.runner import Result, Runner
 from gpuforge.plan.builds import Build, Plan
-from gpuforge.plan.leftovers import is_own
+from gpuforge.plan.leftovers import is_own, protect_early_releases
 from gpuforge.plan.staleness import Status, assess
 
 
@@ -26,12 +26,16 @@ def build_selection(
 ) -> dict[Build, Result]:
     """To build fresh packages too, give `already_forced`. It gains them, so that another round keeps them."""
     builds = plan.select(selectors)
+    protect_early_releases(plan, dist)
     forced = []
     if already_forced is not None:
         forced = [build for build in plan.matching(selectors) if build.output.path not in already_forced]
     _refuse_to_overwrite(plan, [build for build in builds if build not in forced], dist)
     statuses = assess(plan, builds, dist, update, insist=selectors, forced=forced)
     _refuse_unavailable(statuses, selectors)
+    for build, status in statuses.items():
+        if status.state == "stale" and not status.provisional:  # the channel refuses the others, if need be
+            dist.refuse_if_published(build.output.path, status.reason)
     on_event(Planned(sum(status.state == "stale" for status in statuses.values()), plan.warnings))
     results = Runner(plan, statuses, dist, EventSender(on_event), caches).run(jobs, keep_going)
     if already_forced is not None:

@@ -1,11 +1,13 @@
 """Which of the channel's packages are this project's earlier builds, and when they may go."""
 
+import hashlib
 from collections.abc import Iterable
 
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.package import Package
 from gpuforge.conda.specs import spec_name
 from gpuforge.plan.builds import Build, Plan
+from gpuforge.util.cache import cache_folder
 
 
 def is_own(plan: Plan, package: Package) -> bool:
@@ -21,6 +23,20 @@ def is_own(plan: Plan, package: Package) -> bool:
         (stamp.project and stamp.project == build.output.project) or stamp.outputs == plan.names_beside(build)
         for build in one_of_each
     )
+
+
+def protect_early_releases(plan: Plan, dist: Channel) -> None:
+    """Count the packages of gpuforge 0.1.0 as published, unless they are known to have been built in place.
+
+    That release left no trace of `publish`. The project's own dist/ tells of a build, and so does its log.
+    """
+    if dist.folder == (plan.project.root / "dist").resolve():
+        return
+    logs = cache_folder() / "work" / hashlib.sha256(bytes(dist.folder)).hexdigest()[:8] / "logs"
+    for key, package in dist.packages.items():
+        log = logs / "{name}-{version}-{build}.log".format_map(package.index)
+        if package.stamp and package.stamp.outside is None and not log.exists():
+            dist.published.add(key)
 
 
 def leftovers(plan: Plan, dist: Channel) -> list[str]:
@@ -52,8 +68,11 @@ def obsolete(plan: Plan, dist: Channel) -> list[str]:
 
 
 def unneeded(dist: Channel, candidates: Iterable[str]) -> list[str]:
-    """Return those that can go together, and leave every package that stays with what it requires."""
-    going = set(candidates)
+    """Return those that can go together, and leave every package that stays with what it requires.
+
+    A published package always stays.
+    """
+    going = set(candidates) - dist.published
     # A package that must stay may itself need another of them.
     while needed := {key for key in going if _is_needed(dist, key, going)}:
         going -= needed

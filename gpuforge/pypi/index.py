@@ -1,65 +1,29 @@
 """A simple index of wheels, with hashes and metadata files (PEP 503 and PEP 658), in a folder or a bucket.
 
-Wheels are copied first and listed last, so that no page names a file which is not whole.
+Wheels are copied first and listed last, so that no page names a file which is not whole. Several projects can
+share an index, and a file that its record does not name is never replaced or removed.
 """
 
 import hashlib
-import html
-import json
-import os
-import re
-import shutil
+import logging
 import zipfile
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from contextlib import suppress
 from email.parser import BytesHeaderParser
+from functools import partial
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol
 from urllib.parse import quote
 
-from packaging.utils import parse_wheel_filename
-
 from gpuforge.conda.channel import make_public
-from gpuforge.util.digest import file_digest
+from gpuforge.conda.stamp import schema_of
+from gpuforge.errors import GpuforgeError
+from gpuforge.pypi.pages import BLANK, Attributes, Page
+from gpuforge.pypi.records import FOLDER, RECORD, SCHEMA, IndexRecord, IndexRecords, Owner, place_of
+from gpuforge.util.atomic import finish_writes, write_files
+from gpuforge.util.checksums import cached_sha256
 
-FOLDER = "wheels"  # within a channel; it has an index for each variant
 PAGE = "index.html"
-RECORD = "gpuforge.json"
-_HEAD = '<!DOCTYPE html>\n<html><head><meta charset="utf-8"><title>Wheels</title></head><body>\n'
-
-
-@dataclass(frozen=True)
-class IndexRecord:
-    """What an index's latest release has, and what that was made from."""
-
-    stamp: str
-    rank: int  # its variant's
-    wheels: Mapping[str, str]  # the SHA-256 of each, by its file's name
-    sources: Mapping[str, str]  # the label of the build that each came from, likewise
-    requirements: Mapping[str, Sequence[str]]  # by conda's name for a package: pip's name, extra and version
-    left_out: Mapping[str, str]  # the reason, by conda's name
-    projects: Sequence[str] = ()  # the names of the recipes that gave its wheels
-
-    def dumps(self) -> bytes:
-        return json.dumps({"schema": 1, **asdict(self)}, indent=2, sort_keys=True).encode()
-
-    @classmethod
-    def read(cls, index: Path) -> Self | None:
-        try:
-            data = json.loads((index / RECORD).read_bytes())
-            for name in data["wheels"]:
-                parse_wheel_filename(name)
-            return cls(**data) if data.pop("schema") == 1 else None
-        except (OSError, ValueError, TypeError, KeyError, AttributeError):
-            return None
-
-    def files_in(self, index: Path) -> list[Path]:
-        return [index / place_of(name) for name in self.wheels]
-
-    def is_whole_in(self, index: Path) -> bool:
-        return all(
-            path.exists() and file_digest(path) == self.wheels[path.name] for path in self.files_in(index)
-        )
 
 
 class Storage(Protocol):
@@ -75,73 +39,191 @@ class Storage(Protocol):
         """Replace a file by what `change` makes of it. One that is not there counts as empty."""
 
 
-@dataclass(frozen=True)
 class FolderStorage:
-    """The caller holds the channel's lock."""
+    """Collects changes, and writes all of them or none at `commit`. The caller holds the channel's lock."""
 
-    channel: Path
+    def __init__(self, channel: Path) -> None:
+        finish_writes(channel)
+        self._channel = channel
+        self._changes: dict[Path, bytes | Path | None] = {}
 
     def checksum(self, key: str) -> str | None:
-        return file_digest(self.channel / key) if (self.channel / key).exists() else None
+        return cached_sha256(self._channel / key) if (self._channel / key).exists() else None
+
+    def read(self, key: str) -> bytes:
+        """Return the file as the changes so far leave it."""
+        content = self._changes.get(self._channel / key, self._channel / key)
+        if isinstance(content, Path):
+            return content.read_bytes() if content.exists() else b""
+        return content or b""
 
     def put(self, key: str, content: bytes | Path) -> None:
-        path = self.channel / key
-        make_public(path.parent)
-        partial = path.with_name(".partial")
-        if isinstance(content, Path):
-            shutil.copyfile(content, partial)
-        else:
-            partial.write_bytes(content)
-        partial.chmod(path.parent.stat().st_mode & 0o664)
-        with partial.open("rb") as stream:
-            os.fsync(stream.fileno())
-        partial.replace(path)
+        self._changes[self._channel / key] = content
 
     def update(self, key: str, change: Callable[[bytes], bytes]) -> None:
-        old = (self.channel / key).read_bytes() if (self.channel / key).exists() else b""
+        old = self.read(key)
         if (new := change(old)) != old:
             self.put(key, new)
 
+    def remove(self, key: str) -> None:
+        self._changes[self._channel / key] = None
 
-def indexes_in(channel: Path) -> dict[str, IndexRecord]:
-    """Return the record of each variant's index."""
-    found = {path.name: IndexRecord.read(path) for path in sorted((channel / FOLDER).glob("*/"))}
-    return {name: record for name, record in found.items() if record}
+    def commit(self) -> None:
+        changes, self._changes = self._changes, {}
+        if not changes:
+            return
+        folders = {folder for path in changes for folder in path.parents if self._channel in folder.parents}
+        try:
+            for folder in folders:
+                make_public(folder)
+            write_files(self._channel, changes, (self._channel / FOLDER).stat().st_mode & 0o664)
+        finally:
+            for folder in sorted(folders, reverse=True):
+                with suppress(OSError):  # only an empty one goes
+                    folder.rmdir()
 
 
-def place_of(file_name: str) -> str:
-    """Return a wheel's path within an index."""
-    return f"{parse_wheel_filename(file_name)[0]}/{file_name}"
-
-
-def add_wheels(
-    storage: Storage, variant: str, wheels: Sequence[Path], record: IndexRecord, keep_others: bool = True
-) -> None:
+def add_wheels(storage: Storage, variant: str, wheels: Sequence[Path], record: IndexRecord) -> None:
+    """Publish the wheels, beside all that the index has. The caller has seen that no name is taken."""
     top = f"{FOLDER}/{variant}"
-    links: dict[str, dict[str, str]] = {}  # by project, and by file
+
+    def change(text: bytes) -> bytes:
+        old = _parsed(top, text, has_releases=True)
+        records = [*old.without(record.owner).records, record]
+        return IndexRecords(records, old.published | set(record.wheels)).dumps()
+
+    _list(storage, top, wheels, record.wheels)
+    storage.update(f"{top}/{RECORD}", change)
+    if isinstance(storage, FolderStorage):
+        storage.commit()
+
+
+def replace_wheels(
+    channel: Path,
+    variant: str,
+    owner: Owner,
+    record: IndexRecord | None,
+    wheels: Sequence[Path] = (),
+    has_releases: bool = False,
+) -> list[str]:
+    """Put a build's wheels in the place of the owner's last, and return the paths of those that are removed.
+
+    With no record, the owner leaves the index. `has_releases` says that the channel has been published to.
+    """
+    storage, top = FolderStorage(channel), f"{FOLDER}/{variant}"
+    old = _parsed(str(channel / top), storage.read(f"{top}/{RECORD}"), has_releases)
+    if not record and not old.wheels - old.without(owner).wheels and old.published:
+        return []  # the record of a release stays with its wheels
+    others, ours = old.without(owner), record.wheels if record else {}
+    published = set(old.published)
+    for name, checksum in ours.items():
+        there = storage.checksum(f"{top}/{place_of(name)}")
+        if there not in (None, checksum) and (name in others.wheels or name not in old.wheels):
+            raise _refusal(channel / top / place_of(name), others)
+        if there and name not in old.wheels and has_releases:
+            published.add(name)  # schema 1 named only the latest release
+    new = IndexRecords([*others.records, *([record] if record else [])], frozenset(published))
+    superseded = sorted(old.wheels - new.wheels)
+    _list(storage, top, wheels, ours)
+    _unlist(storage, top, superseded)
+    if new.records or new.published:
+        storage.update(f"{top}/{RECORD}", lambda _: new.dumps())
+    else:
+        storage.remove(f"{top}/{RECORD}")
+    removed = [key for name in superseded if (channel / (key := f"{top}/{place_of(name)}")).exists()]
+    for name in superseded:
+        storage.remove(f"{top}/{place_of(name)}")
+        storage.remove(f"{top}/{place_of(name)}.metadata")
+    storage.commit()
+    return removed
+
+
+def write_private_index(folder: Path, wheels: Sequence[Path]) -> Path:
+    """List wheels in a scratch folder as a channel does, and return the index."""
+    storage = FolderStorage(folder)
+    _list(storage, FOLDER, wheels, {wheel.name: cached_sha256(wheel) for wheel in wheels})
+    storage.commit()
+    return folder / FOLDER
+
+
+def _parsed(index: str, text: bytes, has_releases: bool) -> IndexRecords:
+    """A damaged file counts as empty. That loses no wheel, since one that it does not name is left alone."""
+    if schema_of(text.decode(errors="replace")) > SCHEMA:
+        raise GpuforgeError(f"{index} was written by a newer gpuforge", "Upgrade gpuforge.")
+    return IndexRecords.parse(text, has_releases) or IndexRecords()
+
+
+def _refusal(wheel: Path, others: IndexRecords) -> GpuforgeError:
+    projects = [name for record in others.records if wheel.name in record.wheels for name in record.projects]
+    if wheel.name in others.published:
+        why, step = "is published", "Raise the build number, or the version, in the recipe."
+    elif projects:
+        why, step = f"is from another project, {', '.join(projects)}", "Give one of them another name."
+    else:
+        why, step = "is from no build that the index records", "Raise the build number, or delete that file."
+    return GpuforgeError(
+        f"{wheel} {why}, and this build would overwrite it", f"{step} Or choose another --output."
+    )
+
+
+def _list(storage: Storage, top: str, wheels: Sequence[Path], checksums: Mapping[str, str]) -> None:
+    links: dict[str, dict[str, Attributes]] = {}  # by project, and by file
     for wheel in sorted(wheels, key=lambda path: path.name):
-        place, metadata, checksum = place_of(wheel.name), _metadata(wheel), record.wheels[wheel.name]
+        place, metadata, checksum = place_of(wheel.name), _metadata(wheel), checksums[wheel.name]
         if storage.checksum(f"{top}/{place}.metadata") != hashlib.sha256(metadata).hexdigest():
             storage.put(f"{top}/{place}.metadata", metadata)
         if storage.checksum(f"{top}/{place}") != checksum:
             storage.put(f"{top}/{place}", wheel)
         links.setdefault(place.partition("/")[0], {})[wheel.name] = _link(wheel.name, checksum, metadata)
     for project, own in links.items():
-        storage.update(f"{top}/{project}/{PAGE}", _listing(own, keep_others))
-    projects = {project: f'<a href="{project}/">{project}</a><br>' for project in links}
-    storage.update(f"{top}/{PAGE}", _listing(projects, keep_others))
-    storage.update(f"{top}/{RECORD}", lambda _: record.dumps())
+        key = f"{top}/{project}/{PAGE}"
+        storage.update(key, partial(_with_wheels, key, own))
+    if links:
+        storage.update(f"{top}/{PAGE}", partial(_with_projects, f"{top}/{PAGE}", links))
 
 
-def remove_other_files(index: Path, wheels: Collection[str]) -> None:
-    """Remove the wheels that the index no longer lists."""
-    projects = {place_of(name).partition("/")[0] for name in wheels}
-    for folder in index.glob("*/"):
-        for path in sorted(folder.glob("*.whl*")):
-            if path.name.removesuffix(".metadata") not in wheels:
-                path.unlink()
-        if folder.name not in projects:
-            shutil.rmtree(folder)
+def _with_wheels(key: str, links: Mapping[str, Attributes], content: bytes) -> bytes:
+    """A list of wheels gains the links whoever began it. Any other page is not ours to change."""
+    page = _page(content)
+    if not page.is_ours and not any(name.endswith(".whl") for name in page.names):
+        raise GpuforgeError(
+            f"the channel's {key} is no list of wheels, and gpuforge did not write it",
+            "Installers look for the wheels there. Move that file, and run the command again.",
+        )
+    return _encoded(page.edited(links))
+
+
+def _with_projects(key: str, projects: Collection[str], content: bytes) -> bytes:
+    page = _page(content)
+    if page.is_ours:
+        return _encoded(page.edited({project: {"href": f"{project}/"} for project in projects}))
+    if not page.names.issuperset(projects):  # installers go straight to a project's own page
+        logging.getLogger(__name__).info("%s is left as it is, since gpuforge did not write it", key)
+    return content
+
+
+def _unlist(storage: FolderStorage, top: str, wheels: Collection[str]) -> None:
+    def remove_links(key: str, names: Collection[str]) -> bool:
+        """Return whether the page has gone."""
+        text = _page(storage.read(key)).edited({}, names)
+        if text == BLANK:
+            storage.remove(key)
+        else:
+            storage.update(key, lambda _: _encoded(text))
+        return text == BLANK
+
+    projects = sorted({place_of(name).partition("/")[0] for name in wheels})
+    gone = [project for project in projects if remove_links(f"{top}/{project}/{PAGE}", wheels)]
+    if gone and _page(storage.read(f"{top}/{PAGE}")).is_ours:
+        remove_links(f"{top}/{PAGE}", gone)
+
+
+def _page(content: bytes) -> Page:
+    return Page(content.decode(errors="surrogateescape") or BLANK)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _metadata(wheel: Path) -> bytes:
@@ -149,26 +231,10 @@ def _metadata(wheel: Path) -> bytes:
         return archive.read("-".join(wheel.name.split("-")[:2]) + ".dist-info/METADATA")
 
 
-def _link(name: str, checksum: str, metadata: bytes) -> str:
+def _link(name: str, checksum: str, metadata: bytes) -> Attributes:
     attributes = {"href": f"{quote(name)}#sha256={checksum}"}
     for key in ("data-core-metadata", "data-dist-info-metadata"):  # the second is for older installers
         attributes[key] = f"sha256={hashlib.sha256(metadata).hexdigest()}"
     if python := BytesHeaderParser().parsebytes(metadata)["Requires-Python"]:
         attributes["data-requires-python"] = str(python)
-    written = " ".join(f'{key}="{html.escape(value)}"' for key, value in attributes.items())
-    return f"<a {written}>{html.escape(name)}</a><br>"
-
-
-def _listing(links: Mapping[str, str], keep_others: bool) -> Callable[[bytes], bytes]:
-    """Return a function that adds the links to a page. One that is there stays, as it may be yanked."""
-
-    def change(page: bytes) -> bytes:
-        text = (page.decode() if keep_others else "") or f"{_HEAD}</body></html>\n"
-        for name, link in links.items():
-            if link.split('"')[1] not in text:  # its address, which has its checksum
-                text = re.sub(rf"<a [^>]*>{re.escape(html.escape(name))}</a>(<br>)?\n?", "", text)
-                before, end, after = text.partition("</body>")
-                text = f"{before}{link}\n{end}{after}"
-        return text.encode()
-
-    return change
+    return attributes

@@ -16,7 +16,7 @@ from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
 from gpuforge.facts.folders import read_path
 from gpuforge.facts.requirements import required
-from gpuforge.pypi.index import FOLDER, RECORD, IndexRecord
+from gpuforge.pypi.records import FOLDER, RECORD, IndexRecords
 from gpuforge.release.reach import Host, glibc_floor, hosts_for, served
 from gpuforge.util.globs import is_channel
 from gpuforge.util.platforms import PLATFORMS, processor
@@ -65,7 +65,8 @@ _Release = Mapping[tuple[str, str], Sequence[Artifact]]  # the builds, by name a
 
 def diff_paths(old: Path, new: Path) -> Diff:
     if is_channel(old) and is_channel(new):
-        return _diff(*({**_newest(offered_by(side)), **_wheels_in(side)} for side in (old, new)))
+        earlier, later = _releases(offered_by(old), offered_by(new))
+        return _diff({**earlier, **_wheels_in(old)}, {**later, **_wheels_in(new)})
     before, after = _only_artifact(old), _only_artifact(new)
     key = (after.name or new.name, "")
     return _diff({key: [before]}, {key: [after]})
@@ -91,7 +92,7 @@ def fetch_newest(address: str, like: Sequence[Package]) -> list[Package]:
 
 
 def diff_packages(old: Iterable[Package], new: Iterable[Package]) -> Diff:
-    return _diff(_newest(old), _newest(new))
+    return _diff(*_releases(list(old), list(new)))
 
 
 def changes_since(earlier: Sequence[Package], packages: Sequence[Package]) -> Diff | None:
@@ -126,7 +127,12 @@ def _sound(artifact: Artifact) -> Artifact:
     return artifact
 
 
-def _newest(packages: Iterable[Package]) -> _Release:
+def _releases(old: Sequence[Package], new: Sequence[Package]) -> tuple[_Release, _Release]:
+    earlier = {package.key for package in old}
+    return _newest(old, earlier), _newest(new, earlier)
+
+
+def _newest(packages: Iterable[Package], earlier: Collection[str]) -> _Release:
     from rattler import Version as CondaVersion  # slow to load
 
     grouped: dict[tuple[str, str], list[Package]] = {}
@@ -135,7 +141,7 @@ def _newest(packages: Iterable[Package]) -> _Release:
     release = {}
     for key, own in grouped.items():
         newest = max((package.index["version"] for package in own), key=CondaVersion)
-        current = _without_rebuilt([one for one in own if one.index["version"] == newest])
+        current = _without_rebuilt([one for one in own if one.index["version"] == newest], earlier)
         release[key] = [_sound(read_archive(one.path)) for one in current]
     return release
 
@@ -144,9 +150,10 @@ def _wheels_in(channel: Path) -> _Release:
     """Return the newest version of each project's wheels, from the indexes of all variants."""
     grouped: dict[tuple[str, str], list[Artifact]] = {}
     for index in sorted((channel / FOLDER).glob("*/")):
-        if not (record := IndexRecord.read(index)):
+        if not (records := IndexRecords.read(index)):
             raise BadInput(f"{index / RECORD} is missing or damaged", "Build or copy that index again.")
-        for wheel in (_sound(read_archive(path)) for path in record.files_in(index)):
+        paths = sorted({path for record in records.records for path in record.files_in(index)})
+        for wheel in (_sound(read_archive(path)) for path in paths):
             processors = [one for one in map(processor, PLATFORMS[1:]) if wheel.platform.endswith(one)]
             grouped.setdefault((wheel.name, "-".join([FOLDER, *processors])), []).append(wheel)
     release = {}
@@ -160,10 +167,17 @@ def _without_variant(artifact: Artifact) -> str:
     return artifact.version.partition("+")[0] if artifact.kind == "wheel" else artifact.version
 
 
-def _without_rebuilt(builds: Sequence[Package]) -> list[Package]:
-    """No solver takes a build that a later one matches in its requirements and in all but its hash."""
+def _without_rebuilt(builds: Sequence[Package], earlier: Collection[str]) -> list[Package]:
+    """No solver takes a build that a later one matches in its requirements and in all but its hash.
+
+    With equal timestamps a solver may take either, so the one that is not among the `earlier` paths counts.
+    """
+
+    def age(package: Package) -> tuple[int, int, bool]:
+        return package.index["build_number"], package.index.get("timestamp", 0), package.key not in earlier
+
     latest = {}
-    for one in sorted(builds, key=lambda one: (one.index["build_number"], one.index.get("timestamp", 0))):
+    for one in sorted(builds, key=age):
         kind = re.sub(r"h[0-9a-f]{7}|_?\d+$", "", one.index["build"])
         latest[kind, frozenset(one.index.get("depends", ()))] = one
     return list(latest.values())

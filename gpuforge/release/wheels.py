@@ -10,7 +10,8 @@ from gpuforge.facts.archives import read_archive
 from gpuforge.pipeline.wheels.gate import wheel_faults
 from gpuforge.pipeline.wheels.staleness import builds_of, index_name, index_stamp, own_indexes
 from gpuforge.plan.builds import Plan
-from gpuforge.pypi.index import FOLDER, IndexRecord, Storage, add_wheels, place_of
+from gpuforge.pypi.index import Storage, add_wheels
+from gpuforge.pypi.records import FOLDER, IndexRecord, place_of
 from gpuforge.release.checks import refuse_taken
 
 
@@ -27,15 +28,15 @@ class WheelIndex:
 
 
 def verified_indexes(plan: Plan, dist: Channel) -> list[WheelIndex]:
-    """Return the channel's indexes, if each is up to date and its wheels pass their audit again."""
+    """Return the project's part of each index, if it is up to date and its wheels pass their audit."""
     indexes = []
-    for variant, record in own_indexes(plan, dist).items():
+    for variant, record in own_indexes(plan, dist):
         folder = dist.folder / FOLDER / index_name(plan, variant)
         builds = {build.output.label: build for build in builds_of(plan, variant)}
         if not builds or record.stamp != index_stamp(plan, variant, dist) or not record.is_whole_in(folder):
             raise GpuforgeError(
                 f"the wheels of {variant} are stale or damaged",
-                f"Run gpuforge build --wheels first, or delete {folder}.",
+                f"Run gpuforge build --wheels first. Or, if none of its wheels is wanted, delete {folder}.",
             )
         wheels = [read_archive(path) for path in record.files_in(folder)]
         for name, wheel in zip(record.wheels, wheels, strict=True):

@@ -1,5 +1,6 @@
 """`build --wheels`: brings each variant's index up to date."""
 
+import filecmp
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,7 +8,6 @@ from pathlib import Path
 
 from gpuforge.builders.emulation import is_foreign
 from gpuforge.conda.channel import Channel
-from gpuforge.errors import GpuforgeError
 from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
 from gpuforge.pipeline.caches import Caches
@@ -29,15 +29,29 @@ from gpuforge.pipeline.wheels.sources import (
     log_for,
     needs_newer_libstdcxx,
 )
-from gpuforge.pipeline.wheels.staleness import builds_of, index_name, index_stamp
+from gpuforge.pipeline.wheels.staleness import LAYOUT, builds_of, index_name, index_stamp, owner_of
 from gpuforge.pipeline.wheels.trials import Trial
 from gpuforge.plan.builds import Build, Plan
-from gpuforge.pypi.index import FOLDER, FolderStorage, IndexRecord, add_wheels, remove_other_files
+from gpuforge.pypi.index import replace_wheels
+from gpuforge.pypi.records import FOLDER, IndexRecord, IndexRecords
 from gpuforge.util.digest import digest, file_digest
 from gpuforge.util.folders import remove_folder
 from gpuforge.variants.files import Variant
 
 _log = logging.getLogger(__name__)
+
+
+def update_index(
+    plan: Plan, dist: Channel, variant: str, record: IndexRecord | None, wheels: Sequence[Path] = ()
+) -> None:
+    """Replace the project's wheels of a variant, or with no record remove them. Published ones stay."""
+    # A release of only wheels has no package to show for it, but it cannot have gone to the project's dist/.
+    is_own_dist = dist.folder == (plan.project.root / "dist").resolve()
+    has_releases = bool(dist.published) or not (dist.packages or is_own_dist)
+    name = index_name(plan, variant)
+    for key in replace_wheels(dist.folder, name, owner_of(plan), record, wheels, has_releases):
+        dist.removed.append(key)
+        _log.info("removed %s, which the recipe no longer gives", key)
 
 
 class IndexBuilder:
@@ -62,33 +76,26 @@ class IndexBuilder:
 
     def run(self, force: bool) -> list[WheelResult]:
         """Raise WheelFailure, and leave the index as it is, unless every wheel passes."""
-        stamp, record = index_stamp(self._plan, self._variant.name, self._dist), IndexRecord.read(self._index)
-        if record and record.stamp == stamp and record.is_whole_in(self._index) and not force:
-            self._list(record, record.files_in(self._index))  # in case a page has been lost
-            return list(self._results(record, "fresh"))
-        if (
-            record
-            and not force
-            and (others := set(record.projects) - {one.output.project for one in self._builds})
-        ):
-            raise GpuforgeError(
-                f"{self._index} has wheels of {', '.join(sorted(others))}, which this build would remove",
-                "Build all the recipes together, or choose another --output. Or replace it, with --force.",
-            )
+        stamp = index_stamp(self._plan, self._variant.name, self._dist)
+        for record in (IndexRecords.read(self._index) or IndexRecords()).of(owner_of(self._plan)):
+            if record.stamp == stamp and record.is_whole_in(self._index) and not force:
+                self._list(record, record.files_in(self._index))  # in case a page has been lost
+                return list(self._results(record, "fresh"))
         _log.info("making the wheels of %s", self._variant.name)
         self._force = force
         remove_folder(self._scratch)
         (self._scratch / "wheels").mkdir(parents=True)
         families = find_families(self._variant, {build: self._artifact(build) for build in self._builds})
-        wheels = {part: wheel for family in families for part, wheel in self._make(family).items()}
+        wheels: dict[Part, Artifact] = {}
+        for family in families:
+            wheels |= self._make(family, wheels)
         record = self._record(stamp, families, wheels)
         self._list(record, [Path(wheel.path) for wheel in wheels.values()])
         remove_folder(self._scratch)
         return list(self._results(record, "built"))
 
     def _list(self, record: IndexRecord, wheels: Sequence[Path]) -> None:
-        add_wheels(FolderStorage(self._dist.folder), self._index.name, wheels, record, keep_others=False)
-        remove_other_files(self._index, record.wheels)
+        update_index(self._plan, self._dist, self._variant.name, record, wheels)
 
     def _artifact(self, build: Build) -> Artifact | None:
         """Return the package to start from. One with no script of its own need not be built for this."""
@@ -99,15 +106,15 @@ class IndexBuilder:
             return read_archive(self._rebuilder.package(build, with_pips_torch=False)) if has_files else None
         return read_archive(self._dist.packages[build.output.path].path)
 
-    def _make(self, family: Family) -> dict[Part, Artifact]:
+    def _make(self, family: Family, earlier: Mapping[Part, Artifact]) -> dict[Part, Artifact]:
         for part in family.parts:
             part.has_pips_torch = self._variant.takes_pips_torch and bool(part.build.torch_specs)
             self._prepare(family, part)
         while True:
-            wheels = self._pack(family)
+            wheels = self._pack(family, earlier)
             try:
-                for part, wheel in wheels.items():
-                    self._try(family, part, wheel)
+                for part in wheels:
+                    self._try(family, part, wheels)
                 return wheels
             except WheelFailure as failure:
                 if part.has_pips_torch or not part.links_torch or "cannot be installed" in failure.cause:
@@ -128,18 +135,22 @@ class IndexBuilder:
         if not part.left_out and not part.has_pips_torch and needs_newer_libstdcxx(part.artifact):
             part.artifact = read_archive(self._rebuilder.package(part.build, with_pips_torch=False))
 
-    def _libraries(self, part: Part) -> Path:
-        return link_requirements(self._plan, part, self._scratch / "requirements" / part.build.output.label)
+    def _libraries(self, part: Part, to_copy: bool = True) -> Path:
+        prefix = self._scratch / ("to-copy" if to_copy else "to-run") / part.build.output.label
+        return link_requirements(self._plan, part, prefix, to_copy)
 
-    def _pack(self, family: Family) -> dict[Part, Artifact]:
+    def _pack(self, family: Family, earlier: Mapping[Part, Artifact]) -> dict[Part, Artifact]:
         wheels: dict[Part, Artifact] = {}
         for part in family.wheels:
             remove_folder(folder := self._scratch / part.build.output.label)
             libraries = self._libraries(part) if family.to_copy(part) else None
             packed = pack(self._plan, family, part, folder, libraries)
-            if twin := next((one for one in wheels if Path(wheels[one].path).name == packed.name), None):
-                cause = f"it and {twin.build.output.label} would both be {packed.name}"
-                raise WheelFailure(part.build, f"{cause}. Give each a variant of its own")
+            for twin, other in {**earlier, **wheels}.items():
+                if Path(other.path).name == packed.name and not filecmp.cmp(
+                    other.path, packed, shallow=False
+                ):
+                    cause = f"it and {twin.build.output.label} would both be {packed.name}"
+                    raise WheelFailure(part.build, f"{cause}. Give each a variant of its own")
             wheel = read_archive(packed.replace(self._scratch / "wheels" / packed.name))
             beside, provided = list(wheels.values()), family.not_to_copy(part)
             if faults := wheel_faults(self._plan, part.build, wheel, beside, provided):
@@ -147,20 +158,22 @@ class IndexBuilder:
             wheels[part] = wheel
         return wheels
 
-    def _try(self, family: Family, part: Part, wheel: Artifact) -> None:
+    def _try(self, family: Family, part: Part, wheels: Mapping[Part, Artifact]) -> None:
         """Variants share most wheels but for their versions, and each of those is tried once."""
         if any(is_foreign(one.build.output.subdir) for one in family.with_required(part)):
-            _log.warning("%s is not tested, as it is for another platform", Path(wheel.path).name)
+            _log.warning("%s is not tested, as it is for another platform", Path(wheels[part].path).name)
             return
-        required = family.with_required(part)
-        inputs = [(inputs_of(self._plan, one.build, self._dist), one.has_pips_torch) for one in required]
-        passed = self._scratch.with_name("passed") / digest(inputs)
+        inputs = [
+            (inputs_of(self._plan, one.build, self._dist), one.has_pips_torch, _tags(wheels[one]))
+            for one in family.with_required(part)
+        ]
+        passed = self._scratch.with_name("passed") / digest([LAYOUT, inputs])
         if passed.exists() and not self._force:
             return
         needs_runtime = any(map(is_the_machines, part.needed))
-        runtime = self._libraries(part) if needs_runtime else None
+        runtime = self._libraries(part, to_copy=False) if needs_runtime else None
         folder, log = self._scratch / part.build.output.label, log_for(self._plan, part.build)
-        Trial(family, part, wheel, folder, self._scratch / "wheels", runtime, self._cores, log).run()
+        Trial(family, part, wheels, folder, runtime, self._cores, log).run()
         passed.parent.mkdir(exist_ok=True)
         passed.touch()
 
@@ -180,6 +193,7 @@ class IndexBuilder:
                     requirements[bundle.output.name] = requirements[bundle.output.name.replace("_", "-")]
             left_out |= {part.artifact.name: part.left_out for part in family.parts if part.left_out}
         names = {part: Path(wheel.path).name for part, wheel in wheels.items()}
+        owner = owner_of(self._plan)
         return IndexRecord(
             stamp,
             rank=int(next(iter(self._variant.values("variant_rank")), 0)),
@@ -187,13 +201,20 @@ class IndexBuilder:
             sources={names[part]: part.build.output.label for part in wheels},
             requirements=requirements,
             left_out={name: why for name, why in left_out.items() if name not in requirements},
-            projects=sorted({part.build.output.project for part in wheels}),
+            projects=sorted(owner.projects),
+            packages=sorted(owner.packages),
+            dropped_links={names[part]: part.dropped_links for part in wheels if part.dropped_links},
         )
 
     def _results(self, record: IndexRecord, outcome: str) -> Iterator[WheelResult]:
         blank = WheelResult(self._variant.name, "", outcome)
         for path in sorted(record.files_in(self._index)):
-            package = record.sources[path.name].rsplit("-", 2)[0]
-            yield replace(blank, package=package, path=path, size=path.stat().st_size)
+            package, links = record.package_of(path.name), record.dropped_links.get(path.name, {})
+            yield replace(blank, package=package, path=path, size=path.stat().st_size, dropped_links=links)
         for package, reason in sorted(record.left_out.items()):
             yield replace(blank, package=package, outcome="left out", reason=reason)
+
+
+def _tags(wheel: Artifact) -> list[str]:
+    """Return what follows the version in its file's name."""
+    return Path(wheel.path).stem.split("-")[2:]

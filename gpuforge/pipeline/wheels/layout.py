@@ -10,6 +10,7 @@ import os
 import posixpath
 import re
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from conda_package_streaming.extract import extract_stream
@@ -19,6 +20,8 @@ from gpuforge.conda.package import is_by_product, read_info
 from gpuforge.conda.tools import program
 from gpuforge.facts import Binary
 from gpuforge.loader.survey import TORCH_LIBRARY
+from gpuforge.loader.system import is_manylinux
+from gpuforge.pipeline.wheels.links import Links
 from gpuforge.pipeline.wheels.parts import SITE_PACKAGES, Family, Part
 from gpuforge.pipeline.wheels.sources import WheelFailure
 from gpuforge.util.process import capture
@@ -29,7 +32,8 @@ _DROPPED = re.compile(
     r"|.*\.dist-info/(INSTALLER|REQUESTED|RECORD|WHEEL|direct_url\.json|uv_\w+\.json)"
 )
 _SCRIPT = re.compile(r"(bin|python-scripts)/([^/]+)")
-_NO_PREFIX = b"/nonexistent"
+NO_PREFIX = "/nonexistent"
+_NO_PREFIX = NO_PREFIX.encode()
 _LAUNCHER = """#!python
 import os
 import sys
@@ -52,23 +56,21 @@ def place_in(family: Family, path: str) -> str:
 
 def lay_out(family: Family, part: Part, unpacked: Path, wheel: Path, stem: str) -> None:
     """Fill the folder `wheel`. `stem` is NAME-VERSION, as in the names of its own folders."""
+    links = Links(unpacked, part.artifact.members)
+    _refuse_to_lose(family, part, links.dropped)
     _forget_prefix(part, unpacked)
     binaries = {binary.path: binary for binary in part.linked}
     entry_points = _entry_points(unpacked, part)
-    for name in part.artifact.members:
-        source, script = unpacked / name, _SCRIPT.fullmatch(name)
+    for name, real in links.files():
+        source, script, binary = unpacked / real, _SCRIPT.fullmatch(name), binaries.get(real)
         if is_by_product(name) or _DROPPED.fullmatch(name) or (script and script[2] in entry_points):
             continue
-        if source.is_symlink():
-            real = os.path.relpath(source.resolve(), unpacked.resolve())
-            is_library = real in binaries and not script and not SITE_PACKAGES.match(name)
-            if is_library or not source.exists() or real.startswith("../"):
-                continue  # wheels have no links; a library is stored under the name that loaders ask for
-            name_read = real
-        else:
-            name_read = name
-        binary = binaries.get(name_read)
-        place = place_in(family, _as_loaded(binary) if binary and name_read == name else name)
+        is_link = name != real and name in part.artifact.members  # and not a file in a linked folder
+        if is_link and binary and not script and not SITE_PACKAGES.match(name):
+            if name != _as_loaded(binary):
+                links.dropped[name] = f"the library is stored once, as {_as_loaded(binary)}"
+            continue
+        place = place_in(family, _as_loaded(binary) if binary and name == real else name)
         place = re.sub(r"^[^/]+(?=\.dist-info/)", lambda _: stem, place)
         if script:
             launcher = wheel / f"{stem}.data/scripts" / script[2]
@@ -78,6 +80,16 @@ def lay_out(family: Family, part: Part, unpacked: Path, wheel: Path, stem: str) 
             _copy(source, wheel / place)
         if binary:
             _set_run_path(part, wheel / place, _run_path(family, part, binary, place))
+    part.dropped_links = {name: why for name, why in sorted(links.dropped.items()) if not is_by_product(name)}
+
+
+def _refuse_to_lose(family: Family, part: Part, dropped: Mapping[str, str]) -> None:
+    """auditwheel would take the machine's copy of a library that the wheel needs and lacks."""
+    own = {name for name in part.needed if not is_manylinux(name)} - set(family.not_to_copy(part))
+    own -= {posixpath.basename(name) for name in part.artifact.members if name not in dropped}
+    for name, why in dropped.items():
+        if posixpath.basename(name) in own or name == part.metadata:
+            raise WheelFailure(part.build, f"it needs the link {name}, and {why}. Install the file itself")
 
 
 def _as_loaded(binary: Binary) -> str:
@@ -88,11 +100,8 @@ def _as_loaded(binary: Binary) -> str:
 
 def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_dir():
-        shutil.copytree(source, target, dirs_exist_ok=True)
-    else:
-        shutil.copyfile(source, target)
-        target.chmod(0o755 if source.stat().st_mode & 0o100 else 0o644)
+    shutil.copyfile(source, target)
+    target.chmod(0o755 if source.stat().st_mode & 0o100 else 0o644)
 
 
 def _write_script(path: Path, text: bytes) -> None:
@@ -113,7 +122,7 @@ def _forget_prefix(part: Part, unpacked: Path) -> None:
     """Replace the path of the build's environment, as conda does when it installs a package."""
     for entry in json.loads(read_info(part.package, ["paths.json"])["paths.json"])["paths"]:
         path, prefix = unpacked / entry["_path"], entry.get("prefix_placeholder", "").encode()
-        if prefix and not path.is_symlink():
+        if prefix and path.is_file() and not path.is_symlink():
             path.chmod(path.stat().st_mode | 0o200)
             path.write_bytes(_without(prefix, path.read_bytes(), entry.get("file_mode") == "binary"))
 

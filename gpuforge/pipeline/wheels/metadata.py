@@ -42,7 +42,10 @@ def stem_of(family: Family, part: Part) -> str:
 def tags_of(part: Part) -> tuple[str, str]:
     """Return its build tag, which may be empty, and its other tags before auditwheel has checked them."""
     abi, python = part.artifact.python_abi, "py3-none"
-    if abi and abi.startswith("cp"):
+    if abi and abi.startswith("cp") and not part.linked:
+        # No installer takes an ABI tag without a platform, and pure Python has no ABI.
+        python = f"py{abi[2:].removesuffix('t')}-none" if part.is_one_of_several else python
+    elif abi and abi.startswith("cp"):
         python = f"{abi.removesuffix('t')}-{abi}"
     elif any(binary.python_abi for binary in part.linked):
         python = f"cp{python_of(part.build).replace('.', '')}-abi3"

@@ -6,11 +6,12 @@ import re
 import shutil
 import zipfile
 from pathlib import Path
+from typing import IO
 
 from gpuforge.conda.tools import program
 from gpuforge.facts.folders import read_path
 from gpuforge.loader.system import is_manylinux
-from gpuforge.pipeline.wheels.layout import lay_out, unpack
+from gpuforge.pipeline.wheels.layout import NO_PREFIX, lay_out, unpack
 from gpuforge.pipeline.wheels.metadata import outside_specs, stem_of, tags_of, write_metadata
 from gpuforge.pipeline.wheels.parts import Family, Part, is_the_machines
 from gpuforge.pipeline.wheels.sources import GLIBC, WheelFailure, needs_newer_libstdcxx
@@ -21,16 +22,18 @@ from gpuforge.util.graphs import reachable
 from gpuforge.util.platforms import processor
 from gpuforge.util.process import capture
 
-_EPOCH = 315532800  # the earliest time that a zip file can hold; with it, equal files give equal wheels
 
+def link_requirements(plan: Plan, part: Part, prefix: Path, to_copy: bool) -> Path:
+    """Install the other people's packages that it runs with, once. Return their folder of libraries.
 
-def link_requirements(plan: Plan, part: Part, prefix: Path) -> Path:
-    """Install the other people's packages that it runs with, once. Return their folder of libraries."""
+    Libraries that are `to_copy` into a wheel must not name the folder, which differs between checkouts.
+    """
     from gpuforge.conda import solver  # slow to load
 
     if not prefix.exists():
         index = solver.Index(part.build.channels, part.build.output.subdir)
-        solver.link(index.solve(outside_specs(plan, part)), prefix, platform=part.build.output.subdir)
+        records, named = index.solve(outside_specs(plan, part)), NO_PREFIX if to_copy else None
+        solver.link(records, prefix, platform=part.build.output.subdir, named_prefix=named)
     return prefix / "lib"
 
 
@@ -39,8 +42,10 @@ def why_not_to_copy(family: Family, part: Part, folder: Path) -> str:
     reasons = []
 
     def needs(name: str) -> list[str]:
-        (library,) = read_path((folder / name).resolve())
-        if library.errors:
+        path = (folder / name).resolve()
+        (library,) = read_path(path)
+        # A package may hold only a link to the machine's copy.
+        if library.errors or not path.is_relative_to(folder.parent.resolve()):
             reasons.append(f"it needs {name}, which none of its requirements has in lib/")
         elif needs_newer_libstdcxx(library):
             reasons.append(
@@ -76,13 +81,20 @@ def _zip(tree: Path, stem: str, wheel: Path, compression: int) -> None:
     rows = [(name, as_in_record(file_digest(path)), path.stat().st_size) for name, path in files.items()]
     with record.open("w", encoding="utf-8", newline="") as stream:
         csv.writer(stream, lineterminator="\n").writerows([*rows, (record.relative_to(tree), "", "")])
-    with zipfile.ZipFile(wheel, "w") as archive:
+    with zipfile.ZipFile(wheel, "w", compression) as archive:
         for path in (*files.values(), record):
-            entry = zipfile.ZipInfo(path.relative_to(tree).as_posix())
-            entry.external_attr = (0o100755 if path.stat().st_mode & 0o100 else 0o100644) << 16
-            entry.compress_type, entry.file_size = compression, path.stat().st_size
-            with path.open("rb") as source, archive.open(entry, "w") as target:
-                shutil.copyfileobj(source, target)
+            with path.open("rb") as source:
+                name, status = path.relative_to(tree).as_posix(), path.stat()
+                _add(archive, name, source, status.st_size, status.st_mode)
+
+
+def _add(archive: zipfile.ZipFile, name: str, source: IO[bytes], size: int, mode: int) -> None:
+    """Add a file with a fixed time and one of two modes, so that equal files give equal wheels."""
+    entry = zipfile.ZipInfo(name)
+    entry.external_attr = (0o100755 if mode & 0o100 else 0o100644) << 16
+    entry.compress_type, entry.file_size = archive.compression, size
+    with archive.open(entry, "w") as target:
+        shutil.copyfileobj(source, target)
 
 
 def _repaired(family: Family, part: Part, wheel: Path, libraries: Path | None) -> Path:
@@ -94,7 +106,8 @@ def _repaired(family: Family, part: Part, wheel: Path, libraries: Path | None) -
     ]
     env = {
         "PATH": f"{Path(program('patchelf')).parent}{os.pathsep}{os.defpath}",
-        "SOURCE_DATE_EPOCH": str(_EPOCH),
+        "PYTHONHASHSEED": "0",  # it patches libraries in the order of its sets
+        "AUDITWHEEL_ZIP_COMPRESSION_LEVEL": "0",
     }
     if libraries:
         env["LD_LIBRARY_PATH"] = str(libraries)
@@ -103,4 +116,12 @@ def _repaired(family: Family, part: Part, wheel: Path, libraries: Path | None) -
         said = re.sub(r"^.*?error: ", "", done.stderr.strip().splitlines()[-1])
         raise WheelFailure(part.build, f"auditwheel refuses it: {said}")
     wheel.unlink()
-    return next((wheel.parent / "repaired").glob("*.whl"))
+    (repaired,) = (wheel.parent / "repaired").glob("*.whl")
+    # Its zip file has the time of day, and modes that depend on the umask.
+    final = wheel.with_name(repaired.name)
+    with zipfile.ZipFile(repaired) as old, zipfile.ZipFile(final, "w", zipfile.ZIP_DEFLATED) as new:
+        for entry in (entry for entry in old.infolist() if not entry.is_dir()):
+            with old.open(entry) as source:
+                _add(new, entry.filename, source, entry.file_size, entry.external_attr >> 16)
+    repaired.unlink()
+    return final

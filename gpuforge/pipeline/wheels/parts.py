@@ -36,6 +36,8 @@ class Part:
     artifact: Artifact  # of the package that the wheel is made from
     left_out: str = ""  # why it cannot be a wheel
     has_pips_torch: bool = False
+    is_one_of_several: bool = False  # whether its variant builds the package for other Pythons too
+    dropped_links: dict[str, str] = field(default_factory=dict)  # why, by path; known once it is laid out
 
     @property
     def package(self) -> Path:
@@ -148,6 +150,9 @@ def find_families(variant: Variant, artifacts: Mapping[Build, Artifact | None]) 
     everything = Family(
         variant, [Part(build, one) for build, one in artifacts.items() if one and _has_files(one)]
     )
+    for part in everything.parts:
+        abis = {one.artifact.python_abi for one in everything.parts if one.name == part.name}
+        part.is_one_of_several = len(abis) > 1
 
     def neighbours(part: Part) -> Iterator[Part]:
         yield from everything.required_by(part)

@@ -7,12 +7,10 @@ from gpuforge.conda.channel import Channel
 from gpuforge.pipeline.caches import Caches
 from gpuforge.pipeline.results import WheelResult
 from gpuforge.pipeline.runner import Result
-from gpuforge.pipeline.wheels.building import IndexBuilder
+from gpuforge.pipeline.wheels.building import IndexBuilder, update_index
 from gpuforge.pipeline.wheels.sources import WheelFailure
-from gpuforge.pipeline.wheels.staleness import builds_of, index_name, own_indexes
+from gpuforge.pipeline.wheels.staleness import builds_of, own_indexes
 from gpuforge.plan.builds import Build, Plan
-from gpuforge.pypi.index import FOLDER
-from gpuforge.util.folders import remove_folder
 
 
 @dataclass
@@ -53,10 +51,9 @@ class WithWheels:
                     results[failure.build] = Result("failed", failure.cause, log=failure.log)
                 if not self.keep_going:
                     break
-        projects = {build.output.project for build in plan.builds}
-        for variant, record in own_indexes(plan, self.dist).items():
-            if not self.selectors and variant not in known and projects.issuperset(record.projects):
-                remove_folder(self.dist.folder / FOLDER / index_name(plan, variant))
+        for variant in dict(own_indexes(plan, self.dist)):
+            if not self.selectors and variant not in known:
+                update_index(plan, self.dist, variant, None)
         return results
 
 

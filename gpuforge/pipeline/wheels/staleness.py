@@ -6,11 +6,11 @@ from gpuforge.audit.budgets import load_budgets
 from gpuforge.conda.channel import Channel
 from gpuforge.pipeline.wheels.sources import inputs_of
 from gpuforge.plan.builds import Build, Plan
-from gpuforge.pypi.index import IndexRecord, indexes_in
+from gpuforge.pypi.records import IndexRecord, Owner, indexes_in
 from gpuforge.util.digest import digest
 from gpuforge.util.platforms import PLATFORMS, native_platform, processor
 
-_LAYOUT = 1  # raise it when the same packages should give other wheels
+LAYOUT = 2  # raise it when the same packages should give other wheels
 
 
 def builds_of(plan: Plan, variant: str) -> list[Build]:
@@ -22,7 +22,7 @@ def index_stamp(plan: Plan, variant: str, dist: Channel) -> str:
     settings = [one.to_yaml() for one in builds[0].variants if one.name == variant]
     budgets = dict(load_budgets(plan.project.settings))  # a wheel's size is not known before it is made
     return digest(
-        [_LAYOUT, settings, budgets, {build.output.label: inputs_of(plan, build, dist) for build in builds}]
+        [LAYOUT, settings, budgets, {build.output.label: inputs_of(plan, build, dist) for build in builds}]
     )
 
 
@@ -32,8 +32,16 @@ def index_name(plan: Plan, variant: str) -> str:
     return variant if platform == PLATFORMS[0] else f"{variant}-{processor(platform)}"
 
 
-def own_indexes(plan: Plan, dist: Channel) -> dict[str, IndexRecord]:
-    """Return the channel's indexes for the plan's platform, by variant."""
+def owner_of(plan: Plan) -> Owner:
+    return Owner(frozenset(build.output.project for build in plan.builds), frozenset(plan.names))
+
+
+def own_indexes(plan: Plan, dist: Channel) -> list[tuple[str, IndexRecord]]:
+    """Return the project's records in the channel's indexes for the plan's platform, with their variants."""
     endings = "|".join(f"-{processor(platform)}" for platform in PLATFORMS[1:])
-    found = {(re.sub(f"({endings})$", "", name), name): one for name, one in indexes_in(dist.folder).items()}
-    return {variant: record for (variant, name), record in found.items() if name == index_name(plan, variant)}
+    found = []
+    for name, records in indexes_in(dist.folder).items():
+        variant = re.sub(f"({endings})$", "", name)
+        if name == index_name(plan, variant):
+            found += [(variant, record) for record in records.of(owner_of(plan))]
+    return found

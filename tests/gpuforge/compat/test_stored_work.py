@@ -44,6 +44,17 @@ def test_a_channel_that_the_release_built_is_fresh(toy, release):
     assert set(toy.build().values()) == {"fresh"}
 
 
+def test_a_build_keeps_what_the_release_published_and_prunes_what_it_only_built(toy, release, tmp_path):
+    old, built, public = {"PYTHONPATH": str(release)}, tmp_path / "built", tmp_path / "public"
+    toy.only("true")
+    toy.run("build", "-o", built, env=old)
+    toy.run("publish", public, "-o", built, env=old)
+    toy.only("true", package={"name": "one", "version": "2"})
+    for folder, versions in ((built, ["2"]), (public, ["1", "2"])):
+        toy.build("-o", folder)
+        assert sorted(path.name.split("-")[1] for path in folder.glob("*/*.conda")) == versions
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

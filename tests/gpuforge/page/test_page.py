@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import sys
@@ -51,7 +52,7 @@ def test_the_page_is_written_again_only_when_what_it_shows_may_differ(tmp_path, 
 
 def test_a_failed_write_keeps_the_old_page(tmp_path, monkeypatch):
     def full(descriptor):
-        raise OSError("the disk is full")
+        raise OSError(errno.ENOSPC, "the disk is full")
 
     channel = add(tmp_path, "one")
     page.write_page(channel, [])

@@ -6,7 +6,8 @@ import pytest
 
 from gpuforge import api
 from gpuforge.conda.channel import Channel
-from gpuforge.pypi.index import FolderStorage, IndexRecord, add_wheels
+from gpuforge.pypi.index import FolderStorage, add_wheels
+from gpuforge.pypi.records import IndexRecord
 from gpuforge.util.digest import file_digest
 from tests.gpuforge.binaries import cli, conda, wheel
 
@@ -78,9 +79,10 @@ def test_publish_shows_the_change_from_the_last_release(built, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_build_that_solvers_pass_over_for_its_rebuild_serves_nobody(compilers, tmp_path):
+@pytest.mark.parametrize("timestamp", [2, 1])
+def test_a_build_that_solvers_pass_over_for_its_rebuild_serves_nobody(compilers, tmp_path, timestamp):
     old = conda({"lib/k.so": compilers.cuda("sm_70", "sm_90")}, build="cuda129_h1111111_0", timestamp=1)
-    new = conda({"lib/k.so": compilers.cuda("sm_90")}, build="cuda129_h2222222_0", timestamp=2)
+    new = conda({"lib/k.so": compilers.cuda("sm_90")}, build="cuda129_h0000000_0", timestamp=timestamp)
     (package,) = api.diff(channel(tmp_path / "a", old), channel(tmp_path / "b", old, new)).packages
     assert package.machines.lost == ("sm_70", "sm_75") and package.new_size == new.stat().st_size
 

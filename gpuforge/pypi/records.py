@@ -1,0 +1,138 @@
+"""An index's gpuforge.json, which says whose each wheel is, what it was made from, and if it is published."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from packaging.utils import parse_wheel_filename
+
+from gpuforge.util.checksums import cached_sha256
+
+FOLDER = "wheels"  # within a channel; it has an index for each variant
+RECORD = "gpuforge.json"
+SCHEMA = 2
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The recipes that are built together."""
+
+    projects: frozenset[str]  # their names
+    packages: frozenset[str]  # those of their outputs
+
+
+@dataclass(frozen=True)
+class IndexRecord:
+    """One owner's latest wheels in an index, and what those were made from."""
+
+    stamp: str
+    rank: int  # its variant's
+    wheels: Mapping[str, str]  # the SHA-256 of each, by its file's name
+    sources: Mapping[str, str]  # the label of the build that each came from, likewise
+    requirements: Mapping[str, Sequence[str]]  # by conda's name for a package: pip's name, extra and version
+    left_out: Mapping[str, str]  # the reason, by conda's name
+    projects: Sequence[str] = ()  # as in Owner
+    packages: Sequence[str] = ()
+    dropped_links: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by wheel and path: why
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(frozenset(self.projects), frozenset(self.packages))
+
+    def package_of(self, wheel: str) -> str:
+        """Return the name of the conda package that the wheel came from."""
+        return self.sources[wheel].rsplit("-", 2)[0]
+
+    def belongs_to(self, owner: Owner) -> bool:
+        """A recipe is known by its name, or else by having the same outputs, as after it has been renamed."""
+        if not self.projects:
+            return owner.packages.issuperset(map(self.package_of, self.sources))
+        return not owner.projects.isdisjoint(self.projects) or owner.packages == set(self.packages)
+
+    def without(self, owner: Owner) -> Self:
+        """Return what others have in it, as when its recipes were built together and now are not."""
+        if not self.belongs_to(owner):
+            return self
+        projects = sorted(set(self.projects) - owner.projects)
+        theirs = [name for name in self.sources if projects and self.package_of(name) not in owner.packages]
+        pip_names = {parse_wheel_filename(name)[0] for name in theirs}
+        return replace(
+            self,
+            stamp="",
+            wheels={name: self.wheels[name] for name in theirs},
+            sources={name: self.sources[name] for name in theirs},
+            requirements={name: pin for name, pin in self.requirements.items() if pin[0] in pip_names},
+            left_out={name: why for name, why in self.left_out.items() if name not in owner.packages},
+            projects=projects,
+            packages=sorted(set(self.packages) - owner.packages),
+        )
+
+    def files_in(self, index: Path) -> list[Path]:
+        return [index / place_of(name) for name in self.wheels]
+
+    def is_whole_in(self, index: Path) -> bool:
+        return all(
+            path.exists() and cached_sha256(path) == self.wheels[path.name] for path in self.files_in(index)
+        )
+
+
+@dataclass(frozen=True)
+class IndexRecords:
+    """The whole file."""
+
+    records: Sequence[IndexRecord] = ()
+    published: frozenset[str] = frozenset()  # the names of wheels, of all releases
+
+    @classmethod
+    def parse(cls, text: bytes, has_releases: bool = False) -> Self | None:
+        """Return None for a damaged file.
+
+        Schema 1 has one record, and does not say if that is published. It counts so with `has_releases`.
+        """
+        try:
+            data = json.loads(text)
+            schema = data.pop("schema")
+            if schema == 1:
+                data = {"records": [data], "published": data["wheels"] if has_releases else ()}
+            records = [IndexRecord(**record) for record in data["records"]]
+            found = cls(records, frozenset(data["published"]))
+            for name in found.wheels:
+                parse_wheel_filename(name)
+        except (ValueError, TypeError, KeyError, AttributeError):
+            return None
+        return found if schema in (1, SCHEMA) else None
+
+    @classmethod
+    def read(cls, index: Path) -> Self | None:
+        return cls.parse((index / RECORD).read_bytes()) if (index / RECORD).is_file() else None
+
+    def dumps(self) -> bytes:
+        records = [asdict(record) for record in sorted(self.records, key=lambda one: list(one.projects))]
+        data = {"schema": SCHEMA, "records": records, "published": sorted(self.published)}
+        return json.dumps(data, indent=2, sort_keys=True).encode()
+
+    @property
+    def wheels(self) -> set[str]:
+        """The names of all the wheels that it knows."""
+        return {*self.published, *(name for record in self.records for name in record.wheels)}
+
+    def of(self, owner: Owner) -> list[IndexRecord]:
+        return [record for record in self.records if record.belongs_to(owner)]
+
+    def without(self, owner: Owner) -> Self:
+        others = [record for record in self.records if not record.belongs_to(owner)]
+        shares = [record.without(owner) for record in self.of(owner)]
+        return replace(self, records=[*others, *(share for share in shares if share.wheels)])
+
+
+def indexes_in(channel: Path) -> dict[str, IndexRecords]:
+    """Return the records of each variant's index."""
+    found = {path.name: IndexRecords.read(path) for path in sorted((channel / FOLDER).glob("*/"))}
+    return {name: records for name, records in found.items() if records}
+
+
+def place_of(file_name: str) -> str:
+    """Return a wheel's path within an index."""
+    return f"{parse_wheel_filename(file_name)[0]}/{file_name}"
