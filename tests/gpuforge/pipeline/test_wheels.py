@@ -231,3 +231,22 @@ def test_a_wheel_with_a_copied_library_does_not_depend_on_the_folder_or_the_umas
     with zipfile.ZipFile(one) as wheel:
         (copied,) = (name for name in wheel.namelist() if "libdep" in name)
         assert b"/nonexistent/share" in wheel.read(copied)
+
+
+@pytest.mark.slow
+def test_a_library_is_stored_once_and_never_taken_from_the_machine_through_a_link(toy, tmp_path):
+    with_pet(toy).write("src/dep.c", "int dep(void) { return 1; }")
+    toy.write("src/own.c", "int dep(void); int own(void) { return dep(); }")
+    compile_library, sources = ["cc", "-shared", "-fPIC", "-nostdlib"], toy.root / "src"
+    run(*compile_library, "dep.c", "-o", "libdep.so.1.2", "-Wl,-soname,libdep.so.1", cwd=sources)
+    run(*compile_library, "own.c", "libdep.so.1.2", "-o", "libown.so", "-Wl,-rpath,$ORIGIN", cwd=sources)
+    script = "cd $PREFIX/lib && cp $SRC_DIR/lib*.so* . && ln -s libdep.so.1 libdep.so && ln -s {} libdep.so.1"
+    only_module(toy, "cat", script.format("libdep.so.1.2"), source={"path": "../src"})
+    (row,) = json.loads(toy.run("build", "--wheels", "--json").stdout)["wheels"]
+    assert row["dropped_links"] == {"lib/libdep.so": "the library is stored once, as lib/libdep.so.1"}
+    with zipfile.ZipFile(row["path"]) as wheel:
+        assert [name for name in wheel.namelist() if "libdep" in name] == ["cat.prefix/lib/libdep.so.1"]
+
+    machines = shutil.copy(sources / "libdep.so.1.2", tmp_path)
+    only_module(toy, "cat", script.format(machines), source={"path": "../src"})
+    assert "it needs the link lib/libdep.so.1" in toy.run("build", "--wheels", status=1).stderr
