@@ -3,10 +3,15 @@
 import fcntl
 import logging
 import os
+import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
 
 from gpuforge.errors import GpuforgeError
 from gpuforge.util.cache import cache_folder
@@ -22,15 +27,47 @@ PINS = {
     "auditwheel": "6",
     "patchelf": "0",
 }
+# The versions that serve as well as the pinned one. Of the other programs, only the pinned release does.
+_SUPPORTED = {
+    "conda": ">=23.10",  # which made libmamba its solver
+    "micromamba": ">=2",
+    "bwrap": ">=0.4",
+    "uv": ">=0.7",  # for pylock.toml
+    "auditwheel": ">=6.2,<7",  # for patterns in --exclude
+    "patchelf": ">=0.14.5,!=0.18.*",  # auditwheel refuses older ones, and 0.18 damages libraries
+}
 _PACKAGES = {"bwrap": "bubblewrap"}  # where the package is not named after its program
+_VERSION_SECONDS = 60
 
 
-def program(name: str, fits: Callable[[Path], bool] = Path.exists) -> str:
-    """The user's own if there is one that fits, or else the pinned release in gpuforge's cache."""
-    search = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
-    if (found := shutil.which(name, path=search)) and fits(Path(found).resolve()):
-        return found
+def program(name: str, fits: Callable[[Path], bool] | None = None) -> str:
+    """Return the user's own program if its version is supported, or else the pinned one in gpuforge's cache.
+
+    `fits` takes the place of asking the program for its version.
+    """
+    for folder in (*os.get_exec_path(), str(Path(sys.executable).parent)):
+        if found := shutil.which(name, path=folder):
+            path = Path(found).resolve()
+            if fits(path) if fits else _is_supported(found, path.stat().st_ctime_ns):
+                return found
     return _fetched(name, PINS[name])
+
+
+def _supported(name: str) -> str:
+    return _SUPPORTED.get(name, f"=={PINS[name]}.*")
+
+
+@cache
+def _is_supported(path: str, changed: int) -> bool:
+    """`changed` is only part of the key under which the result is kept."""
+    try:
+        said = subprocess.check_output(
+            [path, "--version"], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=_VERSION_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        return False
+    version = re.search(rb"\d+(\.\d+)+", said)
+    return version is not None and version[0].decode() in SpecifierSet(_supported(Path(path).name))
 
 
 def python(version: str) -> str:
@@ -65,7 +102,8 @@ def _fetch(name: str, version: str, prefix: Path) -> None:
     try:
         solver.install(["conda-forge"], [f"{_PACKAGES.get(name, name)} {version}.*"], prefix)
     except GpuforgeError as error:
+        wanted = f"{name} {_supported(name) if name in PINS else version}"
         raise GpuforgeError(
-            f"{name} is not on PATH, and it could not be fetched: {error.cause}",
-            f"Check the network, or put {name} on PATH yourself.",
+            f"{wanted} is not on PATH, and it could not be fetched: {error.cause}",
+            f"Check the network, or put {wanted} on PATH yourself.",
         ) from None
