@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 import requests
-from requests.adapters import HTTPAdapter
 
-from gpuforge.conda import gateway
+from gpuforge.conda.http import open_session
 from gpuforge.errors import BadInput
 
 _BLOCK = 4 << 20
@@ -43,7 +42,7 @@ class _Ranges(io.RawIOBase):
 
 def _get(session: requests.Session, url: str, span: str) -> requests.Response:
     headers = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
-    answer = session.get(url, headers=headers, stream=True, timeout=gateway.patience())
+    answer = session.get(url, headers=headers, stream=True)
     answer.raise_for_status()
     return answer
 
@@ -51,12 +50,7 @@ def _get(session: requests.Session, url: str, span: str) -> requests.Response:
 @contextmanager
 def open_remote(url: str) -> Iterator[IO[bytes]]:
     try:
-        with requests.Session() as session, tempfile.TemporaryFile() as whole:
-            session.mount(url, HTTPAdapter(max_retries=gateway.TRIES - 1))
-            settings = gateway.variables()
-            session.proxies = {
-                name[:-6]: value for name, value in settings.items() if name.endswith("_proxy")
-            }
+        with open_session() as session, tempfile.TemporaryFile() as whole:
             first = _get(session, url, "0-0")
             size = first.headers.get("Content-Range", "").rpartition("/")[2]
             if first.status_code == requests.codes.partial_content and size.isdecimal():

@@ -11,6 +11,7 @@ from gpuforge.errors import BadInput
 from gpuforge.facts.archives import read_archive
 from gpuforge.pypi.remote import open_remote
 from tests.server import served
+from tests.support import write_files
 
 NAME = "big-1-py3-none-any.whl"
 
@@ -45,3 +46,20 @@ def test_a_remote_wheel_is_read_with_or_without_ranges(tmp_path, has_ranges):
 def test_a_missing_wheel_is_named(tmp_path):
     with served(tmp_path) as url, pytest.raises(BadInput, match="404"), open_remote(f"{url}/{NAME}"):
         pass
+
+
+@pytest.mark.parametrize(("host", "expected"), [("127.0.0.1", b"direct"), ("example.test", b"proxied")])
+def test_pixis_proxy_is_used_except_for_its_non_proxy_hosts(tmp_path, monkeypatch, host, expected):
+    class Proxy(SimpleHTTPRequestHandler):
+        def translate_path(self, path):
+            return str(tmp_path / "proxied")
+
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with served(tmp_path) as url, served(tmp_path, Proxy) as proxy:
+        settings = f'[proxy-config]\nhttp = "{proxy}"\nnon-proxy-hosts = ["{host}"]\n'
+        write_files(tmp_path, {".pixi/config.toml": settings, NAME: "direct", "proxied": "proxied"})
+        with open_remote(f"{url}/{NAME}") as stream:
+            stream.seek(0)
+            assert stream.read() == expected
