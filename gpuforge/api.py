@@ -20,7 +20,6 @@ from gpuforge.audit.budgets import load_budgets
 from gpuforge.audit.paths import audit_paths
 from gpuforge.audit.report import RULES
 from gpuforge.audit.results import Allowed, Audit, AuditedFile, AuditedPackage, Unchecked
-from gpuforge.builders.rattler_build import UPLOADERS
 from gpuforge.conda.channel import Channel, locked
 from gpuforge.conda.channel_names import channel_names, with_conda_forge
 from gpuforge.errors import BadInput, GpuforgeError
@@ -62,7 +61,7 @@ from gpuforge.plan.matrix import BuildId, Matrix, MatrixRow, list_builds
 from gpuforge.project import Project, nearest_settings, open_project, with_recipes
 from gpuforge.release.checks import verified_packages
 from gpuforge.release.diff import Change, Diff, PackageDiff, diff_paths, diff_with_channel
-from gpuforge.release.targets import Folder, PublishedPackage, Release, open_target, release_to
+from gpuforge.release.targets import UPLOADERS, Folder, PublishedPackage, Release, open_target, release_to
 from gpuforge.release.wheels import verified_indexes
 from gpuforge.scaffold.fix.mending import build_and_mend
 from gpuforge.scaffold.init.results import Initialised, ProjectFacts

@@ -2,12 +2,9 @@
 
 import codecs
 import json
-import logging
 import os
 import re
-import subprocess
 import tempfile
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -26,11 +23,9 @@ from gpuforge.conda.tools import program
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.project import Project
 from gpuforge.util.process import Children, capture
-from gpuforge.util.secrets import redact
 from gpuforge.util.text import read_text
 from gpuforge.variants.files import Variant
 
-UPLOADERS = ("anaconda", "artifactory", "prefix", "quetz", "s3")
 _PLAIN_LOG = ("--log-style=plain", "--color=never", "--wrap-log-lines=false")
 
 
@@ -162,26 +157,6 @@ class RattlerBuild:
         command += [f"--channel={channel}" for channel in (job.channel.as_uri(), *channels)]
         command.append(f"--output-dir={job.channel.with_name('tests')}")
         return children.run(command, env, log, job.root) == 0
-
-    def upload(self, uploader: str, options: Sequence[str], packages: Sequence[Path]) -> None:
-        """Run one of the builder's uploaders, and log what it says."""
-        with subprocess.Popen(
-            [self._program, "upload", uploader, *options, *packages],
-            env=network_environment(""),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        ) as process:
-            said = deque[str](maxlen=5)
-            for line in process.stdout or ():
-                logging.getLogger(__name__).info("%s", redact(line.rstrip()))
-                said.append(line.rstrip())
-        if process.returncode:
-            raise GpuforgeError(
-                "\n".join([f"the upload to {uploader} failed:", *said]),
-                f"See its message, and `rattler-build upload {uploader} --help`.",
-            )
 
     def _command(
         self, recipe: Path, config: Path, output: Path, variant: Variant, platform: str | None

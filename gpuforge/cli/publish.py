@@ -12,7 +12,10 @@ from gpuforge.cli.diff import print_diff
 from gpuforge.cli.output import out, print_json
 
 Target = Annotated[
-    str, typer.Argument(help=f"A folder, s3://BUCKET/PATH, or an uploader: {', '.join(api.UPLOADERS)}.")
+    str,
+    typer.Argument(
+        help=f"A folder (./NAME for a new one), s3://BUCKET/PATH, or an uploader: {', '.join(api.UPLOADERS)}."
+    ),
 ]
 Extra = Annotated[
     list[str] | None, typer.Argument(metavar="[-- OPTION...]", help="For the uploader.", show_default=False)

@@ -83,13 +83,6 @@ class Package:
         except zipfile.BadZipFile:
             return True
 
-    def same_as(self, other: "Package") -> bool:
-        """Whether the two differ only in when and where they were built."""
-        return self.content == other.content and {**self.index, "timestamp": 0} == {
-            **other.index,
-            "timestamp": 0,
-        }
-
     def record(self) -> dict[str, Any]:
         """Its entry in repodata.json."""
         sums = {name: file_digest(self.path, name) for name in ("md5", "sha256")}

@@ -18,6 +18,8 @@ from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.staleness import UNTRACKED, assess
 from gpuforge.pypi.index import Storage
 from gpuforge.release.diff import Diff
+from gpuforge.release.differences import differences
+from gpuforge.util.digest import file_digest
 from gpuforge.util.text import first_few
 
 
@@ -122,22 +124,25 @@ def _verify(plan: Plan, channels: Sequence[str]) -> None:
 
 
 def not_yet_in(target: Channel, packages: Sequence[Package]) -> list[Package]:
-    """A package that was only rebuilt, with the same files and requirements, counts as there."""
-    theirs = {package.key: target.packages.get(package.key) for package in packages}
-    taken = [
-        package.path.name
-        for package in packages
-        if (target.folder / package.key).exists()
-        and not ((old := theirs[package.key]) and old.same_as(package) and not old.is_damaged())
-    ]
-    refuse_taken(str(target.folder), taken)
-    return [package for package in packages if not theirs[package.key]]
+    """Return the packages that the folder lacks. Refuse a name that it has with another checksum."""
+    new, taken = [], []
+    for package in packages:
+        if not (theirs := target.folder / package.key).exists():
+            new.append(package)
+        elif file_digest(theirs) != file_digest(package.path):
+            taken.append(package)
+    if taken:
+        changed = differences(taken[0], target.folder / taken[0].key)
+        refuse_taken(str(target.folder), [package.path.name for package in taken], changed)
+    return new
 
 
-def refuse_taken(target: str, names: Sequence[str]) -> None:
+def refuse_taken(target: str, names: Sequence[str], changed: str = "") -> None:
+    """`changed` says how the first of the files differs."""
     if names:
+        detail = f"\n{names[0]} differs in {changed}" if changed else ""
         raise GpuforgeError(
-            f"{target} already has {', '.join(names)}, with other content",
+            f"{target} already has {', '.join(names)}, with other content{detail}",
             "Raise the build number, or the version, in the recipe. If that file is damaged, delete it. "
             "Nothing was published.",
         )

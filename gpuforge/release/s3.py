@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,17 +19,20 @@ from conda_package_streaming.s3 import conda_reader_for_s3
 from rattler import Version
 
 from gpuforge.conda import formats, gateway, repodata
+from gpuforge.conda.http import proxies_for
 from gpuforge.conda.package import Package
 from gpuforge.conda.repodata import Records, Repodata
 from gpuforge.conda.sbom import read_sbom, sbom_name
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.release.checks import refuse_taken, warn_of_withdrawn
 from gpuforge.release.diff import Diff, changes_since
-from gpuforge.release.s3_storage import INDEX_TRIES, LOST_RACE, BucketStorage
+from gpuforge.release.differences import differences
+from gpuforge.release.s3_storage import BucketStorage
 from gpuforge.util.digest import file_digest
 from gpuforge.util.secrets import remember
 
 _CREDENTIALS = ("access_key_id", "secret_access_key", "session_token")
+_ADDRESSING_STYLES = {"path": "path", "virtual-host": "virtual"}  # rattler-build's names, and boto3's
 
 
 class _Options(argparse.ArgumentParser):
@@ -58,14 +62,17 @@ class Bucket:
         self._bucket, _, path = self.name.removeprefix("s3://").partition("/")
         if not self.name.startswith("s3://") or not self._bucket:
             parser.error("it needs a channel, such as s3://bucket/path")
+        if given.addressing_style and given.addressing_style not in _ADDRESSING_STYLES:
+            parser.error(f"the addressing style is path or virtual-host, and not {given.addressing_style}")
         self._prefix = f"{path}/" if path else ""
         with self._explained():
             self._client = _connect(given, self._bucket)
+        self._storage = BucketStorage(self._client, self._bucket, self._prefix)
 
     def others(self, names: Collection[str]) -> list[Package]:
         """Only each package's latest upload is read, by range requests."""
         with self._explained():
-            latest, keys = {}, self._keys()
+            latest, keys = {}, self._storage.listing()
             withdrawn = self._withdrawn(keys)
             for key in keys:
                 if key.endswith(formats.SUFFIXES) and key.count("/") == 1 and key not in withdrawn:
@@ -79,7 +86,7 @@ class Bucket:
             (one.index["subdir"], one.index["name"]): {} for one in packages
         }
         with self._explained(), tempfile.TemporaryDirectory() as folder:
-            keys = self._keys()
+            keys = self._storage.listing()
             if {one.key for one in packages} <= set(keys):
                 return None
             for key in sorted(set(keys) - self._withdrawn(keys)):
@@ -93,30 +100,34 @@ class Bucket:
     @contextmanager
     def wheel_storage(self) -> Iterator[BucketStorage]:
         with self._explained():
-            yield BucketStorage(self._client, self._bucket, self._prefix)
+            yield self._storage
 
     def ship(self, packages: Sequence[Package]) -> list[Package]:
         with self._explained(), tempfile.TemporaryDirectory() as folder:
-            keys = set(self._keys())
+            keys = set(self._storage.listing())
             warn_of_withdrawn(packages, self._withdrawn(keys))
-            theirs = {one.key: self._counterpart(one, Path(folder)) for one in packages if one.key in keys}
-            if not self._force:
-                refuse_taken(self.name, [Path(key).name for key, same in theirs.items() if not same])
-            new = [package for package in packages if not theirs.get(package.key)]
+            new = [
+                package
+                for package in packages
+                if package.key not in keys or self._storage.checksum(package.key) != file_digest(package.path)
+            ]
+            if not self._force and (taken := [package for package in new if package.key in keys]):
+                theirs = self._download(taken[0].key, Path(folder))
+                changed = differences(taken[0], theirs.path) if theirs else ""
+                refuse_taken(self.name, [package.path.name for package in taken], changed)
             for package in new:
                 logging.getLogger(__name__).info("uploading %s", package.key)
-                extra = {"Metadata": {"sha256": file_digest(package.path)}}
-                self._client.upload_file(str(package.path), self._bucket, self._prefix + package.key, extra)
-
-            shipped = [theirs.get(package.key) or package for package in packages]
-            for package in shipped:
+                self._storage.put(package.key, package.path)
+            for package in packages:
                 name, sbom = sbom_name(package.key), read_sbom(package.path)
                 if sbom and (package in new or name not in keys):
-                    self._put(name, sbom)
+                    self._storage.put(name, sbom)
+            records: dict[str, Records] = {"noarch": {}}
+            for package in packages:
+                records.setdefault(package.index["subdir"], {})[package.path.name] = package.record()
             # noarch comes last: a client takes an address for a channel once it has that index.
-            for subdir in sorted({"noarch", *(one.index["subdir"] for one in shipped)}, key="noarch".__eq__):
-                records = {one.path.name: one.record() for one in shipped if one.index["subdir"] == subdir}
-                self._add_to_index(subdir, records, Path(folder))
+            for subdir in sorted(records, key="noarch".__eq__):
+                self._add_to_index(subdir, records[subdir], Path(folder))
         return new
 
     def _withdrawn(self, keys: Collection[str]) -> set[str]:
@@ -124,50 +135,32 @@ class Bucket:
         for key in keys:
             subdir, _, name = key.partition("/")
             if name == repodata.FILE:
-                answer = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)
-                indexes[subdir] = answer["Body"].read()
+                indexes[subdir] = self._storage.read(key)
         return repodata.withdrawn(self.name, indexes)
 
-    def _counterpart(self, package: Package, folder: Path) -> Package | None:
-        """Return the bucket's file of that name, if it differs at most in when and where it was built."""
-        noted = self._client.head_object(Bucket=self._bucket, Key=self._prefix + package.key)["Metadata"]
-        if {key.lower(): value for key, value in noted.items()}.get("sha256") == file_digest(package.path):
-            return package
-        theirs = self._download(package.key, folder)
-        return theirs if theirs and theirs.same_as(package) and not theirs.is_damaged() else None
-
     def _add_to_index(self, subdir: str, ours: Records, folder: Path) -> None:
-        """The write holds only if the index is still the one that was read, so no other release is lost."""
         key = f"{subdir}/{repodata.FILE}"
-        for tries_left in reversed(range(INDEX_TRIES)):
-            present = [one.partition("/")[2] for one in self._keys(f"{subdir}/")]
-            text, condition = b"", {"IfNoneMatch": "*"}
-            if repodata.FILE in present:
-                answer = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)
-                text, condition = answer["Body"].read(), {"IfMatch": answer["ETag"]}
+        present = {listed.partition("/")[2] for listed in self._storage.listing(f"{subdir}/")}
+
+        def with_ours(text: bytes) -> bytes:
             index = Repodata.parse(subdir, text)
-            records = (
-                dict(index.records) if index else self._unlisted(subdir, set(present) - ours.keys(), folder)
-            )
+            records = dict(index.records) if index else self._unlisted(subdir, present - ours.keys(), folder)
             for name, record in ours.items():
                 is_listed = records.get(name, {}).get("sha256") == record["sha256"]
                 if not is_listed and not (index and name in index.accounted_for):
                     records[name] = record
-            try:
-                if index is None or index.records != records:
-                    self._delete(
-                        [f"{subdir}/{one}" for one in present if one.startswith(repodata.OTHER_INDEXES)]
-                    )
-                    text = (index or Repodata(subdir)).dumps(records)
-                    self._put(key, text, **condition)
-                break
-            except ClientError as error:
-                if not tries_left or error.response["Error"]["Code"] not in LOST_RACE:
-                    raise
+            if index and index.records == records:
+                return text
+            for name in present:
+                if name.startswith(repodata.OTHER_INDEXES):
+                    self._storage.delete(f"{subdir}/{name}")
+            return (index or Repodata(subdir)).dumps(records)
+
+        self._storage.update(key, with_ours)
         # Also where the index was complete, since an earlier run may have stopped just here.
         for name, pack in repodata.COMPRESSED.items():
             if name in present:
-                self._put(f"{subdir}/{name}", pack(text))
+                self._storage.copy(key, f"{subdir}/{name}", pack)
 
     def _unlisted(self, subdir: str, names: Collection[str], folder: Path) -> Records:
         """Return the records of the packages in a subdir that has no index yet."""
@@ -178,15 +171,6 @@ class Bucket:
                 package.path.unlink()
         return records
 
-    def _keys(self, below: str = "") -> list[str]:
-        """Return the objects' names within the channel, the oldest first."""
-        pages = self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=self._bucket, Prefix=self._prefix + below
-        )
-        objects = [one for page in pages for one in page.get("Contents", ())]
-        objects.sort(key=lambda one: one["LastModified"])
-        return [one["Key"].removeprefix(self._prefix) for one in objects]
-
     def _peek(self, key: str) -> Package | None:
         _, stream = conda_reader_for_s3(self._client, self._bucket, self._prefix + key)
         with closing(stream):
@@ -196,13 +180,6 @@ class Bucket:
         path = Path(tempfile.mkdtemp(dir=folder), Path(key).name)
         self._client.download_file(self._bucket, self._prefix + key, str(path))
         return Package.read(path)
-
-    def _put(self, key: str, content: bytes, **condition: str) -> None:
-        self._client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=content, **condition)
-
-    def _delete(self, keys: Sequence[str]) -> None:
-        for key in keys:
-            self._client.delete_object(Bucket=self._bucket, Key=self._prefix + key)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -222,22 +199,29 @@ def _connect(given: argparse.Namespace, bucket: str) -> Any:
     credentials = vars(given) if given.access_key_id else login.get("S3Credentials", {})
     for name in _CREDENTIALS[1:]:
         remember(credentials.get(name) or "")
-    by_path = given.addressing_style == "path" or settings.get("force-path-style")
-    proxies = {
-        name[:-6]: value for name, value in gateway.variables().items() if re.fullmatch("https?_proxy", name)
-    }
+    style = "auto"
+    if given.addressing_style:
+        style = _ADDRESSING_STYLES[given.addressing_style]
+    elif settings and (settings["force-path-style"] or not given.endpoint_url):
+        style = "path" if settings["force-path-style"] else "virtual"
     config = Config(
-        s3={"addressing_style": "path" if by_path else "auto"},
+        s3={"addressing_style": style},
         retries={"max_attempts": gateway.TRIES - 1},
         connect_timeout=gateway.patience(),
         read_timeout=gateway.patience(),
-        proxies=proxies or None,
         request_checksum_calculation="when_required",  # many servers other than Amazon's refuse the rest
     )
-    return boto3.Session().client(
+    connect = partial(
+        boto3.Session().client,
         "s3",
         endpoint_url=given.endpoint_url or settings.get("endpoint-url"),
         region_name=given.region or settings.get("region"),
-        config=config,
-        **{f"aws_{name}": credentials.get(name) for name in _CREDENTIALS},
+        # CI makes an empty variable of a secret that is not set, and boto3 would take that for a key.
+        **{f"aws_{name}": credentials.get(name) or None for name in _CREDENTIALS},
     )
+    client = connect(config=config)
+    endpoint = client.meta.endpoint_url  # which may come from AWS's settings
+    own_host = endpoint.replace("://", f"://{bucket}.") if style == "virtual" else endpoint
+    if (proxies := proxies_for(endpoint)) and proxies_for(own_host):
+        return connect(config=config.merge(Config(proxies=proxies)))
+    return client

@@ -1,63 +1,146 @@
-"""Files in an S3 bucket, for an index of wheels."""
+"""Files in an S3 bucket. An index is replaced only if nobody has changed it since it was read."""
 
 import hashlib
 import mimetypes
+import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from botocore.exceptions import ClientError
 
+from gpuforge.errors import GpuforgeError
 from gpuforge.pypi.index import PAGE
 from gpuforge.util.digest import file_digest
 
-LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
-INDEX_TRIES = 5
+_INDEX_TRIES = 8
 _ABSENT = ("404", "NoSuchKey")
+_LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
-@dataclass(frozen=True)
 class BucketStorage:
-    client: Any
-    bucket: str
-    prefix: str
+    def __init__(self, client: Any, bucket: str, prefix: str) -> None:
+        self._client, self._bucket, self._prefix = client, bucket, prefix
+        self._quote: str | None = None  # what the server wants around an ETag, once that is known
+
+    def listing(self, below: str = "") -> list[str]:
+        """Return the files' keys, the oldest first."""
+        pages = self._client.get_paginator("list_objects_v2").paginate(
+            Bucket=self._bucket, Prefix=self._prefix + below
+        )
+        files = [file for page in pages for file in page.get("Contents", ())]
+        files.sort(key=lambda file: file["LastModified"])
+        return [file["Key"].removeprefix(self._prefix) for file in files]
+
+    def read(self, key: str) -> bytes:
+        return bytes(self._client.get_object(**self._place(key))["Body"].read())
 
     def checksum(self, key: str) -> str | None:
-        if not (found := self._ask(self.client.head_object, key)):
+        if not (found := self._ask(self._client.head_object, key)):
             return None
         if noted := {name.lower(): value for name, value in found["Metadata"].items()}.get("sha256"):
             return str(noted)
-        body = self.client.get_object(Bucket=self.bucket, Key=self.prefix + key)["Body"]
-        return hashlib.file_digest(body, "sha256").hexdigest()
+        return hashlib.file_digest(self._client.get_object(**self._place(key))["Body"], "sha256").hexdigest()
 
-    def put(self, key: str, content: bytes | Path, **options: str) -> None:
+    def put(self, key: str, content: bytes | Path) -> None:
+        self._check_server()
         if isinstance(content, Path):
             extra = {"Metadata": {"sha256": file_digest(content)}}
-            self.client.upload_file(str(content), self.bucket, self.prefix + key, extra)
+            self._client.upload_file(str(content), self._bucket, self._prefix + key, extra)
         else:
-            options.setdefault("ContentType", mimetypes.guess_type(key)[0] or "text/plain")
-            self.client.put_object(Bucket=self.bucket, Key=self.prefix + key, Body=content, **options)
+            self._client.put_object(**self._place(key), Body=content, ContentType=_content_type(key))
+
+    def delete(self, key: str) -> None:
+        self._check_server()
+        self._client.delete_object(**self._place(key))
 
     def update(self, key: str, change: Callable[[bytes], bytes]) -> None:
         """The write holds only if the file is still the one that was read, so no other release is lost."""
-        for tries_left in reversed(range(INDEX_TRIES)):
-            found = self._ask(self.client.get_object, key)
+        for _ in range(_INDEX_TRIES):
+            found = self._ask(self._client.get_object, key)
             old = found["Body"].read() if found else b""
-            try:
-                if (new := change(old)) != old:
-                    self.put(key, new, **({"IfMatch": found["ETag"]} if found else {"IfNoneMatch": "*"}))
+            if (new := change(old)) == old:
                 break
-            except ClientError as error:
-                if not tries_left or error.response["Error"]["Code"] not in LOST_RACE:
-                    raise
+            self._check_server()
+            if self._put_if(key, new, found["ETag"] if found else None, self._quote or ""):
+                break
+        else:
+            raise GpuforgeError(
+                f"someone else keeps changing s3://{self._bucket}/{self._prefix}{key}",
+                "Publish again when they are done. Another run goes on from here.",
+            )
         if key.endswith(f"/{PAGE}"):  # installers ask for the folder, and a bucket knows no default page
-            self.put(key.removesuffix(PAGE), new, ContentType="text/html")
+            self.copy(key, key.removesuffix(PAGE))
+
+    def copy(self, source: str, target: str, convert: Callable[[bytes], bytes] = bytes) -> None:
+        """Copy until the source stays as it is, since this copy may land on top of someone's newer one."""
+        copied = None
+        while (content := self.read(source)) != copied:
+            self.put(target, convert(content))
+            copied = content
+
+    def _check_server(self) -> None:
+        """Before the first change, try conditional writes on a file of our own, and refuse if they fail."""
+        if self._quote is not None:
+            return
+        key = f".gpuforge-probe-{uuid.uuid4().hex}"
+        try:
+            self._quote = self._probe(key)
+        except ClientError as error:
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] == HTTPStatus.NOT_IMPLEMENTED:
+                raise self._unsafe("has no conditional writes") from None
+            raise
+        finally:
+            with suppress(ClientError):  # a login that may not delete can still publish
+                if self._ask(self._client.head_object, key):
+                    self._client.delete_object(**self._place(key))
+
+    def _probe(self, key: str) -> str:
+        """Return the quote that If-Match needs. HTTP has one, but Ceph and Spaces match only without it."""
+        self._put_if(key, b"probe", None)
+        etag = self._client.head_object(**self._place(key))["ETag"]
+        quote = next((quote for quote in ('"', "") if self._put_if(key, b"probe", etag, quote)), None)
+        if quote is None:
+            raise self._unsafe("refuses a conditional write whose condition holds")
+        if self._put_if(key, b"probe", "0" * 32, quote) or self._put_if(key, b"probe", None):
+            raise self._unsafe("ignores the condition of a conditional write")
+        return quote
+
+    def _put_if(self, key: str, content: bytes, etag: str | None, quote: str = "") -> bool:
+        """Write the file if it has that ETag, or is absent for None. Return whether it was written."""
+        condition = {"IfNoneMatch": "*"} if etag is None else {"IfMatch": quote + etag.strip('"') + quote}
+        try:
+            self._client.put_object(
+                **self._place(key), Body=content, ContentType=_content_type(key), **condition
+            )
+        except ClientError as error:
+            if error.response["Error"]["Code"] not in _LOST_RACE:
+                raise
+            return False
+        return True
+
+    def _unsafe(self, cause: str) -> GpuforgeError:
+        return GpuforgeError(
+            f"the server of s3://{self._bucket} {cause} (If-Match, If-None-Match), "
+            "so two releases at once could drop each other from the index",
+            "Publish to a folder, and copy that to the bucket with a tool such as rclone. "
+            "Nothing was published.",
+        )
+
+    def _place(self, key: str) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._prefix + key}
 
     def _ask(self, request: Callable[..., dict[str, Any]], key: str) -> dict[str, Any] | None:
         try:
-            return request(Bucket=self.bucket, Key=self.prefix + key)
+            return request(**self._place(key))
         except ClientError as error:
             if error.response["Error"]["Code"] not in _ABSENT:
                 raise
             return None
+
+
+def _content_type(key: str) -> str:
+    kind, compression = mimetypes.guess_type(key + PAGE if key.endswith("/") else key)
+    return kind if kind and not compression else "application/octet-stream"

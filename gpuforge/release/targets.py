@@ -1,28 +1,28 @@
 """Where a release goes: a folder, an S3 bucket, or a server by way of one of rattler-build's uploaders."""
 
 import logging
+import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
 
-from gpuforge.builders.rattler_build import UPLOADERS, RattlerBuild
 from gpuforge.conda.channel import Channel, locked
 from gpuforge.conda.package import Package
 from gpuforge.conda.sbom import read_sbom, sbom_name
-from gpuforge.errors import BadInput
+from gpuforge.errors import BadInput, suggest_nearest
 from gpuforge.project import Project
 from gpuforge.pypi.index import FolderStorage, Storage
 from gpuforge.release.checks import Target, not_yet_in, warn_of_withdrawn
 from gpuforge.release.diff import Diff, changes_since, offered_by
 from gpuforge.release.wheels import WheelIndex, lacking_wheels, ship_wheels
-from gpuforge.util.digest import digest, file_digest
-from gpuforge.util.folders import remove_folder
 from gpuforge.util.globs import is_channel
 from gpuforge.util.secrets import is_secret_name, remember, remember_address
 
+UPLOADERS = ("anaconda", "artifactory", "prefix", "quetz", "s3")
+# How a server's address starts, as in example.org/channel or host:/folder, or a home that no shell expanded.
+_ELSEWHERE = re.compile(r"^~|:|\w\.[a-z]")
 _log = logging.getLogger(__name__)
 
 
@@ -54,7 +54,9 @@ def open_target(target: str, options: Sequence[str], project: Project) -> Target
 
         return Bucket(options if target == "s3" else ["--channel", target, *options])
     if target in UPLOADERS:
-        return Uploader(target, options, project)
+        from gpuforge.release.uploaders import Uploader  # slow to load
+
+        return Uploader(target, options)
     return Folder(target, _checked_folder(target, options, project), project)
 
 
@@ -80,15 +82,18 @@ def release_to(target: Target, packages: Sequence[Package], indexes: Sequence[Wh
 def _checked_folder(target: str, options: Sequence[str], project: Project) -> Path:
     remember_address(target)
     folder = Path(target).resolve()
-    if "/" not in target and not folder.exists() and (near := get_close_matches(target, UPLOADERS, 1, 0.75)):
-        raise BadInput(
-            f"{target} is no uploader and no folder", f"Did you mean {near[0]}? Or write ./{target}."
-        )
     is_folder = target and "://" not in target and not folder.is_file()
     if not is_folder or options or folder in (project.dist, project.root):
         raise BadInput(
             f"cannot publish to '{target}'",
             f"Give another folder, with no options, or one of {', '.join(UPLOADERS)}.",
+        )
+    first, slash, _ = target.partition("/")
+    if not Path(first).is_dir() and (not slash or _ELSEWHERE.search(first)):
+        raise BadInput(
+            f"{target} is no uploader and no existing folder",
+            f"{suggest_nearest(target, UPLOADERS)}The uploaders are {', '.join(UPLOADERS)}. "
+            f"To make a folder of that name, write ./{target}",
         )
     return folder
 
@@ -126,37 +131,4 @@ class Folder:
             for package in packages:
                 if sbom := read_sbom(channel.packages[package.key].path):
                     channel.put(sbom_name(package.key), sbom)
-        return new
-
-
-@dataclass(frozen=True)
-class Uploader:
-    """The server decides about names that are taken, and does not tell what it has."""
-
-    name: str
-    options: Sequence[str]
-    project: Project
-    addresses: Sequence[str] = ()
-
-    def others(self, names: Collection[str]) -> list[Package]:
-        return []
-
-    def changes(self, packages: Sequence[Package]) -> Diff | None:
-        return None
-
-    def wheel_storage(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def ship(self, packages: Sequence[Package]) -> list[Package]:
-        """What has been sent is noted until all has, so that another run goes on where this one stopped."""
-        sent = self.project.scratch / "uploads" / digest([self.name, *self.options])
-        sent.mkdir(parents=True, exist_ok=True)
-        new = []
-        for package in packages:
-            note = sent / file_digest(package.path)
-            if not note.exists():
-                RattlerBuild(self.project).upload(self.name, self.options, [package.path])
-                note.touch()
-                new.append(package)
-        remove_folder(sent)
         return new

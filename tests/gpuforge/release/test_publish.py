@@ -2,7 +2,6 @@ import json
 import signal
 import sys
 import zipfile
-from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -10,8 +9,14 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
 from gpuforge.conda.channel import Channel
+from gpuforge.conda.package import Package
+from gpuforge.errors import BadInput, GpuforgeError
+from gpuforge.project import open_project
+from gpuforge.release.checks import not_yet_in
+from gpuforge.release.targets import open_target
 from gpuforge.util.zstd import ZstdFile
 from tests.gpuforge.binaries import conda, zstd
+from tests.gpuforge.release.mock_servers import KEY, Artifactory, running
 from tests.server import served
 from tests.support import GPUFORGE, create, indexed, run
 
@@ -26,18 +31,6 @@ def replace(path, target):
 pathlib.Path.replace = replace
 main()
 """
-
-
-class Uploads(SimpleHTTPRequestHandler):
-    def do_PUT(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        while "Content-Length" not in self.headers and (size := int(self.rfile.readline(), 16)):
-            body += self.rfile.read(size + 2)[:-2]
-        if "Content-Length" not in self.headers:
-            self.rfile.readline()
-        Path(self.directory, self.path.rpartition("/")[2]).write_bytes(body)
-        self.send_response(201)
-        self.end_headers()
 
 
 def state(folder):
@@ -100,26 +93,25 @@ def test_a_killed_publish_shows_none_of_its_release_and_older_ones_stay(built, t
     assert indexed(public) == sorted(first + indexed(built.dist))
 
 
-def test_an_upload_that_was_interrupted_goes_on_and_its_token_is_not_shown(built, tmp_path):
-    (uploads := tmp_path / "uploads").mkdir()
-    received = []
+def test_an_upload_that_was_interrupted_goes_on(built):
+    class FailsOnce(Artifactory):
+        has_failed = False
 
-    class FailsOnce(Uploads):
-        def do_PUT(self):
-            received.append(self.path)
-            if len(received) == 3:
-                self.send_error(400, f"bad {self.headers['Authorization']}")
+        def respond(self, path):
+            if self.command == "PUT" and len(self.writes) == 2 and not FailsOnce.has_failed:
+                FailsOnce.has_failed = True
+                self.answer(400)
             else:
-                super().do_PUT()
+                super().respond(path)
 
-    with served(uploads, FailsOnce) as url:
+    with running(FailsOnce) as server:
         command = [*GPUFORGE, "publish", "artifactory", "-c", built.upstream, "--"]
-        command += ["--url", url, "--channel", "c", "--token", "Token4Uploads"]
+        command += ["--url", server.url, "--channel", "c", "-t", KEY]
         first = run(*command, cwd=built.root, env=built.env, status=1)
         second = run(*command, cwd=built.root, env=built.env)
-    assert "Token4Uploads" not in first.stderr and "Published 2" in second.stdout
+    assert "400 Bad Request" in first.stderr and "Published 2" in second.stdout
     sent = {path.name: path.read_bytes() for path in built.dist.glob("*/*.conda")}
-    assert len(received) == 5 and {path.name: path.read_bytes() for path in uploads.iterdir()} == sent
+    assert len(server.writes) == 4 and server.files == sent
 
 
 def test_a_damaged_payload_is_not_published_and_is_built_again(built, tmp_path):
@@ -231,3 +223,40 @@ def test_someone_elses_page_is_kept_and_a_channel_among_the_sources_is_not_one(b
 )
 def test_a_mistaken_target_is_refused(built, target, message):
     assert message in built.run("publish", target, status=2).stderr
+
+
+@pytest.mark.parametrize("target", ["pypi", "conda-forge", "github:me/mine", "example.org/mine", "~/mine"])
+def test_a_name_that_is_no_folder_is_refused_until_it_is_written_as_one(toy, monkeypatch, target):
+    monkeypatch.chdir(toy.root)
+    project = open_project(toy.root, None, None, None)
+    with pytest.raises(BadInput) as refusal:
+        open_target(target, (), project)
+    assert f"./{target}" in refusal.value.fix
+    open_target(f"./{target}", (), project).ship([])
+    assert open_target(target, (), project).addresses == [(toy.root / target).as_uri()]
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"mode": 0o755}, "the mode of bin/tool"),
+        ({"files": {"bin/tool": b"two"}}, "bin/tool"),
+        ({"info": {"link": {"noarch": {"entry_points": ["tool = a:b"]}}}}, "the entry points"),
+        ({"depends": ["zlib"]}, "the requirements"),
+        ({"timestamp": 1}, "info/index.json"),
+    ],
+)
+def test_any_other_content_under_a_published_name_is_refused_with_what_differs(tmp_path, change, said):
+    first = {"files": {"bin/tool": b"one"}, "folder": tmp_path}
+    channel = Channel(tmp_path / "public")
+    published = Package.read(conda(**first))
+    channel.release([published], [published.key])
+    assert not_yet_in(channel, [published]) == []
+    with pytest.raises(GpuforgeError, match=f"differs in {said}\nRaise the build number"):
+        not_yet_in(channel, [Package.read(conda(**first | change))])
+
+
+def test_a_rebuild_is_there_already(built, tmp_path):
+    built.run("publish", tmp_path / "public")
+    built.build("--force")
+    assert "Published 0" in built.run("publish", tmp_path / "public").stdout

@@ -8,8 +8,9 @@ import pytest
 import yaml
 
 from gpuforge.conda.channel import Channel
-from gpuforge.scaffold.workflow import WORKFLOW
+from gpuforge.scaffold.workflow import WORKFLOW, workflow
 from gpuforge.util.cache import download_cache
+from gpuforge.util.digest import file_digest
 from gpuforge.util.folders import remove_folder
 from tests.gpuforge.pet import with_pet
 from tests.server import served
@@ -27,6 +28,41 @@ def test_check_notices_an_edit_and_someone_elses_workflow_is_not_overwritten(toy
     assert "out of date" in toy.run("ci", "--check", status=1).stderr
     toy.write(WORKFLOW, "name: mine")
     assert "not written by gpuforge" in toy.run("ci", status=1).stderr
+
+
+def steps_using(action):
+    jobs = yaml.safe_load(workflow())["jobs"].values()
+    steps = [step for job in jobs for step in job["steps"] if action in step.get("uses", "")]
+    assert steps
+    return steps
+
+
+def test_every_checkout_has_the_submodules():
+    assert {step["with"].get("submodules") for step in steps_using("actions/checkout")} == {"recursive"}
+
+
+def test_a_self_hosted_runner_keeps_its_logins_and_can_fetch_pixi_again():
+    for step in steps_using("setup-pixi"):
+        assert step["with"]["post-cleanup"] is False and "runner.temp" in step["with"]["pixi-bin-path"]
+
+
+def test_attestation_cannot_stop_a_private_repositorys_release():
+    (step,) = steps_using("attest")
+    assert "!github.event.repository.private" in step["if"]
+    assert step["continue-on-error"] == "${{ github.event.repository.private }}"
+
+
+def test_a_secret_that_is_not_set_is_no_variable(tmp_path):
+    step = yaml.safe_load(workflow())["jobs"]["publish"]["steps"][-1]
+    write_files(tmp_path, {"pixi": "#!/bin/sh\nenv\n"})
+    (tmp_path / "pixi").chmod(0o755)
+    env = dict.fromkeys(step["env"], "") | {"PUBLISH": "quetz", "QUETZ_API_KEY": "key"}
+    env |= {"PATH": f"{tmp_path}:{os.environ['PATH']}", "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
+    lines = run("bash", "-eo", "pipefail", "-c", step["run"], env=env).stdout.splitlines()
+    assert {line.strip().partition("=")[0] for line in lines} & step["env"].keys() == {
+        "PUBLISH",
+        "QUETZ_API_KEY",
+    }
 
 
 class Actions:
@@ -102,7 +138,8 @@ def test_the_jobs_give_the_same_channel_as_one_local_build(toy, built_dist, tmp_
 
     merged, local = Channel(tmp_path / "artifacts/channel"), Channel(built_dist)
     assert indexed(merged.folder) == indexed(built_dist)
-    assert all(package.same_as(local.packages[key]) for key, package in merged.packages.items())
+    for key, package in merged.packages.items():
+        assert file_digest(package.path) == file_digest(local.packages[key].path)
 
 
 def test_a_build_that_only_some_variants_share_is_made_once_before_their_jobs(toy):

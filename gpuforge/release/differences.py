@@ -1,0 +1,54 @@
+"""Says how two packages of one file name differ, for the message that refuses the second."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+from conda_package_streaming.package_streaming import stream_conda_component
+
+from gpuforge.conda.package import Package
+from gpuforge.conda.sbom import built_with
+from gpuforge.util.text import first_few
+
+_METADATA = {
+    "info/link.json": "the entry points",
+    "info/run_exports.json": "the run exports",
+}
+
+
+def differences(ours: Package, theirs: Path) -> str:
+    """Return the most telling differences, or nothing if the other file cannot be read."""
+    with suppress(Exception):  # a damaged archive fails in many ways
+        if other := Package.read(theirs):
+            return first_few(_compare(ours, other))
+    return ""
+
+
+def _compare(ours: Package, theirs: Package) -> list[str]:
+    new, old = _members(ours.path), _members(theirs.path)
+    changed = [name for name in sorted(new.keys() | old.keys()) if new.get(name) != old.get(name)]
+    found = []
+    for name in changed:
+        if not name.startswith("info/"):
+            is_only_mode = name in new and name in old and new[name][0] == old[name][0]
+            found.append(f"the mode of {name}" if is_only_mode else name)
+    found += [_METADATA[name] for name in changed if name in _METADATA]
+    if sorted(ours.index.get("depends", ())) != sorted(theirs.index.get("depends", ())):
+        found.append("the requirements")
+    moved = set(built_with(ours.path)) ^ set(built_with(theirs.path))
+    if names := sorted({dependency.name for dependency in moved}):
+        found.append(f"the build dependencies ({first_few(names)})")
+    return found or changed
+
+
+def _members(package: Path) -> dict[str, tuple[str, int]]:
+    """Return the checksum, or a link's target, and the mode of each file."""
+    members = {}
+    for component in ("info", "pkg"):
+        for archive, member in stream_conda_component(str(package), component=component):
+            if member.isreg() and (content := archive.extractfile(member)):
+                checksum = hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[arg-type]
+                members[member.name] = (checksum, member.mode)
+            elif not member.isdir():
+                members[member.name] = (member.linkname, 0)
+    return members
