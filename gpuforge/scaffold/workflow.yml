@@ -18,6 +18,8 @@ defaults:
 env:
   GPUFORGE_CACHE: /tmp/gpuforge
 
+# Submodules in other private repositories need the secret CHECKOUT_TOKEN, which can read them and this one.
+# setup-pixi's post-cleanup is off, because it would delete a self-hosted runner's logins and caches.
 jobs:
   plan:
     runs-on: ubuntu-latest
@@ -29,9 +31,14 @@ jobs:
       runners: ${{ steps.plan.outputs.runners }}
     steps:
       - uses: actions/checkout@v5
-        with: { persist-credentials: false, fetch-depth: 0 }
+        with:
+          persist-credentials: false
+          fetch-depth: 0
+          submodules: recursive
+          lfs: true
+          token: ${{ secrets.CHECKOUT_TOKEN || github.token }}
       - uses: prefix-dev/setup-pixi@v0.9.1
-        with: { run-install: false }
+        with: { run-install: false, post-cleanup: false, pixi-bin-path: "${{ runner.temp }}/bin/pixi" }
       - run: if grep -q '^# Written by .gpuforge' .github/workflows/packages.yml; then pixi run gpuforge ci --check; fi
       - id: plan
         run: pixi run gpuforge ci --plan >> "$GITHUB_OUTPUT"
@@ -41,9 +48,14 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v5
-        with: { persist-credentials: false, fetch-depth: 0 }
+        with:
+          persist-credentials: false
+          fetch-depth: 0
+          submodules: recursive
+          lfs: true
+          token: ${{ secrets.CHECKOUT_TOKEN || github.token }}
       - uses: prefix-dev/setup-pixi@v0.9.1
-        with: { run-install: false }
+        with: { run-install: false, post-cleanup: false, pixi-bin-path: "${{ runner.temp }}/bin/pixi" }
       - name: Free disk space, and allow the sandbox
         if: runner.environment == 'github-hosted'
         run: |
@@ -74,9 +86,14 @@ jobs:
         include: ${{ fromJSON(needs.plan.outputs.shards) }}
     steps:
       - uses: actions/checkout@v5
-        with: { persist-credentials: false, fetch-depth: 0 }
+        with:
+          persist-credentials: false
+          fetch-depth: 0
+          submodules: recursive
+          lfs: true
+          token: ${{ secrets.CHECKOUT_TOKEN || github.token }}
       - uses: prefix-dev/setup-pixi@v0.9.1
-        with: { run-install: false }
+        with: { run-install: false, post-cleanup: false, pixi-bin-path: "${{ runner.temp }}/bin/pixi" }
       - name: Free disk space, and allow the sandbox
         if: runner.environment == 'github-hosted'
         run: |
@@ -110,9 +127,14 @@ jobs:
         variant: ${{ fromJSON(needs.plan.outputs.variants) }}
     steps:
       - uses: actions/checkout@v5
-        with: { persist-credentials: false, fetch-depth: 0 }
+        with:
+          persist-credentials: false
+          fetch-depth: 0
+          submodules: recursive
+          lfs: true
+          token: ${{ secrets.CHECKOUT_TOKEN || github.token }}
       - uses: prefix-dev/setup-pixi@v0.9.1
-        with: { run-install: false }
+        with: { run-install: false, post-cleanup: false, pixi-bin-path: "${{ runner.temp }}/bin/pixi" }
       - name: Free disk space, and allow the sandbox
         if: runner.environment == 'github-hosted'
         run: |
@@ -156,9 +178,14 @@ jobs:
     runs-on: ubuntu-24.04-arm
     steps:
       - uses: actions/checkout@v5
-        with: { persist-credentials: false, fetch-depth: 0 }
+        with:
+          persist-credentials: false
+          fetch-depth: 0
+          submodules: recursive
+          lfs: true
+          token: ${{ secrets.CHECKOUT_TOKEN || github.token }}
       - uses: prefix-dev/setup-pixi@v0.9.1
-        with: { run-install: false }
+        with: { run-install: false, post-cleanup: false, pixi-bin-path: "${{ runner.temp }}/bin/pixi" }
       - name: Allow the sandbox
         if: runner.environment == 'github-hosted'
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
@@ -184,9 +211,14 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v5
-        with: { persist-credentials: false, fetch-depth: 0 }
+        with:
+          persist-credentials: false
+          fetch-depth: 0
+          submodules: recursive
+          lfs: true
+          token: ${{ secrets.CHECKOUT_TOKEN || github.token }}
       - uses: prefix-dev/setup-pixi@v0.9.1
-        with: { run-install: false }
+        with: { run-install: false, post-cleanup: false, pixi-bin-path: "${{ runner.temp }}/bin/pixi" }
       - uses: actions/download-artifact@v7
         with: { pattern: part-*, path: "${{ runner.temp }}/parts" }
       - name: Merge the packages, and stop if two jobs have built one file name
@@ -228,9 +260,13 @@ jobs:
     runs-on: ${{ vars.GPU_RUNNER }}
     steps:
       - uses: actions/checkout@v5
-        with: { persist-credentials: false, fetch-depth: 0 }
+        with:
+          persist-credentials: false
+          fetch-depth: 0
+          submodules: recursive
+          token: ${{ secrets.CHECKOUT_TOKEN || github.token }}
       - uses: prefix-dev/setup-pixi@v0.9.1
-        with: { run-install: false }
+        with: { run-install: false, post-cleanup: false, pixi-bin-path: "${{ runner.temp }}/bin/pixi" }
       - uses: actions/download-artifact@v7
         with: { name: channel, path: dist }
       - env:
@@ -251,12 +287,20 @@ jobs:
     permissions: { contents: read, id-token: write, attestations: write }
     steps:
       - uses: actions/checkout@v5
-        with: { persist-credentials: false, fetch-depth: 0 }
+        with:
+          persist-credentials: false
+          fetch-depth: 0
+          submodules: recursive
+          lfs: true
+          token: ${{ secrets.CHECKOUT_TOKEN || github.token }}
       - uses: prefix-dev/setup-pixi@v0.9.1
-        with: { run-install: false }
+        with: { run-install: false, post-cleanup: false, pixi-bin-path: "${{ runner.temp }}/bin/pixi" }
       - uses: actions/download-artifact@v7
         with: { name: channel, path: dist }
+      # GitHub attests for a private repository only on an Enterprise plan.
       - uses: actions/attest-build-provenance@v3
+        if: ${{ !github.event.repository.private || github.event.enterprise }}
+        continue-on-error: ${{ github.event.repository.private }}
         with:
           subject-path: |
             dist/*/*.conda
@@ -264,7 +308,14 @@ jobs:
       - env:
           PUBLISH: ${{ vars.PUBLISH }}
           ANACONDA_API_KEY: ${{ secrets.ANACONDA_API_KEY }}
+          ARTIFACTORY_TOKEN: ${{ secrets.ARTIFACTORY_TOKEN }}
           PREFIX_API_KEY: ${{ secrets.PREFIX_API_KEY }}
+          QUETZ_API_KEY: ${{ secrets.QUETZ_API_KEY }}
           S3_ACCESS_KEY_ID: ${{ secrets.S3_ACCESS_KEY_ID }}
           S3_SECRET_ACCESS_KEY: ${{ secrets.S3_SECRET_ACCESS_KEY }}
-        run: echo "$PUBLISH" | xargs pixi run gpuforge publish -- | sed 's/^/    /' | tee -a "$GITHUB_STEP_SUMMARY"
+        run: |
+          # A secret that is not set arrives as an empty variable, which would turn off every other way to log in.
+          for name in ANACONDA_API_KEY ARTIFACTORY_TOKEN PREFIX_API_KEY QUETZ_API_KEY S3_ACCESS_KEY_ID S3_SECRET_ACCESS_KEY; do
+            if [ -z "${!name}" ]; then unset "$name"; fi
+          done
+          echo "$PUBLISH" | xargs pixi run gpuforge publish -- | sed 's/^/    /' | tee -a "$GITHUB_STEP_SUMMARY"
