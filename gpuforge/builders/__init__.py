@@ -33,6 +33,7 @@ class Dependency:
     sha256: str
     license: str
     url: str
+    timestamp: str  # in milliseconds
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> "Dependency":
@@ -83,11 +84,15 @@ class Job:
     channel: Path
     cuda: str  # the driver version that solves assume, or "" for none
     root: Path | None = None  # the project's root within the copy
-    sandbox: Path | None = None  # a program that runs its arguments in the sandbox, if scripts must run there
+    sandbox: Path | None = None  # the program that build scripts run through, in the sandbox or not
     compiler_cache: Path | None = None  # in place of the usual CCACHE_DIR
     is_tested: bool = True  # False where the package will be thrown away
     variables: Mapping[str, str] = field(default_factory=dict)  # for its tests too, such as an SDK's
     platform: str = ""  # of its host and test environments, where that is not this machine's
+
+    @property
+    def folder(self) -> Path:
+        return self.channel.parent
 
 
 def closing_error(stderr: str) -> str:

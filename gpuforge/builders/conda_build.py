@@ -13,6 +13,7 @@ from yaml import MappingNode
 from gpuforge.builders import Dependency, Download, Job, Output, closing_error
 from gpuforge.builders.downloads import git_download, url_downloads
 from gpuforge.builders.environment import build_environment, environment, network_environment
+from gpuforge.builders.payload import normalize_payload
 from gpuforge.conda.package import STAMP_KEY, read_info
 from gpuforge.conda.specs import spec_name
 from gpuforge.conda.tools import PINS, program
@@ -90,7 +91,10 @@ class CondaBuild:
             "sandbox": job.sandbox and str(job.sandbox),
         }
         env = _isolated(build_environment(job, cores), request["channels"])
-        return children.run(self._command("build", request, job.channel.parent), env, log) == 0
+        if children.run(self._command("build", request, job.folder), env, log):
+            return False
+        normalize_payload(job, stamp, cores)
+        return True
 
     def _request(self, recipe: Path, variant: Variant) -> dict[str, Any]:
         return {

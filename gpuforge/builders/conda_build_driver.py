@@ -42,6 +42,7 @@ def _top_levels(request: Request) -> list[Any]:
         output_folder=request.get("channel"),
         channel_urls=tuple(request["channels"]),
         conda_pkg_format=CondaPkgFormat.V2,
+        zstd_compression_level=1,  # gpuforge compresses the package again
         set_build_id=False,
         verbose=False,
         max_env_retry=0,  # it would repeat a solve that has no answer
@@ -179,7 +180,7 @@ def _collect_records() -> dict[str, Any]:
         create(prefix, *arguments, **options)
         for path in sorted(Path(prefix).glob("conda-meta/*.json")):
             record = json.loads(path.read_bytes())
-            keys = ("name", "version", "build", "subdir", "sha256", "license", "url")
+            keys = ("name", "version", "build", "subdir", "sha256", "license", "url", "timestamp")
             records[path.stem] = {key: record.get(key) for key in keys}
 
     environ.create_env = create_and_collect

@@ -36,9 +36,15 @@ def build_environment(job: Job, cores: int) -> dict[str, str]:
         | {
             "CCACHE_DIR": str(job.compiler_cache or compiler_cache()),
             "CPU_COUNT": str(cores),
+            "SOURCE_DATE_EPOCH": source_date(),
             "TMPDIR": str(temporary),
         }
     )
+
+
+def source_date() -> str:
+    """Return the time that builds take for the present. The default is the first that a zip file can hold."""
+    return os.environ.get("SOURCE_DATE_EPOCH") or "315532800"
 
 
 def compiler_cache() -> Path:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,16 @@ _FILE = "tests/tests.yaml"
 _PASSED_ON = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "SSH_AUTH_SOCK", "DISPLAY")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 _LANGUAGE_KEYS = ("python", "numpy", "perl", "lua", "r")  # keys of a variant that tests are not given
+_TEMPLATE = re.compile(r"\$\{\{ env\.get\('(\w+)'\) \}\}")
+
+
+def template_for(variable: str) -> str:
+    """Return what stands for an environment variable's value in a package's metadata."""
+    return f"${{{{ env.get('{variable}') }}}}"
+
+
+def _filled_in(text: str) -> str:
+    return _TEMPLATE.sub(lambda found: os.environ.get(found[1], ""), text)
 
 
 @dataclass(frozen=True)
@@ -56,7 +67,8 @@ def _python_tests(test: Mapping[str, Any]) -> Iterator[PackageTest]:
 
 def _script_test(test: Mapping[str, Any], variables: Mapping[str, str]) -> PackageTest:
     script = test["script"] if isinstance(test["script"], dict) else {"content": test["script"]}
-    content, interpreter = "\n".join(_listed(script.get("content"))), script.get("interpreter", "bash")
+    content = _filled_in("\n".join(_listed(script.get("content"))))
+    interpreter = script.get("interpreter", "bash")
     if "file" in script or interpreter not in ("bash", "python"):
         return PackageTest(None)
     secrets = {name: os.environ[name] for name in script.get("secrets", ()) if name in os.environ}
@@ -65,7 +77,7 @@ def _script_test(test: Mapping[str, Any], variables: Mapping[str, str]) -> Packa
         content if interpreter == "bash" else f"python -c {shlex.quote(content)}",
         tuple(requirements.get("run", ())),
         tuple(requirements.get("build", ())),
-        {**variables, **script.get("env", {}), **secrets},
+        {name: _filled_in(value) for name, value in {**variables, **script.get("env", {})}.items()} | secrets,
         script.get("cwd", ""),
     )
 

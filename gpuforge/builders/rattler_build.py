@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 import re
+import shlex
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ import yaml
 
 from gpuforge.builders import Dependency, Job, Output, closing_error
 from gpuforge.builders.environment import build_environment, environment, network_environment
+from gpuforge.builders.payload import normalize_payload
 from gpuforge.builders.rattler_render import read_output
 from gpuforge.builders.renders import KeptRender
 from gpuforge.builders.testing import Tester
@@ -133,7 +135,7 @@ class RattlerBuild:
             *self._job_command(job),
             "--skip-existing=local",
             "--no-build-id",
-            "--package-format=conda",
+            "--package-format=conda:1",  # it is compressed again, once its files are final
             "--test=skip",  # which still checks package_contents
         ]
         command += [f"--extra-meta={STAMP_KEY}={stamp}", f"--compression-threads={cores}"]
@@ -141,10 +143,11 @@ class RattlerBuild:
         if job.sandbox:
             # With these flags the builder runs each build script through the rattler-sandbox on its PATH.
             command += ["--sandbox", "--overwrite-default-sandbox-config"]
-            job.sandbox.with_name("rattler-sandbox").symlink_to(job.sandbox)
+            _write_launcher(job.sandbox, job.output)
             env["PATH"] = f"{job.sandbox.parent}{os.pathsep}{env.get('PATH', os.defpath)}"
         if children.run(command, env, log, job.root):
             return False
+        normalize_payload(job, stamp, cores)
         package = job.channel / job.output.path
         if not job.is_tested or not package.exists():
             return True
@@ -175,6 +178,16 @@ class RattlerBuild:
         from gpuforge.conda import gateway  # slow to load
 
         return f"--config-file={gateway.write_settings(job.config.with_name('network.toml'))}"
+
+
+def _write_launcher(program: Path, output: Output) -> None:
+    """The builder sets SOURCE_DATE_EPOCH to the present. Unless the recipe sets it, `program` does."""
+    lines = ["#!/bin/sh", f'exec {shlex.quote(str(program))} "$@"', ""]
+    if '"SOURCE_DATE_EPOCH":' not in json.dumps(output.recipe):
+        lines.insert(1, "sed -i '/^export SOURCE_DATE_EPOCH=/d' build_env.sh")
+    launcher = program.with_name("rattler-sandbox")
+    launcher.write_text("\n".join(lines))
+    launcher.chmod(0o700)
 
 
 def _check_environment(project: Project) -> None:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from gpuforge.util.versions import Version
 
+PREPROCESSOR = Path(__file__).with_name("ccache_preprocess.sh")
+
 
 @dataclass(frozen=True)
 class DefaultVariant:

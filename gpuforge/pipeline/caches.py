@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from gpuforge.builders.environment import compiler_cache
 from gpuforge.errors import BadInput
+from gpuforge.gpu.toolkit import PREPROCESSOR
 from gpuforge.pipeline.shards.store import Store
 from gpuforge.pipeline.units import Peaks
 from gpuforge.util.relay import relay
@@ -55,7 +57,7 @@ class Caches:
     def attach(self, workspace: Path) -> Path | None:
         """Return a CCACHE_DIR with these settings in a build's own folder, unless the usual one will do.
 
-        Recipes pass on no other variable, so a folder is the only way to ccache.
+        The address of remote storage may hold a password, which is safer in a file than in a variable.
         """
         if not self.store and not self.remote:
             return None
@@ -73,6 +75,17 @@ class Caches:
         (cache / _SETTINGS).touch(0o600)  # an address may hold a password
         (cache / _SETTINGS).write_text("\n".join([*lines, f"stats_log = {cache / 'log'}", ""]))
         return cache
+
+
+def ccache_variables(workspace: Path) -> dict[str, str]:
+    """Return the settings without which ccache would give old objects, whatever the recipe sets.
+
+    Its direct mode knows only the headers that a unit has used. So it misses one that newly hides another,
+    or that `__has_include` now finds.
+    """
+    script = Path(shutil.copyfile(PREPROCESSOR, workspace / PREPROCESSOR.name))
+    script.chmod(0o700)
+    return {"CCACHE_NODIRECT": "1", "CCACHE_NODEPEND": "1", "CCACHE_PREFIX_CPP": str(script)}
 
 
 @contextmanager
@@ -133,7 +146,7 @@ def count_compiles(workspace: Path) -> Compiles | None:
     if not _cache_in(workspace).exists():
         return None
     units = [lines for lines in _calls(workspace) if not _PROBE.search(lines[0])]
-    return Compiles(_count(units, "direct_cache_hit", "preprocessed_cache_hit"), _count(units, *_COMPILED))
+    return Compiles(_count(units, "preprocessed_cache_hit"), _count(units, *_COMPILED))
 
 
 def warn_of_remote_errors(workspace: Path, label: str) -> None:

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import IO, Literal, Protocol
 
 from gpuforge.audit.report import Report
 from gpuforge.builders import Output
@@ -16,7 +17,7 @@ from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
 from gpuforge.pipeline.caches import Caches, Compiles, count_compiles, warn_of_remote_errors
 from gpuforge.pipeline.gate import Gate
-from gpuforge.pipeline.jobs import check_scratch, folder_for, new_log, prepared_job
+from gpuforge.pipeline.jobs import check_scratch, folder_for, job_name, lock_folder, new_log, prepared_job
 from gpuforge.pipeline.logs import excerpt
 from gpuforge.pipeline.pruning import prune
 from gpuforge.pipeline.sealing import files_with_credentials, need_of, seal
@@ -28,6 +29,7 @@ from gpuforge.plan.outside import outside_inputs, takes_from_channels
 from gpuforge.plan.staleness import Status, changes, stamp_for
 from gpuforge.plan.workspace import Workspace, make_workspace
 from gpuforge.util.folders import remove_folder
+from gpuforge.util.locks import lock_beside, try_lock
 from gpuforge.util.process import Children
 from gpuforge.util.resources import free_memory
 from gpuforge.util.text import first_few
@@ -62,6 +64,7 @@ class _Running:
     stamp: Stamp
     log: Path
     start: float
+    lock: IO[bytes]  # of its folder
 
 
 class Runner:
@@ -77,7 +80,7 @@ class Runner:
     ) -> None:
         self._caches, self._watcher, self._memory = caches or Caches(), UnitWatcher(), free_memory()
         self._plan, self._statuses, self._dist, self._observer = plan, statuses, dist, observer
-        self._gate = Gate(plan)
+        self._gate, self._locks = Gate(plan), ExitStack()
         self._staged = StagedFiles(plan, dist)
         self._waiting = [build for build, status in statuses.items() if status.state == "stale"]
         self._running: dict[Future[bool], _Running] = {}
@@ -92,7 +95,7 @@ class Runner:
         if self._waiting:
             check_scratch(self._plan)
         self._check_channels()
-        with Children() as children, ThreadPoolExecutor(jobs) as pool, self._watcher:
+        with self._locks, Children() as children, ThreadPoolExecutor(jobs) as pool, self._watcher:
             try:
                 while True:
                     failed = any(result.outcome == "failed" for result in self._results.values())
@@ -145,25 +148,30 @@ class Runner:
         return not set(busy).isdisjoint(self._plan.compiled_with(build))
 
     def _start(self, build: Build, offered: int, pool: ThreadPoolExecutor, children: Children) -> int:
-        """Return the cores that it takes. With none, it waits for the memory that other builds hold."""
-        peaks = self._caches.peaks(folder_for(self._plan, build).name)
+        """Return the cores that it takes. With none, it waits for its folder, or for memory."""
+        peaks = self._caches.peaks(job_name(self._plan, build))
         cores = peaks.jobs_within(self._memory - sum(one.memory for one in self._running.values()), offered)
         if not cores and self._running:
             return 0
-        cores = max(cores, 1)
+        cores, folder = max(cores, 1), folder_for(self._plan, build)
+        # It waits only while it holds no other folder, so two processes cannot wait for each other.
+        if not (held := try_lock(lock_beside(folder)) if self._running else lock_folder(folder)):
+            return 0
+        self._locks.enter_context(held)
         self._waiting.remove(build)
         log = new_log(self._plan, build)
         start = time.monotonic()
         # The stamp must never describe something newer than the builder is given. So what lies outside the
         # project is recorded first, and the files are recorded from their copy.
         outside = outside_inputs(build).digests
-        workspace = make_workspace(build, self._dist, folder_for(self._plan, build))
+        workspace = make_workspace(build, self._dist, folder)
         stamp = replace(stamp_for(self._plan, build, self._dist, workspace.root), outside=outside)
         stamp = self._staged.restore(build, workspace, stamp)
         builder, job = self._plan.builder_for(build), prepared_job(self._plan, build, workspace, self._caches)
         future = pool.submit(builder.build, job, stamp.dumps(), cores, log, children)
         memory = peaks.memory_for(cores)
-        self._running[future] = _Running(build, cores, memory, cores < offered, workspace, stamp, log, start)
+        running = _Running(build, cores, memory, cores < offered, workspace, stamp, log, start, held)
+        self._running[future] = running
         self._observer.started(build, self._statuses[build].reason, log)
         return cores
 
@@ -174,9 +182,9 @@ class Runner:
         stamp = replace(running.stamp, history={**(running.stamp.history or {}), **history})
         running = replace(running, stamp=stamp)
         self._staged.keep(build, running.workspace, stamp)
-        folder = running.workspace.folder
+        folder, name = running.workspace.folder, job_name(self._plan, build)
         compiles, units = count_compiles(folder), tuple(self._watcher.take(folder))
-        self._caches.peaks(folder.name).add(units, is_whole=passed)
+        self._caches.peaks(name).add(units, is_whole=passed)
         warn_of_remote_errors(folder, build.output.label)
         if not passed:
             result = Result("failed", excerpt(running.log))
@@ -189,10 +197,11 @@ class Runner:
         else:
             result = self._admit(running, package)
         if self._caches.store and result.outcome == "built":
-            self._caches.store.settle_times(folder.name, {unit.path: unit.seconds for unit in units})
+            self._caches.store.settle_times(name, {unit.path: unit.seconds for unit in units})
         result = replace(
             result, compiles=compiles, units=units, jobs=running.cores if running.is_held_back else None
         )
+        running.lock.close()
         self._record(build, replace(result, seconds=time.monotonic() - running.start, log=running.log))
 
     def _admit(self, running: _Running, package: Path) -> Result:
@@ -219,7 +228,7 @@ class Runner:
     def _seal(self, running: _Running, artifact: Artifact) -> None:
         dependencies = self._plan.builder_for(running.build).dependencies(Path(artifact.path))
         own = {package.index["name"] for package in Channel(running.workspace.job.channel).packages.values()}
-        seal(artifact, running.stamp, dependencies, own)
+        seal(running.build, artifact, running.stamp, dependencies, own)
 
     def _record(self, build: Build, result: Result) -> None:
         self._results[build] = result

@@ -3,18 +3,20 @@
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
 
 from gpuforge.builders import Dependency
 from gpuforge.conda import sbom
-from gpuforge.conda.contents import rewrite_info, search
+from gpuforge.conda.contents import change_info, rewrite, search
 from gpuforge.conda.package import STAMP_KEY, read_info
 from gpuforge.conda.stamp import Stamp
 from gpuforge.facts import Artifact, SdkNeed
 from gpuforge.facts.metadata import SDK_FILE
 from gpuforge.gpu.registry import vendors
 from gpuforge.loader.system import is_manylinux
+from gpuforge.pipeline.metadata import INDEX, normalize_metadata, timestamp_for
+from gpuforge.plan.builds import Build
 from gpuforge.util import secrets
 from gpuforge.variants.sdk import Sdk
 
@@ -29,27 +31,28 @@ _STATIC_RUNTIMES = {
 }
 
 
-def seal(artifact: Artifact, stamp: Stamp, dependencies: Sequence[Dependency], own: Collection[str]) -> None:
+def seal(
+    build: Build, artifact: Artifact, stamp: Stamp, dependencies: Sequence[Dependency], own: Collection[str]
+) -> None:
     """Rewrite the package's info/. `own` names the packages that came from the project's channel."""
-    package = Path(artifact.path)
-    index = json.loads(read_info(package, ["index.json"])["index.json"])
-    ingredients = [_ingredient(dependency, dependency.name in own) for dependency in dependencies]
+    ingredients = [_ingredient(found, found.name in own) for found in sorted(dependencies, key=astuple)]
     for name, files in _static_copies(artifact).items():
         _mark_linked(ingredients, name, files)
+    timestamp = timestamp_for([int(found.timestamp or 0) for found in dependencies])
 
-    def change(name: str, content: bytes) -> bytes:
-        if name == "info/about.json":
-            about = json.loads(content)
-            about["extra"] = {**(about.get("extra") or {}), STAMP_KEY: stamp.dumps()}
-            content = json.dumps(about, indent=2, sort_keys=True, ensure_ascii=False).encode()
-        if name in ("info/index.json", "info/paths.json"):
-            return content  # installers go by these, so a credential there must stop the package
-        return _without_credentials(name, content)
+    def change(files: dict[str, bytes]) -> None:
+        about = json.loads(files["info/about.json"])
+        about["extra"] = {**(about.get("extra") or {}), STAMP_KEY: stamp.dumps()}
+        files["info/about.json"] = json.dumps(about).encode()
+        normalize_metadata(files, build.private_values, timestamp, build.inputs.unshipped)
+        # Installers go by these two, so a credential there must stop the package.
+        for name in files.keys() - {INDEX, "info/paths.json"}:
+            files[name] = _without_credentials(name, files[name])
+        files[f"info/{sbom.FILE}"] = sbom.make_sbom(json.loads(files[INDEX]), ingredients)
+        if artifact.sdk:
+            files[SDK_FILE] = json.dumps(asdict(artifact.sdk), indent=2).encode()
 
-    added = {f"info/{sbom.FILE}": sbom.make_sbom(index, ingredients)}
-    if artifact.sdk:
-        added[SDK_FILE] = json.dumps(asdict(artifact.sdk), indent=2).encode()
-    rewrite_info(package, change, added)
+    rewrite(Path(artifact.path), change_info(change))
 
 
 def need_of(artifact: Artifact, sdk: Sdk | None) -> SdkNeed | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.stamp import Stamp
+from gpuforge.pipeline.jobs import job_name
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.outside import outside_inputs
 from gpuforge.plan.staleness import stamp_for
@@ -34,7 +35,7 @@ class StagedFiles:
         """Take the builder's cache out of a workspace, if another output is still to be made from it."""
         cache = workspace.job.channel / _CACHE
         if cache.exists() and build is not self._plan.compiled_with(build)[-1]:
-            folder = _beside(workspace)
+            folder = self._place_for(build)
             cache.rename(folder)
             self._kept[workspace.folder] = _Kept(folder, build, stamp)
 
@@ -44,7 +45,7 @@ class StagedFiles:
         if kept and self._is_current(kept):
             kept.folder.rename(workspace.job.channel / _CACHE)
             return replace(stamp, history=kept.stamp.history)
-        remove_folder(_beside(workspace))  # a run that was killed may have left one, too
+        remove_folder(self._place_for(build))  # a run that was killed may have left one, too
         return stamp
 
     def discard(self) -> None:
@@ -56,6 +57,5 @@ class StagedFiles:
         now = replace(now, outside=outside_inputs(kept.build).digests, history=kept.stamp.history)
         return not now.changes_since(kept.stamp)
 
-
-def _beside(workspace: Workspace) -> Path:
-    return workspace.folder.with_name(f"{workspace.folder.name}-staged")
+    def _place_for(self, build: Build) -> Path:
+        return self._plan.project.scratch / f"{job_name(self._plan, build)}-staged"

@@ -19,6 +19,7 @@ from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.registry import driver_vendor, vendors
 from gpuforge.loader.packages import TORCH
 from gpuforge.plan.inputs import Inputs, find_inputs
+from gpuforge.plan.private_values import PrivateValues, find_private_values
 from gpuforge.project import Project
 from gpuforge.util.platforms import PLATFORMS, native_platform
 from gpuforge.util.secrets import is_secret_name, remember, remember_address
@@ -70,6 +71,14 @@ class Build:
         """That of its variants, unless it is shared with one that has another, or none."""
         sdks = [sdk_of(variant) for variant in self.variants]
         return sdks[0] if len({sdk and sdk.folder for sdk in sdks}) == 1 else None
+
+    @cached_property
+    def private_values(self) -> PrivateValues:
+        return find_private_values(self.inputs.recipe_text, self.variants[0].to_yaml())
+
+    @property
+    def uses_ccache(self) -> bool:
+        return "ccache" in map(spec_name, self.output.build_specs)
 
     @property
     def torch_specs(self) -> list[str]:

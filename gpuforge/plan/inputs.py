@@ -13,7 +13,7 @@ from pathlib import Path
 from gpuforge.builders import Output
 from gpuforge.conda.stamp import Stamp, condense
 from gpuforge.errors import BadInput
-from gpuforge.plan.recipe_files import RecipeFiles
+from gpuforge.plan.recipe_files import SCRIPTS, RecipeFiles
 from gpuforge.plan.source_files import Listing, list_source
 from gpuforge.project import Project
 from gpuforge.util import git
@@ -35,6 +35,7 @@ class Inputs:
     scripts: tuple[Path, ...]
     uncounted: tuple[Path, ...] = ()  # also in the copy, though the package does not depend on them
     checkouts: tuple[Path, ...] = ()  # those whose git history the build can see
+    unshipped: tuple[str, ...] = ()  # files in the recipe's folder that its copy in the package leaves out
 
     def copy_to(self, folder: Path) -> Path:
         """Copy the files, and return the project's root in the copy. It is deeper if some lie outside it."""
@@ -125,14 +126,21 @@ def find_inputs(project: Project, recipe_text: str, outputs: Sequence[Output]) -
     scripts = {output: recipe.reached_by(output) for output in outputs}
     extras = {output: recipe.named(output.extras) for output in outputs}
     claimed = {path for output in outputs for path in (*scripts[output], *extras[output])}
-    # Any script may reach a file that no output names, such as a default build.sh, so it counts for all.
-    common = [path for path in recipe.beside if path not in claimed and path.suffix != ".md"]
     # What the recipe loads counts through the rendered recipe, but the builder must still find it.
     loaded = [
         recipe.at(place)
         for name in _LOADED.findall(recipe_text)
         for place in (name, str(project.root / name))
     ]
+    ignored = recipe.ignored()
+    beside = [path for path in recipe.beside if path in claimed or path not in ignored]
+    # Any script may reach a file that no output names, such as a default build.sh, so it counts for all.
+    common = [path for path in beside if path not in claimed and path.suffix != ".md"]
+    # A script that reads the whole folder gets its ignored files too. Only those that it names are shipped.
+    readers = {path for own in scripts.values() for path in own if ignored and path.suffix in SCRIPTS}
+    text = "\n".join([recipe_text, *(path.read_text("utf-8", "replace") for path in readers)])
+    named = {path for output in outputs for path in recipe.named([*output.scripts, *output.extras])}
+    unshipped = [path for path in ignored if path not in named and path.name not in text]
 
     found = []
     for output in outputs:
@@ -144,8 +152,9 @@ def find_inputs(project: Project, recipe_text: str, outputs: Sequence[Output]) -
             recipe_text,
             sources=tuple(sorted({*extras[output], *(path for one in listings for path in one.files)})),
             scripts=tuple(sorted({*scripts[output], *common})),
-            uncounted=(*recipe.beside, *ignore_files, *filter(Path.is_file, loaded)),
+            uncounted=(*beside, *ignore_files, *filter(Path.is_file, loaded)),
             checkouts=_checkouts(project, output, listings),
+            unshipped=tuple(path.relative_to(project.recipe.parent).as_posix() for path in unshipped),
         )
         found.append(inputs)
     return found

@@ -1,5 +1,6 @@
 """What a build depends on beyond the project's files: variables, channels, downloads and links' targets."""
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -40,6 +41,11 @@ def outside_inputs(build: Build) -> Outside:
         found.digests["the sandbox setting"] = "on"
         if shown := build.inputs.project.show_host_at:
             found.digests["the show_host_at setting"] = digest(shown)
+    # Earlier releases could leave old objects in such packages, and the variables' values in their metadata.
+    if build.uses_ccache:
+        found.digests["how ccache finds objects"] = "by every preprocessing pass"
+    if any(value in json.dumps(build.output.recipe) for value in build.private_values.values):
+        found.digests["how the environment's values are recorded"] = "hidden"
     if build.sdk:
         found.digests[SDK] = build.sdk.fingerprint
     for download in build.output.downloads:

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from gpuforge.builders import Output
 from gpuforge.project import Project
+from gpuforge.util import git
 from gpuforge.util.globs import Source, matches
 
-_SCRIPTS = (".sh", ".bash", ".py", ".cmake")
+SCRIPTS = (".sh", ".bash", ".py", ".cmake")
 # RECIPE_DIR in any language's spelling, with the path that is written out after it.
 _REACH = re.compile(r"""RECIPE_DIR[}"'\])]*(?P<path>(?:/["']?[\w.+@-]+)*)(?P<rest>/?["']?[$*?{\[%]?)""")
 _PARENT = re.compile(r"""dirname[ ("'${]+(os\.environ\W+)?RECIPE_DIR|RECIPE_DIR\W+\.parent""")
@@ -37,6 +38,11 @@ class RecipeFiles:
         matched = [path for name, path in self._by_name.items() if matches(name, globs)]
         return [*exact, *matched]
 
+    def ignored(self) -> list[Path]:
+        """Return the files beside the recipe that git ignores."""
+        ignored = git.ignored_paths(self._folder) if self.beside else set()
+        return [path for path in self.beside if not ignored.isdisjoint([path, *path.parents])]
+
     def at(self, name: str) -> Path:
         return Path(os.path.normpath(self._folder / name))
 
@@ -50,7 +56,7 @@ class RecipeFiles:
             for path in self._named_in(unread.pop()):
                 if path not in found:
                     found[path] = None
-                    if path.suffix in _SCRIPTS and path in self.beside and path.is_file():
+                    if path.suffix in SCRIPTS and path in self.beside and path.is_file():
                         unread.append(path.read_text("utf-8", "replace"))
         return list(found)
 

@@ -17,6 +17,7 @@ from gpuforge.plan.history import state_of
 from gpuforge.plan.leftovers import superseded
 from gpuforge.plan.outside import SDK, outside_inputs, takes_from_channels
 from gpuforge.plan.workspace import prepare
+from gpuforge.util.digest import digest
 from gpuforge.util.text import first_few
 
 UNTRACKED = "cannot be tracked: "  # how the reason starts where nothing is known to have changed
@@ -38,7 +39,10 @@ def stamp_for(plan: Plan, build: Build, dist: Channel, root: Path) -> Stamp:
     """Return the stamp of the files under `root`, and of the project's packages that it is built against."""
     hosts = ((host.output, dist.packages.get(host.output.path)) for host in build.against)
     against = {output.name: package.content for output, package in hosts if package}
-    return build.inputs.stamp(root, against, build.variant_names, plan.names_beside(build))
+    stamp = build.inputs.stamp(root, against, build.variant_names, plan.names_beside(build))
+    hide = build.private_values.hide
+    variant = {key: value if hide(value) == value else digest(value) for key, value in stamp.variant.items()}
+    return replace(stamp, variant=variant)
 
 
 def changes(plan: Plan, build: Build, dist: Channel) -> list[str]:

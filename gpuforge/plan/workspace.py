@@ -11,9 +11,6 @@ from gpuforge.plan.builds import Build
 from gpuforge.plan.history import History, lend_history
 from gpuforge.util.folders import remove_folder
 
-# gcc puts the build folder in each binary's run path. The builder blanks it out, but its length remains.
-_PATH_LENGTH = 150
-
 
 @dataclass(frozen=True)
 class Workspace:
@@ -42,7 +39,7 @@ def make_workspace(build: Build, dist: Channel, folder: Path) -> Workspace:
     chosen = {key: value for one in (*build.needs, build) for key, value in one.output.variant.items()}
     config.write_text(build.variants[0].to_yaml(chosen), "utf-8")
 
-    channel = Channel(Path(str(folder / "out").ljust(_PATH_LENGTH, "_")))
+    channel = Channel(folder / "out")
     channel.sync()
     for need in build.needs:
         if package := dist.packages.get(need.output.path):

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from gpuforge.util.atomic import write_file
 
+BUILDS = "builds"  # the folder of build folders
+
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("GPUFORGE_CACHE"):

@@ -29,6 +29,12 @@ def tracked_but_ignored(folder: Path) -> list[str]:
     return [name for name in names.split("\0") if name]
 
 
+def ignored_paths(folder: Path) -> set[Path]:
+    """Return what git ignores below the folder. A folder stands for all that is in it."""
+    names = ask(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    return {folder / name for name in names.split("\0") if name}
+
+
 def enclosing_checkout(path: Path) -> Path | None:
     """Return the nearest folder, at or above the path, that has a .git. This needs no git program."""
     return next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), None)

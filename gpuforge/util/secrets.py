@@ -16,7 +16,9 @@ _TOKEN = re.compile(r"/t/([^/\s?#]+)")
 # Archives of sources are often sorted by first letter, as in /packages/source/t/NAME/.
 _LEADING_TOKEN = re.compile(r"://[^/]*/t/([^/\s?#]+)")
 _QUERY = re.compile(r"(?i)[?&][\w-]*(?:token|sig|signature|key|auth|password|credential)=([^&#\s]+)")
-_SECRET_NAME = re.compile(r"(?i)(^|_)(TOKEN|PASSWORD|PASSWD|SECRET|(API|ACCESS|SECRET)_KEY)$")
+_SECRET_NAME = re.compile(
+    r"(?i)(TOKEN|PASS(WORD|WD|PHRASE)|SECRET|CREDENTIALS?|(API|ACCESS|SECRET|PRIVATE)_?KEY|(^|_)PAT)$"
+)
 _SHORTEST = 4
 
 _replacements: dict[str, str] = {}  # each spelling of a credential, with what takes its place

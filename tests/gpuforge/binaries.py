@@ -14,7 +14,7 @@ from gpuforge.conda import solver
 from gpuforge.util.zstd import ZstdFile
 from tests.support import GPUFORGE, ROOT, run
 
-TOOLS = ["cuda-nvcc-tools 12.9.*", "cuda-nvcc-impl 12.9.*", "gxx 14.*", "sysroot_linux-64 2.28.*"]
+TOOLS = ["ccache", "cuda-nvcc-tools 12.9.*", "cuda-nvcc-impl 12.9.*", "gxx 14.*", "sysroot_linux-64 2.28.*"]
 TOOLS += ["clangxx 19.*", "clang-tools 19.*", "lld 19.*", "llvm-tools 19.*"]
 KERNEL = "__attribute__((global)) void kernel(int* out) { *out = 1; }\n"
 HIP_PRELUDE = """struct dim3 { unsigned x, y, z; };

@@ -4,7 +4,7 @@
 kind=$1 compiler=$2
 shift 2
 
-arguments=() own_targets=() mode=link is_hip=""
+arguments=() own_targets=() sources=() output="" mode=link is_hip=""
 while (($#)); do
   word=$1
   shift
@@ -34,6 +34,11 @@ while (($#)); do
     clang:hip | clang:-xhip | clang:*.hip | clang:--hip-link) is_hip=yes ;;
     nvcc:-ptx | nvcc:--ptx | nvcc:-cubin | nvcc:--cubin | nvcc:-optix-ir | nvcc:--optix-ir) mode=single ;;
     *:-c | *:-dc | *:-fatbin | *:--fatbin | *:-E | *:-S | *:-M | *:-MM) [[ $mode == single ]] || mode=compile ;;
+  esac
+  case $word in
+    -o) output=${1:-} ;;
+    -*) ;;
+    *.cu | *.hip | *.cpp | *.cc | *.cxx | *.c) sources+=("$word") ;;
   esac
   arguments+=("$word")
 done
@@ -68,6 +73,29 @@ if [[ $mode == link ]]; then
 fi
 [[ $kind != clang ]] || arguments+=(-Qunused-arguments)
 [[ -z $is_hip ]] || arguments+=(--rocm-path="$PREFIX" --rocm-device-lib-path="$PREFIX/lib/amdgcn/bitcode")
+
+# GPU compilers name symbols after paths and process ids. Two builds are equal only if those are fixed.
+if [[ -n $is_hip || $kind == nvcc ]] && ((${#sources[@]})); then
+  seed="$PWD ${sources[*]} $output"
+  seed=$(cksum <<<"${seed//"$SRC_DIR"/}" | cut -d' ' -f1)
+  maps=("-fmacro-prefix-map=$SRC_DIR/=" "-fmacro-prefix-map=$PREFIX/=" "-fmacro-prefix-map=$BUILD_PREFIX/=")
+  if [[ -n $is_hip ]]; then
+    arguments+=("${maps[@]}")
+    ((${#sources[@]} > 1)) || arguments+=("-cuid=$seed")
+  elif [[ -n ${NVCC_TAKES_A_SEED:-} ]]; then
+    arguments+=("${maps[@]/#/-Xcompiler=}" "--frandom-seed=$seed")
+    ((${#sources[@]} > 1)) || arguments+=(-X{cudafe,cicc}="--orig_src_path_name=$seed")
+    if [[ $mode != link ]]; then
+      arguments+=(--objdir-as-tempdir)
+    elif [[ -z $(printf '%s\n' "${sources[@]##*/}" | sed 's/[.][^.]*$//' | sort | uniq -d) ]]; then
+      mkdir -p "$BUILD_PREFIX/nvcc-$seed"
+      arguments+=(--keep "--keep-dir=$BUILD_PREFIX/nvcc-$seed")
+    fi
+  fi
+fi
+
+# `nvcc -E` shows ccache only one architecture's code. gpuforge gives it a command that shows all of it.
+[[ $kind != nvcc || -n ${CCACHE_PREFIX_CPP:-} ]] || CCACHE_DIR=""
 
 # The architectures to compile for. With none, the project's own stand.
 architectures=()

@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuforge.conda.channel import Channel
-from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput
 from gpuforge.pipeline.caches import Caches, Compiles
-from gpuforge.pipeline.jobs import check_scratch, folder_for, new_log, prepared_job
+from gpuforge.pipeline.jobs import check_scratch, folder_for, job_name, lock_folder, new_log, prepared_job
 from gpuforge.pipeline.logs import excerpt
 from gpuforge.pipeline.results import BuildReport, Event, EventSender, Planned, build_report
 from gpuforge.pipeline.runner import Result
@@ -51,7 +50,7 @@ class ShardCompiler:
         statuses = assess(
             plan, plan.select(selectors), self._dist, insist=selectors, forced=chosen if force else ()
         )
-        if not any(map(_has_ccache, chosen)):
+        if not any(build.uses_ccache for build in chosen):
             raise BadInput(
                 "shards work through ccache, and no selected package has that among its build requirements",
                 "Add it, compile through it, and pass on CCACHE_DIR in the script's env, as `init` does.",
@@ -72,7 +71,7 @@ class ShardCompiler:
         status = statuses[build]
         if status.state != "stale":
             return Result(status.state, status.reason)
-        if not _has_ccache(build) or build is not self._plan.compiled_with(build)[0]:
+        if not build.uses_ccache or build is not self._plan.compiled_with(build)[0]:
             return Result("skipped", "it has nothing of its own to compile through ccache")
         if lacking := [need.output.name for need in build.needs if statuses[need].state != "fresh"]:
             return Result("skipped", f"build {first_few(lacking)} before its shards")
@@ -80,16 +79,16 @@ class ShardCompiler:
 
     def _watched(self, build: Build, log: Path) -> Result:
         folder = folder_for(self._plan, build)
-        peaks = self._caches.peaks(folder.name)
+        peaks = self._caches.peaks(job_name(self._plan, build))
         cores = max(1, peaks.jobs_within(free_memory(), self._cores))
-        with UnitWatcher() as watcher:
+        with lock_folder(folder), UnitWatcher() as watcher:
             result = self._compile(build, cores, log)
         units = tuple(watcher.take(folder))
         peaks.add(units, str(self._shard.index))
         return replace(result, units=units, jobs=cores if cores < self._cores else None)
 
     def _compile(self, build: Build, cores: int, log: Path) -> Result:
-        job = folder_for(self._plan, build).name
+        job = job_name(self._plan, build)
         owners = divide(self._store.times(job) or guessed_costs(build), self._shard.count)
         needed: set[str] = set()
         for _ in range(_MOST_PASSES):
@@ -138,10 +137,6 @@ class ShardCompiler:
         (cache / "share").write_text("\n".join(lines), "utf-8", "surrogateescape")
         with (cache / "ccache.conf").open("a") as settings:
             settings.write(f"disable = true\nprefix_command = {launcher}\n")
-
-
-def _has_ccache(build: Build) -> bool:
-    return "ccache" in map(spec_name, build.output.build_specs)
 
 
 def _shortfall(last: _Pass) -> str:

@@ -13,7 +13,7 @@ from gpuforge.facts import Artifact
 from gpuforge.loader.system import libstdcxx_of
 from gpuforge.pipeline.caches import Caches
 from gpuforge.pipeline.hooks import write_hook
-from gpuforge.pipeline.jobs import check_scratch, folder_for, prepared_job
+from gpuforge.pipeline.jobs import check_scratch, folder_for, job_name, lock_folder, prepared_job
 from gpuforge.pipeline.logs import excerpt
 from gpuforge.pipeline.wheels.pip_torch import pip_torch
 from gpuforge.plan.builds import Build, Plan
@@ -67,16 +67,13 @@ class Rebuilder:
 
     def package(self, build: Build, with_pips_torch: bool) -> Path:
         inputs = inputs_of(self._plan, build, self._dist)
-        folder = (
-            self._plan.project.scratch
-            / "wheels"
-            / f"{folder_for(self._plan, build).name}-{build.output.name}"
-        )
+        folder = self._plan.project.scratch / "wheels" / f"{job_name(self._plan, build)}-{build.output.name}"
         folder = folder.with_name(f"{folder.name}-pip") if with_pips_torch else folder
         path = folder / digest([inputs, digest(_RELINK.read_bytes())]) / Path(build.output.path).name
         if not Package.read(path):
             remove_folder(folder)
-            self._build(build, with_pips_torch, inputs, path)
+            with lock_folder(folder_for(self._plan, build)):
+                self._build(build, with_pips_torch, inputs, path)
         if build.output.path not in self._dist.packages and (package := Package.read(path)):
             self._known.packages[build.output.path] = package
         return path
@@ -96,7 +93,7 @@ class Rebuilder:
         job = replace(
             job, is_tested=False, sandbox=write_hook(workspace.folder / "relink", _RELINK, {}, job.sandbox)
         )
-        cores = max(1, self._caches.peaks(workspace.folder.name).jobs_within(free_memory(), self._cores))
+        cores = max(1, self._caches.peaks(job_name(plan, build)).jobs_within(free_memory(), self._cores))
         with Children() as children:
             if not plan.builder_for(build).build(job, "{}", cores, log, children):
                 raise WheelFailure(build, excerpt(log), log)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuforge.pipeline.caches import ccache_variables
 from tests.support import GPUFORGE, ROOT, run, wait_until, write_files
 
 PASSWORD = "Hunter-2-Hunter"
@@ -82,3 +83,52 @@ def test_only_what_no_cache_has_is_compiled(tmp_path, redis):
 def test_storage_that_the_sandbox_cannot_reach_is_refused(toy, address, message):
     toy.write("gpuforge.toml", "sandbox = true")
     assert message in toy.run("build", status=2, env={"CCACHE_REMOTE_STORAGE": address}).stderr
+
+
+UNIT = """#include <which.h>
+#if __has_include(<optional.h>)
+#define FOUND 1
+#else
+#define FOUND 0
+#endif
+#if __CUDA_ARCH__ >= 900
+#include "newer.h"
+#elif !defined(__CUDA_ARCH__)
+int on_host() { return 100; }
+#endif
+#ifdef __CUDACC_RDC__
+__device__ int relocatable() { return 300; }
+#endif
+__global__ void kernel(int *value) { *value = WHICH + FOUND; }
+"""
+
+
+@pytest.mark.slow
+def test_ccache_notices_each_edit_that_changes_a_cuda_unit(tmp_path, compilers):
+    files = {"unit.cu": UNIT, "newer.h": "__device__ int newer() { return 200; }\n"}
+    write_files(tmp_path, files | {"first/other.h": "", "second/which.h": "#define WHICH 1\n"})
+    env = ccache_variables(tmp_path) | {"CCACHE_DIR": str(tmp_path / "cache")}
+    env |= {"PATH": f"{compilers.bin}:/usr/bin:/bin", "CCACHE_STATSLOG": str(tmp_path / "log")}
+    targets = [f"-gencode=arch=compute_{number},code=compute_{number}" for number in (80, 90)]
+
+    def is_compiled_after(edits):
+        write_files(tmp_path, edits | {"log": ""})
+        run("ccache", "nvcc", *targets, "-Ifirst", "-Isecond", "-MD", "-dc", "unit.cu", cwd=tmp_path, env=env)
+        results = (tmp_path / "log").read_text().split()
+        assert ("cache_miss" in results) != ("preprocessed_cache_hit" in results), results
+        return "cache_miss" in results
+
+    assert is_compiled_after({}) and not is_compiled_after({})
+    assert is_compiled_after({"first/which.h": "#define WHICH 2\n"})
+    assert is_compiled_after({"second/optional.h": ""})
+    assert is_compiled_after({"newer.h": files["newer.h"].replace("200", "201")})
+    assert is_compiled_after({"unit.cu": UNIT.replace("100", "101")})
+    assert is_compiled_after({"unit.cu": UNIT.replace("300", "301")})
+
+
+@pytest.mark.parametrize("sandbox", ["true", "false"])
+def test_every_script_gets_those_settings(toy, sandbox):
+    toy.only('echo "$CCACHE_NODIRECT $("$CCACHE_PREFIX_CPP" echo preprocessed)"')
+    toy.write("gpuforge.toml", f"sandbox = {sandbox}")
+    toy.build()
+    assert toy.said() == "1 preprocessed"

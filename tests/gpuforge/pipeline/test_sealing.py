@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpuforge.conda.contents import rewrite_info
+from gpuforge.conda.contents import change_info, rewrite
 from tests.gpuforge.binaries import KERNEL, payload
 from tests.server import Guarded
 from tests.support import commit_all
@@ -64,12 +64,11 @@ def test_a_token_that_the_recipe_reads_from_the_environment_is_not_recorded(toy)
 
 @pytest.mark.parametrize("address", ADDRESSES.values())
 def test_publish_refuses_a_package_that_holds_a_credential_it_was_never_told_of(built, tmp_path, address):
-    def with_channel(name, content):
-        if name != "info/about.json":
-            return content
-        return json.dumps(json.loads(content) | {"channels": [address]}).encode()
+    def with_channel(files):
+        about = json.loads(files["info/about.json"])
+        files["info/about.json"] = json.dumps(about | {"channels": [address]}).encode()
 
-    rewrite_info(next(built.dist.glob("*/toy-tool*")), with_channel, {})
+    rewrite(next(built.dist.glob("*/toy-tool*")), change_info(with_channel))
     done = built.run("publish", tmp_path / "public", status=1)
     assert "holds a credential, in info/about.json" in done.stderr and "4Channel" not in done.stderr
 

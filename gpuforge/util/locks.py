@@ -1,0 +1,43 @@
+"""File locks between processes. The kernel drops a lock when its holder dies."""
+
+import fcntl
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+
+def lock_beside(folder: Path) -> Path:
+    """Return the lock file of a folder that is removed while its lock is held."""
+    return folder.with_name(f"{folder.name}.lock")
+
+
+def try_lock(path: Path, shared: bool = False) -> IO[bytes] | None:
+    """Return a file that holds the lock until it is closed, or None if another holder has it."""
+    with suppress(BlockingIOError):
+        return _acquire(path, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    return None
+
+
+def lock(path: Path, on_wait: Callable[[], None] = lambda: None, shared: bool = False) -> IO[bytes]:
+    """Return a file that holds the lock until it is closed. `on_wait` is called before any wait."""
+    if held := try_lock(path, shared):
+        return held
+    on_wait()
+    return _acquire(path, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+
+
+def _acquire(path: Path, operation: int) -> IO[bytes]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        path.touch(exist_ok=False)
+        path.chmod(0o644)  # whatever the umask
+    # In a folder that a group shares, the file may be another member's. Reading it is enough for most locks.
+    file = path.open("a+b" if os.access(path, os.W_OK) else "rb")
+    try:
+        fcntl.flock(file, operation)
+    except BaseException:
+        file.close()
+        raise
+    return file
