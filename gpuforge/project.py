@@ -13,6 +13,7 @@ from pathlib import Path
 from gpuforge.conda.channel_names import channel_names
 from gpuforge.errors import BadInput
 from gpuforge.gpu.registry import vendors
+from gpuforge.util.atomic import finish_writes
 from gpuforge.util.cache import cache_folder
 from gpuforge.util.platforms import check_platform
 from gpuforge.util.toml import read_toml
@@ -174,6 +175,7 @@ def open_project(
     """Return the project that the folder is in, after checking what the user says of it."""
     # With --recipe there is no recipe to find the project by, so it is the folder itself.
     root = folder.resolve() if recipes and folder.is_dir() else find_root(folder)
+    finish_writes(root)
     dist = (dist or root / "dist").resolve()
     if dist.exists() and not dist.is_dir():
         raise BadInput(f"{dist} is a file, not a channel", "Move it, or choose a folder with --output.")

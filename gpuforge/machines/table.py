@@ -1,8 +1,10 @@
 """machines.toml: what each kind of machine must get."""
 
+import fcntl
 import json
-import tomllib
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,6 +13,7 @@ from gpuforge.errors import BadInput, suggest
 from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.verdict import KINDS, Verdict
 from gpuforge.machines import Machine, describe, parse_driver
+from gpuforge.util.atomic import write_file
 from gpuforge.util.toml import read_tables
 from gpuforge.util.versions import Version, show
 
@@ -122,14 +125,38 @@ def to_toml(name: str, machine: Machine) -> str:
 
 
 def append_machine(path: Path, name: str, machine: Machine) -> None:
-    try:
-        if path.exists():
-            tomllib.loads(path.read_text("utf-8-sig"))
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError):
-        raise BadInput(
-            f"{path} is not a TOML file in UTF-8, so nothing was added to it",
-            "Save it as UTF-8, or name another file.",
-        ) from None
-    with path.open("a", encoding="utf-8") as stream:
-        gap = "\n" if stream.tell() else ""
-        stream.write(gap + to_toml(name, machine))
+    """Add the machine to a machines file, unless the file has the same entry already."""
+    with _locked(path):
+        old, entry = path.read_bytes(), to_toml(name, machine).encode()
+        try:
+            old.decode()
+            read_tables(path, "machine", _KEYS)
+        except UnicodeDecodeError:
+            raise BadInput(
+                f"{path} is not a TOML file in UTF-8, so nothing was added to it",
+                "Save it as UTF-8, or name another file.",
+            ) from None
+        except BadInput as error:
+            raise BadInput(
+                f"{path} is not a TOML file of machines, so nothing was added to it: {error.cause}",
+                "Correct it, or name another file.",
+            ) from None
+        if entry + b"\n" not in old + b"\n":
+            write_file(path, old + b"\n" + entry if old else entry)
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Lock the file, which is made if need be, since all the nodes of a cluster may save to it at once."""
+    is_new = not os.path.lexists(path)
+    while True:
+        with path.open("ab") as stream:
+            fcntl.flock(stream, fcntl.LOCK_EX)
+            if not path.exists() or not os.path.samestat(os.fstat(stream.fileno()), path.stat()):
+                continue  # the last holder has replaced it
+            try:
+                yield
+            finally:
+                if is_new and not path.stat().st_size:
+                    path.unlink()
+            return

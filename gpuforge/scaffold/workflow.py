@@ -16,6 +16,7 @@ from gpuforge.plan.builds import Plan
 from gpuforge.plan.staleness import assess
 from gpuforge.project import SETTINGS, Project
 from gpuforge.scaffold.shard_counts import shard_counts
+from gpuforge.util.atomic import write_file
 from gpuforge.util.platforms import PLATFORMS
 from gpuforge.util.text import read_text
 
@@ -26,6 +27,7 @@ _MARK = "# Written by `gpuforge ci`."
 _RELEASED = (
     "3b91d371a4f346b7b5f78b9de3f2ca75b8780139d2364b931882ca70c6131c6d",
     "ec82876b8dc555cb1b8fbf55006c17159eaad28358dde0ea9bbe22342f967ea9",
+    "f304329a072c145d402e7877cd5c8bace31e56e22b071b647d08468682145534",
 )
 
 
@@ -94,8 +96,7 @@ def update_workflow(project: Project, check_only: bool) -> Workflow:
         raise GpuforgeError(
             f"{WORKFLOW} was not written by gpuforge", "Rename it, and run gpuforge ci again."
         )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(wanted, "utf-8")
+    write_file(path, wanted.encode())
     return Workflow(WORKFLOW, state, written=True)
 
 

@@ -2,13 +2,12 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 from gpuforge.errors import BadInput
-from gpuforge.facts import Binary
 from gpuforge.facts.environments import is_environment, read_environment
 from gpuforge.facts.folders import read_path
 from gpuforge.gpu.arch import Arch
@@ -16,6 +15,14 @@ from gpuforge.gpu.registry import unknown_warnings
 from gpuforge.slim.archives import ArchiveCopy
 from gpuforge.slim.library import slim_file, unserved
 from gpuforge.slim.results import Sizes, Slimmed, SlimmedFile
+from gpuforge.util.atomic import (
+    Move,
+    copy_owner_and_mode,
+    finish_writes,
+    scratch_beside,
+    write_file,
+    write_files,
+)
 from gpuforge.util.resources import default_jobs
 
 
@@ -25,11 +32,14 @@ def slim_path(path: Path, gpus: Sequence[Arch], folder: Path | None) -> Slimmed:
         raise BadInput(unknown[0], "Nothing was changed.")
     if not path.exists():
         raise BadInput(f"{path}: no such file or folder", "Check the path.")
-    whole, lacking = None, []
-    if is_environment(path):
-        output = _copy_of_environment(path.resolve(), folder) if folder else path.resolve()
-        binaries = [binary for one in read_environment(output) for binary in one.binaries if binary.code]
-        files, lacking = _slim_environment(output, binaries, gpus), unserved(binaries, gpus)
+    whole = None
+    lacking: list[str] = []
+    if is_environment(path) and folder:
+        output = _unused(folder.resolve(), path.resolve().name)
+        files, lacking = _slim_copy(path.resolve(), output, gpus)
+    elif is_environment(path):
+        output = path.resolve()
+        files, lacking = _slim_environment(output, gpus)
     elif path.is_dir():
         raise BadInput(
             f"{path} is a folder, and no environment",
@@ -61,20 +71,21 @@ def _slim_one(path: Path, gpus: Sequence[Arch], folder: Path) -> tuple[Path, lis
             "Name only GPUs that it runs on. gpuforge audit lists its code.",
         )
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".slim-", dir=folder) as scratch:
-        partial = Path(scratch, "partial")
+    with scratch_beside(folder / path.name) as scratch:
+        scratch.mkdir(0o700)
+        partial = scratch / "partial"
         if artifact.kind == "file":
             output, sizes = _unused(folder, path.name), None
             files = [slim_file(path.name, path, partial, gpus)]
             if files[0].left_alone:
                 shutil.copyfile(path, partial)
-            shutil.copymode(path, partial)
         else:
-            copy = ArchiveCopy(artifact, gpus, Path(scratch))
+            copy = ArchiveCopy(artifact, gpus, scratch)
             output = _unused(folder, copy.name)
             copy.write(partial)
             files, sizes = copy.files, Sizes(path.stat().st_size, partial.stat().st_size)
-        partial.rename(output)
+        copy_owner_and_mode(path.stat(), partial)
+        write_file(output, Move(partial), path.stat().st_mode & 0o777)
     return output, files, sizes
 
 
@@ -86,32 +97,38 @@ def _unused(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _copy_of_environment(prefix: Path, folder: Path) -> Path:
-    if folder.resolve().is_relative_to(prefix):
-        raise BadInput(f"{folder} lies within the environment", "Give -o a folder outside it.")
-    return shutil.copytree(prefix, _unused(folder.resolve(), prefix.name), symlinks=True)
+def _slim_copy(prefix: Path, output: Path, gpus: Sequence[Arch]) -> tuple[list[SlimmedFile], list[str]]:
+    """Slim a copy of an environment. It gets the name `output` only once it is complete."""
+    if output.is_relative_to(prefix):
+        raise BadInput(f"{output.parent} lies within the environment", "Give -o a folder outside it.")
+    finish_writes(prefix)
+    with scratch_beside(output) as copy:
+        shutil.copytree(prefix, copy, symlinks=True)
+        for parent, folders, files in os.walk(prefix):
+            for path in (Path(parent, name) for name in (".", *folders, *files)):
+                copy_owner_and_mode(path.lstat(), copy / path.relative_to(prefix))
+        result = _slim_environment(copy, gpus)
+        copy.rename(output)
+    return result
 
 
-def _slim_environment(prefix: Path, binaries: Sequence[Binary], gpus: Sequence[Arch]) -> list[SlimmedFile]:
-    holders = {binary.path for binary in binaries}
-    # A virtual environment may also use the packages of the Python that it was made from.
-    own = sorted(name for name in holders if (prefix / name).parent.resolve().is_relative_to(prefix))
-    pool = ThreadPoolExecutor(default_jobs())
-    try:
-        return list(pool.map(lambda name: _replace(prefix, name, gpus), own))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _replace(prefix: Path, name: str, gpus: Sequence[Arch]) -> SlimmedFile:
-    """A rename leaves the file whole at every moment, and leaves its other links, as in a cache, alone."""
-    path = prefix / name
-    partial = path.with_name(f".{path.name}.slimming")
-    try:
-        result = slim_file(name, path, partial, gpus)
-        if not result.left_alone:
-            shutil.copymode(path, partial)
-            partial.replace(path)
-        return result
-    finally:
-        partial.unlink(missing_ok=True)
+def _slim_environment(prefix: Path, gpus: Sequence[Arch]) -> tuple[list[SlimmedFile], list[str]]:
+    """Replace all of its files or none. Return them, and the GPUs that none of them has code for."""
+    finish_writes(prefix)
+    binaries = [binary for package in read_environment(prefix) for binary in package.binaries if binary.code]
+    # A virtual environment may also use the packages of the Python that it was made from. And one file may
+    # have two names, as through lib64.
+    places = {
+        (prefix / binary.path).parent.resolve() / Path(binary.path).name: binary.path for binary in binaries
+    }
+    own = {name: place for place, name in places.items() if place.is_relative_to(prefix)}
+    with ExitStack() as stack:
+        copies = {name: stack.enter_context(scratch_beside(place)) for name, place in own.items()}
+        pool = ThreadPoolExecutor(default_jobs())
+        stack.callback(pool.shutdown, cancel_futures=True)
+        files = list(pool.map(lambda name: slim_file(name, own[name], copies[name], gpus), sorted(own)))
+        changed = {own[file.path]: Move(copies[file.path]) for file in files if not file.left_alone}
+        if changed:
+            # A link, hard or symbolic, may lead to a package cache, which other environments share.
+            write_files(prefix, changed, follow_links=False)
+    return files, unserved(binaries, gpus)

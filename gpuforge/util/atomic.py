@@ -7,14 +7,17 @@ records it, and the partial files are renamed into place. `finish_writes` comple
 import errno
 import hashlib
 import json
+import logging
 import os
 import secrets
 import shutil
 import stat
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from gpuforge.util.folders import remove_folder
 
 JOURNAL = ".gpuforge-journal"
 
@@ -40,26 +43,30 @@ def write_file(path: Path, content: Content, mode: int | None = None) -> None:
         content.source.unlink()
 
 
-def write_files(folder: Path, files: Mapping[Path, Content | None], mode: int | None = None) -> None:
+def write_files(
+    folder: Path, files: Mapping[Path, Content | None], mode: int | None = None, follow_links: bool = True
+) -> None:
     """Write all of the files or none, in the order given. None removes a file. `folder` holds the journal.
 
-    Links are followed, and missing folders are made. A file that is replaced keeps its owner, group and mode,
-    and its other hard links keep the old content. A new file gets `mode`, or by default what the umask gives.
+    Missing folders are made. A file that is replaced keeps its owner, group and mode, and its other hard
+    links keep the old content. A new file gets `mode`, or by default what the umask gives.
     """
     finish_writes(folder)
     folder, steps = folder.resolve(), []
     with ExitStack() as undo:
         for path, content in files.items():
+            place = path.parent.resolve() / path.name
             if content is None:
-                steps.append(_step(folder, path.parent.resolve() / path.name, None))
+                steps.append(_step(folder, place))
                 continue
-            steps.append(_step(folder, path.resolve(), _stage(path.resolve(), content, mode, undo).name))
+            target = place.resolve() if follow_links else place
+            steps.append(_step(folder, target, _stage(target, content, mode, undo).name))
             if isinstance(content, Move):
-                steps.append(_step(folder, content.source.resolve(), None))
+                steps.append(_step(folder, content.source.resolve()))
         undo.callback((folder / JOURNAL).unlink, missing_ok=True)
         write_file(folder / JOURNAL, json.dumps(steps).encode())
         undo.pop_all()
-    finish_writes(folder)
+    _apply(folder, steps)
 
 
 def finish_writes(folder: Path) -> bool:
@@ -67,11 +74,42 @@ def finish_writes(folder: Path) -> bool:
 
     Call it before reading the files. One that somebody has changed since then is left as it is.
     """
-    folder = folder.resolve()
-    if not (folder / JOURNAL).is_file():
+    try:
+        steps = json.loads((folder / JOURNAL).read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
         return False
+    _apply(folder.resolve(), steps)
+    logging.getLogger(__name__).info("Finished writing the files of an interrupted run in %s.", folder)
+    return True
+
+
+@contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """Give an unused name on the path's file system, for a file or a folder that is removed afterwards.
+
+    What a killed run has left for the same path is removed first.
+    """
+    for abandoned in path.parent.glob(f"{_stem(path)}-*"):
+        _remove(abandoned)
+    scratch = path.with_name(f"{_stem(path)}-{secrets.token_hex(4)}.scratch")
+    try:
+        yield scratch
+    finally:
+        _remove(scratch)
+
+
+def copy_owner_and_mode(old: os.stat_result, path: Path) -> None:
+    """Give the path the mode of `old`, and its owner and group as far as this user may."""
+    with suppress(OSError):  # only root gives a file away, but a member may set the group
+        os.lchown(path, -1, old.st_gid)
+        os.lchown(path, old.st_uid, -1)
+    if not stat.S_ISLNK(old.st_mode):
+        path.chmod(stat.S_IMODE(old.st_mode))
+
+
+def _apply(folder: Path, steps: list[dict[str, str]]) -> None:
     parents = set()
-    for step in json.loads((folder / JOURNAL).read_bytes()):
+    for step in steps:
         target = folder / step["target"]
         is_unchanged = _version(target) == step["version"]
         with suppress(FileNotFoundError):  # the step was done before the kill
@@ -85,16 +123,15 @@ def finish_writes(folder: Path) -> bool:
     for parent in filter(Path.is_dir, parents):
         _sync(parent)
     (folder / JOURNAL).unlink(missing_ok=True)
-    return True
 
 
-def _step(folder: Path, target: Path, partial: str | None) -> dict[str, str | None]:
+def _step(folder: Path, target: Path, partial: str = "") -> dict[str, str]:
     return {"target": os.path.relpath(target, folder), "partial": partial, "version": _version(target)}
 
 
-def _version(path: Path) -> str | None:
+def _version(path: Path) -> str:
     if not os.path.lexists(path):
-        return None
+        return ""
     status = path.lstat()
     return f"{status.st_size} {status.st_mtime_ns}"
 
@@ -107,10 +144,9 @@ def _stage(target: Path, content: Content, mode: int | None, undo: ExitStack) ->
         if not parent.is_dir():
             parent.mkdir(exist_ok=True)
             undo.callback(_remove_if_empty, parent)
-    stem = f".gpuforge-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}"
-    for abandoned in target.parent.glob(f"{stem}-*.partial"):
+    for abandoned in target.parent.glob(f"{_stem(target)}-*.partial"):
         abandoned.unlink(missing_ok=True)
-    partial = target.with_name(f"{stem}-{secrets.token_hex(4)}.partial")
+    partial = target.with_name(f"{_stem(target)}-{secrets.token_hex(4)}.partial")
     undo.callback(partial.unlink, missing_ok=True)
     try:
         _fill(partial, content, target.stat() if target.exists() else None, mode)
@@ -129,11 +165,8 @@ def _fill(partial: Path, content: Content, old: os.stat_result | None, mode: int
     is_linked = partial.exists()
     with partial.open("rb" if is_linked else "xb") as stream:
         if old:
-            with suppress(PermissionError):  # only root gives a file away, but a member may set the group
-                os.fchown(stream.fileno(), -1, old.st_gid)
-                os.fchown(stream.fileno(), old.st_uid, -1)
-            mode = stat.S_IMODE(old.st_mode)
-        if mode is not None:
+            copy_owner_and_mode(old, partial)
+        elif mode is not None:
             os.fchmod(stream.fileno(), mode)
         if isinstance(content, bytes):
             stream.write(content)
@@ -142,6 +175,18 @@ def _fill(partial: Path, content: Content, old: os.stat_result | None, mode: int
                 shutil.copyfileobj(source, stream)
         stream.flush()
         os.fsync(stream.fileno())
+
+
+def _stem(path: Path) -> str:
+    """Return how the names of a path's temporary files start. Its own name may be too long to extend."""
+    return f".gpuforge-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}"
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        remove_folder(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Removes folders that builds have written, and replaces users' files."""
+"""Removes folders that builds have written."""
 
 import os
 import shutil
@@ -14,16 +14,3 @@ def remove_folder(folder: Path) -> None:
                 path.chmod(0o700)
     with suppress(FileNotFoundError):
         shutil.rmtree(folder)
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """Write by a rename, so that a full disk or a kill cannot leave half a file. Links and modes stay."""
-    target = path.resolve()
-    partial = target.with_name(f".{target.name}.partial")
-    try:
-        partial.write_bytes(content)
-        if target.exists():
-            partial.chmod(target.stat().st_mode)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)

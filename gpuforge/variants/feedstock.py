@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import tempfile
 from pathlib import Path
 
 from conda_package_streaming.package_streaming import stream_conda_component
@@ -11,6 +10,7 @@ from conda_package_streaming.package_streaming import stream_conda_component
 from gpuforge.errors import BadInput
 from gpuforge.gpu.registry import backends
 from gpuforge.project import Project
+from gpuforge.util.atomic import write_file
 from gpuforge.util.cache import cache_folder
 from gpuforge.util.platforms import native_platform
 from gpuforge.util.text import read_text
@@ -75,9 +75,6 @@ def _download_pins(project: Project, path: Path) -> None:
         )
     newest = max(records, key=lambda record: record.version)
     logging.getLogger(__name__).info("using the global pins of %s %s", _PINNING, newest.version)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        for archive, member in stream_conda_component(str(solver.fetch(newest))):
-            if member.name == _PINS_FILE:
-                archive.extract(member, folder, filter="data")
-        Path(folder, _PINS_FILE).replace(path)
+    for archive, member in stream_conda_component(str(solver.fetch(newest))):
+        if member.name == _PINS_FILE and (content := archive.extractfile(member)):
+            write_file(path, content.read())

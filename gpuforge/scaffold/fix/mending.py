@@ -14,7 +14,7 @@ from gpuforge.project import Project
 from gpuforge.scaffold.fix.editing import CannotEdit
 from gpuforge.scaffold.fix.remedies import find_remedies
 from gpuforge.scaffold.fix.remedy import Edit, Remedy
-from gpuforge.util.folders import replace_file
+from gpuforge.util.atomic import write_files
 
 _log = logging.getLogger(__name__)
 
@@ -67,8 +67,10 @@ class Mender:
         self._project = project
         self.mends: list[Mend] = []
         self._tried: set[tuple[Path, str, str]] = set()
-        self._original: dict[Path, str] = {}
-        self._written: dict[Path, str] = {}
+        # In each of these, None stands for a file that is not there.
+        self._original: dict[Path, str | None] = {}
+        self._written: dict[Path, str | None] = {}
+        self._unsaved: dict[Path, str | None] = {}
 
     def mend(self, remedies: Mapping[Build, Sequence[Remedy]]) -> Plan | None:
         """Apply the remedies that are new. Return the plan to try next, or None if there is no progress."""
@@ -87,6 +89,7 @@ class Mender:
                 ):
                     self._tried.add(key)
                     made += self._apply(Mend(remedy, remedy.edit, _who(build)))
+        self._save()
         if not made:
             return None
         try:
@@ -94,13 +97,14 @@ class Mender:
         except BadInput:
             for mend in reversed(made):
                 self._take_back(mend, "the builder refused the result")
+            self._save()
             return None
 
     def _apply(self, mend: Mend) -> list[Mend]:
         path = mend.edit.path
-        text = _read(path)
+        text = self._read(path)
         try:
-            changed = mend.edit.change(text)
+            changed = mend.edit.change(text or "")
         except CannotEdit:
             return []
         self._original.setdefault(path, text)
@@ -115,27 +119,32 @@ class Mender:
 
     def _take_back(self, mend: Mend, why: str) -> None:
         path = mend.edit.path
-        if path not in self._original or _read(path) != self._written[path]:
+        if path not in self._original or self._read(path) != self._written[path]:
             return
         self.mends.remove(mend)
         text = self._original[path]
         for other in self.mends:
             if other.edit.path == path:
-                text = other.edit.change(text)
+                text = other.edit.change(text or "")
         self._write(path, text)
-        if not text:
-            path.unlink()  # the edit had made it
         _log.info("undo %s: %s, because %s", self._project.relative(path), mend.remedy.action, why)
 
-    def _write(self, path: Path, text: str) -> None:
-        self._written[path] = text
-        replace_file(path, text.encode())
+    def _read(self, path: Path) -> str | None:
+        if path in self._unsaved:
+            return self._unsaved[path]
+        return path.read_bytes().decode() if os.path.lexists(path) else None
+
+    def _write(self, path: Path, text: str | None) -> None:
+        self._written[path] = self._unsaved[path] = text
+
+    def _save(self) -> None:
+        """Write a round's edits, all or none."""
+        files = {path: None if text is None else text.encode() for path, text in self._unsaved.items()}
+        self._unsaved = {}
+        if files:
+            write_files(self._project.root, files)
 
 
 def _who(build: Build) -> str:
     """Its build string may change with the recipe."""
     return " ".join([build.output.name, *build.variant_names])
-
-
-def _read(path: Path) -> str:
-    return path.read_bytes().decode() if os.path.lexists(path) else ""

@@ -18,6 +18,7 @@ from gpuforge.scaffold.init.vendored import cmake_names
 from gpuforge.scaffold.init.wishes import Wishes
 from gpuforge.scaffold.workflow import WORKFLOW, workflow
 from gpuforge.util import git
+from gpuforge.util.atomic import finish_writes, write_files
 from gpuforge.util.platforms import native_platform
 from gpuforge.util.text import read_text
 
@@ -34,17 +35,15 @@ class Packaging:
 
 def initialise(project: Project, wishes: Wishes) -> Initialised:
     """Write those of the files that are not there yet."""
+    finish_writes(project.root)
     packaging = draft_packaging(project, wishes)
     kept = tuple(name for name in packaging.files if os.path.lexists(project.root / name))
     result = Initialised(
         packaging.found, packaging.recipes, tuple(packaging.files), kept, tuple(packaging.notes)
     )
-    # The recipe comes last: until it is there, another run writes whatever is still missing.
-    for name in reversed(result.written):
-        path = project.root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8") as stream:
-            stream.write(packaging.files[name])
+    # The recipe comes last, so that no other program finds it without the files that it needs.
+    files = {project.root / name: packaging.files[name].encode() for name in reversed(result.written)}
+    write_files(project.root, files)
     return result
 
 

@@ -15,7 +15,7 @@ def parse(path: Path) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(read_text(path, path.name, errors="replace") if path.exists() else "")
-    except (SyntaxError, ValueError, RecursionError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ast.parse("")
 
 

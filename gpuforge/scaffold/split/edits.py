@@ -1,5 +1,6 @@
 """Works out the new text of each packaging file that a split changes."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -50,12 +51,14 @@ class Edits:
 
     def split(self, sorting: Sorting, dependencies: Dependencies, switches: Sequence[Switch]) -> None:
         self._check_python()
-        label = self._project.relative(self._build.recipe)
+        label, load_test = self._project.relative(self._build.recipe), self._add_load_test()
         try:
             original = read_original(self._recipe, self._build.output, label)
             keys = _variant_keys(self._subject.builds, [switch.part.name for switch in switches])
             spelling = _spelling(self._subject.builds)
-            recipe = Rewrite(original, sorting, dependencies, keys, spelling, bool(self._script)).recipe
+            recipe = Rewrite(
+                original, sorting, dependencies, keys, spelling, bool(self._script), load_test
+            ).recipe
             recipe = switched.recipe_with(recipe, switches) if switches else recipe
         except yaml.YAMLError as error:
             raise BadInput(
@@ -63,7 +66,6 @@ class Edits:
                 "Write out what its YAML anchors stand for, and run this again.",
             ) from None
         self.texts[self._build.recipe] = recipe
-        self._change(self._folder / LOAD_TEST, (Path(__file__).parent / "helpers" / LOAD_TEST).read_text())
         self._remove_import_test(recipe)
         # What the project has accepted of the package holds for its outputs.
         allowed = rf"""(?m)^(\s*package\s*=\s*["']{re.escape(self._subject.name)})(["'])"""
@@ -80,6 +82,16 @@ class Edits:
                 f"the build script reads ${used[1]}, which outputs share only if python is a variant key",
                 "List Python's versions in variants/pins.yaml, put plain `python` in host, and build again.",
             )
+
+    def _add_load_test(self) -> str:
+        """Add the script that tests each output, under a name that no other file has. Return that name."""
+        helper = Path(__file__).parent / "helpers" / LOAD_TEST
+        path, number = self._folder / LOAD_TEST, 1
+        while os.path.lexists(path) and not (path.is_file() and path.read_bytes() == helper.read_bytes()):
+            number += 1
+            path = path.with_stem(f"{helper.stem}_{number}")
+        self._change(path, helper.read_text("utf-8"))
+        return path.name
 
     def _remove_import_test(self, recipe: str) -> None:
         path = self._folder / IMPORT_TEST

@@ -10,7 +10,7 @@ from gpuforge.scaffold.split.contents import SITE
 from gpuforge.scaffold.split.dependencies import Dependencies
 from gpuforge.scaffold.split.file_lists import globs_for
 from gpuforge.scaffold.split.original import Original
-from gpuforge.scaffold.split.own_tests import LOAD_TEST, tests_by_output
+from gpuforge.scaffold.split.own_tests import tests_by_output
 from gpuforge.scaffold.split.parts import CORE, PART_NAMED, WHOLE
 from gpuforge.scaffold.split.sorting import Sorting
 from gpuforge.scaffold.split.yaml_text import (
@@ -38,6 +38,7 @@ class Rewrite:
     variant_keys: Sequence[str]  # those that the outputs must name, to get a build for each value
     spelling: Mapping[str, str]  # for a package that a variant key chooses, that key
     script_is_file: bool
+    load_test: str  # the name of the script that tests each output
 
     @property
     def recipe(self) -> str:
@@ -168,8 +169,8 @@ class Rewrite:
     def _tests(self, output: str) -> str:
         text = ""
         if self.sorting.files_of(output):
-            test = f"script: python {LOAD_TEST} {self.original.name_of(output)}\n"
-            test += f"files:\n  recipe: [{LOAD_TEST}]\n"
+            test = f"script: python {self.load_test} {self.original.name_of(output)}\n"
+            test += f"files:\n  recipe: [{self.load_test}]\n"
             if "python" not in self.dependencies.users:
                 test += "requirements:\n  build: [python]\n"
             text += item(test)

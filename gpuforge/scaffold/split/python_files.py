@@ -24,7 +24,7 @@ def read_python(source: bytes, package: str) -> tuple[Loaded, Loaded]:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return Loaded(), Loaded()
     return _loaded_by(list(_certain(tree.body)), package), _loaded_by(tree.body, package)
 

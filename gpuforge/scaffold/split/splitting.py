@@ -22,7 +22,7 @@ from gpuforge.scaffold.split.sorting import Sorting, sort_files
 from gpuforge.scaffold.split.subject import choose_subject
 from gpuforge.scaffold.split.suppliers import find_riders, library_suppliers
 from gpuforge.scaffold.split.switches import Switch, find_switch
-from gpuforge.util.folders import replace_file
+from gpuforge.util.atomic import write_files
 
 
 def split_package(plan: Plan, dist: Channel, name: str | None, dry_run: bool) -> Split:
@@ -93,14 +93,12 @@ def _write(project: Project, texts: Mapping[Path, str | None]) -> Path:
     old = {path: path.read_bytes() if path.exists() else None for path in texts}
     project.scratch.mkdir(parents=True, exist_ok=True)
     saved = Path(tempfile.mkdtemp(prefix="before-split-", dir=project.scratch))
-    for path, content in old.items():
-        if content is not None:
-            (saved / path.name).write_bytes(content)
+    write_files(saved, {saved / path.name: content for path, content in old.items() if content is not None})
+    write_files(project.root, {path: None if text is None else text.encode() for path, text in texts.items()})
     try:
-        _put({path: None if text is None else text.encode() for path, text in texts.items()})
         make_plan(project)
     except BaseException as error:
-        _put(old)
+        write_files(project.root, old)
         if isinstance(error, BadInput):
             raise GpuforgeError(
                 f"the split recipe was refused, so nothing is changed: {error.cause}",
@@ -108,11 +106,3 @@ def _write(project: Project, texts: Mapping[Path, str | None]) -> Path:
             ) from None
         raise
     return saved
-
-
-def _put(contents: Mapping[Path, bytes | None]) -> None:
-    for path, content in contents.items():
-        if content is None:
-            path.unlink(missing_ok=True)
-        else:
-            replace_file(path, content)
