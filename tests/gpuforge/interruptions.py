@@ -45,6 +45,7 @@ def _in_child(prepare, action) -> int:
     if child := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     try:
+        signal.alarm(120)  # it has none of its parent's threads, so a wait for the solver would never end
         prepare()
         action()
         os._exit(0)

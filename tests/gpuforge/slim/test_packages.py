@@ -2,8 +2,10 @@
 
 import csv
 import hashlib
+import itertools
 import json
 import os
+import shutil
 import sys
 import zipfile
 from base64 import urlsafe_b64encode
@@ -17,6 +19,7 @@ from gpuforge.conda import solver
 from gpuforge.conda.channel import Channel
 from tests.gpuforge.binaries import cli, conda, payload, wheel
 from tests.gpuforge.environments import Environment
+from tests.gpuforge.interruptions import contents, fails_on_a_full_disk, killed_at
 from tests.support import run
 
 pytestmark = pytest.mark.slow
@@ -108,3 +111,45 @@ def test_a_package_is_not_named_for_a_gpu_that_it_has_no_code_for(compilers):
     package = conda({"lib/k.so": compilers.cuda("sm_90")})
     assert "has no code for sm_80" in cli("slim", package, "--gpu", "a100,h100", "-o", "out", status=2).stderr
     assert not Path("out").exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to another user")
+def test_owners_and_modes_are_kept_in_place_and_in_copies(environment):
+    def access(path):
+        return path.stat().st_uid, path.stat().st_gid, path.stat().st_mode & 0o7777
+
+    file = environment.site / "pkg/libhard.so"
+    for path, mode in ((file, 0o640), (file.parent, 0o2750)):
+        os.chown(path, 1234, 4321)
+        path.chmod(mode)
+    alone = api.slim(file, "h100", output="out").output
+    copied = api.slim("env", "h100", output="out").output / os.path.relpath(file, "env")
+    api.slim("env", "h100")
+    assert archs(file) == ["sm_90"]
+    assert {access(alone), access(copied), access(file)} == {(1234, 4321, 0o640)}
+    assert access(copied.parent) == (1234, 4321, 0o2750)
+
+
+@pytest.mark.parametrize(("path", "output"), [("env", None), ("env", "out"), ("lib.so", "out")])
+def test_another_run_finishes_after_a_kill_or_a_full_disk(environment, library, tmp_path, path, output):
+    def prepare(name):
+        folder = tmp_path / name
+        shutil.copytree("env", folder / "env", symlinks=True)
+        (folder / "lib.so").write_bytes(library)
+        (folder / "out").mkdir()
+        return folder, lambda: api.slim(folder / path, "h100", output=output and folder / output)
+
+    whole, slim = prepare("whole")
+    before = contents(whole)
+    assert fails_on_a_full_disk(len(library) // 2, slim) and contents(whole) == before
+    slim()
+    for step in itertools.count(step=5 if (path, output) == ("env", "out") else 1):
+        folder, slim = prepare(str(step))
+        if not killed_at(step, slim, folder):
+            break
+        try:
+            slim()
+        except api.BadInput as error:
+            assert "is there already" in error.cause
+        assert contents(folder) == contents(whole) != before
+    assert step > 1 and Path("cached.so").read_bytes() == library

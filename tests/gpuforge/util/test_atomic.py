@@ -42,7 +42,7 @@ def test_a_full_disk_changes_nothing(tmp_path, room):
 
 def test_an_edit_after_the_kill_is_not_lost(tmp_path):
     folder = tmp_path / "folder"
-    assert killed_at(1, prepare(folder), folder)
+    assert killed_at(2, prepare(folder), folder)
     assert (folder / JOURNAL).exists()
     for name in BEFORE:
         (folder / name).write_bytes(b"edited")

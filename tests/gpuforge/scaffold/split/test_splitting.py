@@ -12,6 +12,7 @@ from gpuforge.conda.package import is_by_product
 from gpuforge.page.features import make_menu
 from gpuforge.pipeline.gate import listed
 from tests.gpuforge.binaries import conda
+from tests.support import run
 
 pytestmark = pytest.mark.slow
 
@@ -171,3 +172,22 @@ def test_a_package_with_no_optional_part_is_left_alone(toy):
     before = (toy.root / "recipe/recipe.yaml").read_text()
     assert "no optional part" in toy.run("split").stdout
     assert (toy.root / "recipe/recipe.yaml").read_text() == before
+
+
+def test_a_users_file_keeps_its_name_and_a_killed_split_is_finished(one):
+    one.write("recipe/test_loads.py", "# my own")
+    one.build()
+    # A new process, since a fork of this one cannot solve. It is killed between its two renames in recipe/.
+    program = f"""
+from pathlib import Path
+from gpuforge import api
+from tests.gpuforge.interruptions import killed_at
+assert killed_at(2, lambda: api.split(channels={str(one.upstream)!r}), Path("recipe").resolve())
+"""
+    run(sys.executable, "-c", program, cwd=one.root, env=one.env)
+    assert (one.root / "recipe/recipe.yaml").read_text() == RECIPE
+    assert (one.root / "recipe/test_loads_2.py").exists()
+    assert "Finished writing" in one.run("split", status=2).stderr
+    assert "python test_loads_2.py one-core" in (one.root / "recipe/recipe.yaml").read_text()
+    assert (one.root / "recipe/test_loads.py").read_text() == "# my own"
+    assert not list(one.root.rglob(".gpuforge-*"))
