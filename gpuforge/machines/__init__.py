@@ -2,17 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from difflib import get_close_matches
 
 from gpuforge.errors import BadInput
 from gpuforge.gpu import registry
 from gpuforge.gpu.arch import Arch
-from gpuforge.gpu.hardware import Card, card_key
+from gpuforge.machines.gpu_names import read_gpus
 from gpuforge.util.platforms import check_platform, processor
 from gpuforge.util.versions import Version, parse_version, show
 
-# The words with digits that go with a card's name and are no GPU: its memory, its socket, a count.
-_DETAIL = re.compile(r"\d+gi?b?|hbm\de?|sxm\d|nvl\d+|gen\d|\d+x|x\d+|\d+w|\dg\.\d+gb|\d+[abcq]|\d")
 DEFAULT_GLIBC = (2, 28)
 
 
@@ -73,14 +70,9 @@ def describe(
             "Write it like x86_64_v3 or neoverse_v2; `conda info` prints it after __archspec.",
         )
     archs: list[Arch] = []
-    for text in re.split(r"[,;]", gpu or ""):
-        words = [word for word in text.lower().split() if word != "none"]
-        if not all(map(registry.is_architecture, words)):
-            for card in _cards_in(text):
-                archs += registry.parse_mixed(card.arch)
-                platform = platform or card.platform
-        elif words:
-            archs += registry.parse_mixed(" ".join(words))
+    for card in read_gpus(gpu or ""):
+        archs += registry.parse_mixed(card.arch)
+        platform = platform or card.platform
     gpus = tuple(dict.fromkeys(arch.gpu for arch in archs))
     platform = platform or next(filter(None, map(only_platform, gpus)), Machine.platform)
     machine = Machine(gpus, parse_driver(driver), floor, platform, archspec)
@@ -114,37 +106,3 @@ def _check_driver(machine: Machine, is_given: bool) -> None:
                 f"a {vendor.toolkit.name} {show(machine.driver)} driver cannot drive {gpu}",
                 f"Give {show(gpu.span.first)} or later.",
             )
-
-
-def _cards_in(text: str) -> list[Card]:
-    """Return the GPUs in a name such as `NVIDIA H100 80GB HBM3`, or in a list such as `sm_70 h100`."""
-    cards = registry.cards()
-    # An architecture stays one word. A bare number is taken for part of a card's name.
-    words: list[str] = []
-    for word in text.lower().split():
-        is_architecture = registry.is_architecture(word) and not word.isdecimal()
-        words += [word] if is_architecture else filter(None, re.split(r"[_-]", word))
-    found = []
-    while words:
-        length = next((end for end in range(len(words), 0, -1) if "".join(words[:end]) in cards), 0)
-        if length:
-            found.append(cards["".join(words[:length])])
-        elif registry.is_architecture(words[0]):
-            found.append(Card(words[0], words[0]))
-        elif re.search(r"\d", words[0]) and not _DETAIL.fullmatch(words[0]):
-            raise _unknown_gpu(text if not found else words[0])
-        words = words[length or 1 :]
-    if not found:
-        raise _unknown_gpu(text)
-    return found
-
-
-def _unknown_gpu(text: str) -> BadInput:
-    cards = registry.cards()
-    near = get_close_matches(card_key(text), cards, n=1)
-    hint = f"Did you mean {near[0]} ({cards[near[0]].arch})? " if near else ""
-    commands = " or ".join(f"`{vendor.list_command}`" for vendor in registry.vendors())
-    return BadInput(
-        f"'{text.strip()}' is not a known GPU",
-        f"{hint}Or give its architecture, from {commands}. A project can add cards in gpuforge.toml.",
-    )
