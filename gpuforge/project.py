@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from gpuforge.conda.channel_names import channel_names
 from gpuforge.errors import BadInput
@@ -16,7 +17,7 @@ from gpuforge.gpu.registry import vendors
 from gpuforge.util.atomic import finish_writes
 from gpuforge.util.cache import cache_folder
 from gpuforge.util.platforms import check_platform
-from gpuforge.util.toml import read_toml
+from gpuforge.util.settings import read_settings
 
 RECIPE = Path("recipe/recipe.yaml")
 SETTINGS = "gpuforge.toml"
@@ -62,33 +63,27 @@ class Project:
     @cached_property
     def sandbox(self) -> bool:
         """Whether build scripts run in the sandbox."""
-        return self._switch("sandbox")
+        return bool(self.setting("sandbox", False))
 
     @property
     def wheels(self) -> bool:
         """Whether the workflow builds wheels."""
-        return self._switch("wheels")
+        return bool(self.setting("wheels", False))
 
     @cached_property
     def show_host_at(self) -> tuple[str, ...]:
         """The folders in whose place the sandbox shows a build's host environment."""
         folders = self.setting("show_host_at", [])
         possible = [SYSTEM_HEADERS, *filter(None, (vendor.toolkit.system_folder for vendor in vendors()))]
-        if not isinstance(folders, list) or not all(folder in possible for folder in folders):
+        if not all(folder in possible for folder in folders):
             raise BadInput(
                 f"{SETTINGS}: show_host_at is {folders!r}",
                 f"Write a list with any of these folders: show_host_at = {json.dumps(possible)}",
             )
         return tuple(folder for folder in possible if folder in folders)
 
-    def _switch(self, name: str) -> bool:
-        value = self.setting(name, False)
-        if not isinstance(value, bool):
-            raise BadInput(f"{SETTINGS}: {name} is {value!r}", "Write true or false, with no quotes.")
-        return value
-
-    def setting(self, name: str, default: object) -> object:
-        return read_toml(self.settings, SETTINGS).get(name, default) if self.settings.exists() else default
+    def setting(self, name: str, default: object) -> Any:
+        return read_settings(self.settings).get(name, default)
 
     @property
     def scratch(self) -> Path:

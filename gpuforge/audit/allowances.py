@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gpuforge.errors import BadInput, suggest
+from gpuforge.util.settings import SCHEMA
 from gpuforge.util.toml import read_tables
 
 
@@ -22,9 +23,7 @@ class Allowance:
 
 def load_allowances(path: Path, rules: Collection[str]) -> list[Allowance]:
     allowances = []
-    keys = dict.fromkeys(("rule", "reason", "package", "file"), (str,))
-    beside = ["hardware", "platforms", "sandbox", "show_host_at", "size_budget", "variants", "wheels"]
-    for where, entry in read_tables(path, "allow", keys, beside):
+    for where, entry in read_tables(path, "allow", SCHEMA):
         if entry.get("rule") not in rules:
             raise BadInput(
                 f"{where}: '{entry.get('rule', '')}' is not a rule", suggest(entry.get("rule", ""), rules)

@@ -197,6 +197,6 @@ def _stored_credentials(config: rattler.Config) -> dict[str, dict[str, Any]]:
         return {}
     try:
         return {host: dict(entry) for host, entry in json.loads(path.read_bytes()).items()}
-    except (ValueError, TypeError, AttributeError):
+    except (ValueError, TypeError, AttributeError, RecursionError):
         example = '{"example.org": {"BearerToken": "..."}}'
         raise BadInput(f"{path} is not a file of credentials", f"Write it like {example}.") from None

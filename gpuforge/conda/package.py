@@ -1,17 +1,18 @@
 """Reads a built package's metadata."""
 
-import json
 import zipfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Self
 
-from conda_package_streaming.package_streaming import stream_conda_info
-
 from gpuforge.conda import formats
 from gpuforge.conda.stamp import Stamp, schema_of
+from gpuforge.conda.unpacking import conda_members, within_limits
+from gpuforge.errors import BadInput
 from gpuforge.util.digest import digest, file_digest
+from gpuforge.util.nesting import load_json
+from gpuforge.util.region import Unreadable
 
 STAMP_KEY = "gpuforge"
 TEST_FILES = "etc/conda/test-files/"  # where rattler-build puts the files of a package's tests
@@ -30,10 +31,13 @@ def read_info(package: Path, names: Collection[str]) -> dict[str, bytes]:
 
 def read_info_from(file_name: str, stream: IO[bytes], names: Collection[str]) -> dict[str, bytes]:
     found = {}
-    for archive, member in stream_conda_info(file_name, stream):
-        name = member.name.removeprefix("info/")
-        if name != member.name and name in names and (content := archive.extractfile(member)):
-            found[name] = content.read()
+    try:
+        for member in within_limits(conda_members(file_name, stream, ["info"])):
+            name = member.name.removeprefix("info/")
+            if name != member.name and name in names and (content := member.read_metadata()) is not None:
+                found[name] = content
+    except Unreadable as error:
+        raise BadInput(f"{file_name}: {error}", "Fetch or build the package again.") from None
     return found
 
 
@@ -52,7 +56,7 @@ class Package:
         names = ("index.json", "about.json", "paths.json", "run_exports.json")
         try:
             files = read_info_from(path.name, stream, names) if stream else read_info(path, names)
-            info = {name: json.loads(data) for name, data in files.items()}
+            info = {name: load_json(data) for name, data in files.items()}
             index = info["index.json"]
             paths = tuple(entry["_path"] for entry in info.get("paths.json", {}).get("paths", ()))
             stamp = info.get("about.json", {}).get("extra", {}).get(STAMP_KEY)

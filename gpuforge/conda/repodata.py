@@ -42,7 +42,7 @@ class Repodata:
             records: Records = {}
             for section in formats.SECTIONS.values():
                 records |= rest.pop(section, None) or {}
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             return None
         return cls(subdir, records, rest)
 

@@ -35,7 +35,15 @@ def read_environment(prefix: Path, wanted: Callable[[str], bool] = lambda name: 
             artifact.damaged = [
                 name for name in artifact.unread if _differs(prefix / name, artifact.digests[name])
             ]
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, csv.Error) as error:
+        except (
+            OSError,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+            csv.Error,
+        ) as error:
             artifact.give_up(f"its record cannot be read ({error})")
             artifact.digests = {}
         yield artifact

@@ -1,9 +1,9 @@
 """What a package says of itself."""
 
-import json
 from email.parser import HeaderParser
 
 from gpuforge.facts import Artifact, SdkNeed
+from gpuforge.util.nesting import load_json
 
 SDK_FILE = "info/sdk.json"
 
@@ -12,13 +12,13 @@ def describe(artifact: Artifact, name: str, data: bytes) -> None:
     """Takes one of the files for which `is_metadata` holds."""
     text = data.decode(errors="replace")
     if name == "info/index.json":
-        artifact.describe_conda(json.loads(text))
+        artifact.describe_conda(load_json(text))
     elif name == "info/paths.json":
         artifact.prefixes |= {
-            str(found) for entry in json.loads(text)["paths"] if (found := entry.get("prefix_placeholder"))
+            str(found) for entry in load_json(text)["paths"] if (found := entry.get("prefix_placeholder"))
         }
     elif name == SDK_FILE:
-        need = json.loads(text)
+        need = load_json(text)
         artifact.sdk = SdkNeed(str(need["name"]), str(need["version"]), tuple(map(str, need["libraries"])))
     elif name.endswith("METADATA"):
         headers = HeaderParser().parsestr(text)

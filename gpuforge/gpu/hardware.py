@@ -9,10 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpuforge.errors import BadInput, suggest
+from gpuforge.errors import BadInput, suggest, suggest_nearest
 from gpuforge.gpu.arch import Span
 from gpuforge.util.platforms import PLATFORMS
-from gpuforge.util.toml import read_toml
+from gpuforge.util.settings import read_settings
+from gpuforge.util.toml import place_of, read_toml
 from gpuforge.util.versions import Version, parse_version
 
 _Key = TypeVar("_Key")
@@ -20,6 +21,12 @@ _Value = TypeVar("_Value")
 # The whole content of each table that the present project extends, by its title. It is not a global, so that
 # one program can work on two projects.
 _EXTENDED: ContextVar[Mapping[str, dict[Any, Any]]] = ContextVar("extended_tables")
+
+
+class _UnknownKey(ValueError):
+    def __init__(self, key: str, known: Collection[str]) -> None:
+        super().__init__(f"'{key}' is not one of {', '.join(known)}")
+        self.hint = suggest_nearest(key, known)
 
 
 class Table(Mapping[_Key, _Value]):
@@ -55,7 +62,9 @@ class Table(Mapping[_Key, _Value]):
             try:
                 key, converted = self._read_entry(written, value)
             except ValueError as error:
-                raise BadInput(f"{path}: {self.title}: {written}: {error}", fix) from None
+                where = place_of(path, [*self.title.split("."), written])
+                hint = error.hint if isinstance(error, _UnknownKey) else ""
+                raise BadInput(f"{where}: {self.title}: {written}: {error}", hint + fix) from None
             content[key] = converted
         return content
 
@@ -76,12 +85,13 @@ class Table(Mapping[_Key, _Value]):
 @contextmanager
 def extended(path: Path | None, tables: Collection[Table[Any, Any]]) -> Iterator[None]:
     """Add the [hardware] entries of a gpuforge.toml to the tables, for the length of the block."""
-    section = read_toml(path, str(path)).get("hardware", {}) if path and path.exists() else {}
+    section = read_settings(path).get("hardware", {}) if path else {}
     by_title = {table.title: table for table in tables}
     contents = {}
     for title, entries in _subtables(section):
         if title not in by_title:
-            raise BadInput(f"{path}: there is no table [{title}]", suggest(title, by_title))
+            where = place_of(path or Path(), title.split("."))
+            raise BadInput(f"{where}: there is no table [{title}]", suggest(title, by_title))
         contents[title] = by_title[title].with_entries(entries, path or Path())
     token = _EXTENDED.set(contents)
     try:
@@ -136,7 +146,7 @@ def fields(value: object, **kinds: type) -> dict[str, Any]:
         raise ValueError("it is not a table in braces")
     for key, item in value.items():
         if key not in kinds:
-            raise ValueError(f"'{key}' is not one of {', '.join(kinds)}")
+            raise _UnknownKey(key, kinds)
         if not isinstance(item, kinds[key]):
             raise ValueError(f"{key} cannot be {item!r}")
     return value

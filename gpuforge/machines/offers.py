@@ -1,6 +1,5 @@
 """What else could be asked for: a package's other builds, and the packages that belong with it."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -13,6 +12,7 @@ from gpuforge.conda.specs import build_spec, spec_name
 from gpuforge.facts import Artifact
 from gpuforge.gpu.registry import backends, stem, vendors
 from gpuforge.machines.trials import Trials, built_for
+from gpuforge.util.nesting import load_json
 
 _VERSIONS_TRIED = 3
 _SOURCE_ENDINGS = ("src", "source", "sources")
@@ -46,8 +46,11 @@ def holds_only_sources(artifact: Artifact) -> bool:
 
 
 def summary_of(record: RepoDataRecord) -> str:
-    about = json.loads(read_info(solver.fetch(record), ["about.json"]).get("about.json", b"{}"))
-    return str(about.get("summary") or "")
+    about = read_info(solver.fetch(record), ["about.json"]).get("about.json", b"{}")
+    try:
+        return str(load_json(about).get("summary") or "")
+    except ValueError:  # a package installs and runs without it
+        return ""
 
 
 class Offers:

@@ -14,19 +14,19 @@ from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.verdict import KINDS, Verdict
 from gpuforge.machines import Machine, describe, parse_driver
 from gpuforge.util.atomic import write_file
-from gpuforge.util.toml import read_tables
+from gpuforge.util.toml import TEXT, Schema, read_tables
 from gpuforge.util.versions import Version, show
 
 FILE = Path("variants/machines.toml")
 SOLVERS = ("rattler", "conda", "micromamba")
 PIP_SOLVER = "uv"  # its specs are pip's, so a machine is for it only if it says so
-_KEYS: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(("name", "gpu", "glibc", "platform", "expect", "reason"), (str,)),
-    **dict.fromkeys(("archspec", "solve_gpu"), (str,)),
-    **dict.fromkeys(("driver", "solve_driver"), (str, int)),
-    **dict.fromkeys(("specs", "solvers"), (list, str)),
-    "builds": (dict,),
+_KEYS = {
+    **dict.fromkeys(("name", "gpu", "glibc", "platform", "expect", "reason", "archspec", "solve_gpu"), TEXT),
+    **dict.fromkeys(("driver", "solve_driver"), Schema((str, int), TEXT.advice)),
+    **dict.fromkeys(("specs", "solvers"), Schema((list, str), "Write it as a list.")),
+    "builds": Schema((dict,), 'Write it as a table, like { pytorch = "cuda*" }.'),
 }
+_SCHEMA = Schema((dict,), "", {"machine": Schema((list,), "Start each entry with [[machine]].", _KEYS)})
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Case:
 def load_cases(path: Path, specs: tuple[str, ...] = ()) -> list[Case]:
     """`specs` take the place of the file's own, and of what it expects of those."""
     cases = []
-    for where, entry in read_tables(path, "machine", _KEYS):
+    for where, entry in read_tables(path, "machine", _SCHEMA):
         text = {key: str(value) for key, value in entry.items()}
         own = entry.get("specs", [])
         try:
@@ -130,7 +130,7 @@ def append_machine(path: Path, name: str, machine: Machine) -> None:
         old, entry = path.read_bytes(), to_toml(name, machine).encode()
         try:
             old.decode()
-            read_tables(path, "machine", _KEYS)
+            read_tables(path, "machine", _SCHEMA)
         except UnicodeDecodeError:
             raise BadInput(
                 f"{path} is not a TOML file in UTF-8, so nothing was added to it",

@@ -21,10 +21,17 @@ from gpuforge.loader.packages import TORCH
 from gpuforge.plan.inputs import Inputs, find_inputs
 from gpuforge.plan.private_values import PrivateValues, find_private_values
 from gpuforge.project import Project
+from gpuforge.util.nesting import check_yaml
 from gpuforge.util.platforms import PLATFORMS, native_platform
 from gpuforge.util.secrets import is_secret_name, remember, remember_address
 from gpuforge.util.text import read_text
-from gpuforge.variants.checks import check_builds, check_keys, check_ranks, unknown_architectures
+from gpuforge.variants.checks import (
+    check_builds,
+    check_keys,
+    check_ranks,
+    check_unread_keys,
+    unknown_architectures,
+)
 from gpuforge.variants.files import OFF, Variant, load_variants
 from gpuforge.variants.sdk import Sdk, sdk_of
 
@@ -194,9 +201,11 @@ class _Recipe:
 
 def _render(project: Project) -> _Recipe:
     text = read_text(project.recipe, project.relative(project.recipe))
+    check_yaml(text, project.relative(project.recipe))
     variants = load_variants(project)
     for variant in variants:
         check_keys(variant, text)
+        check_unread_keys(variant, project)
         for channel in variant.channels:
             remember_address(channel)
     for name in filter(is_secret_name, set(re.findall(r"\w+", text)) & os.environ.keys()):

@@ -5,23 +5,19 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gpuforge.errors import BadInput, suggest
-from gpuforge.util.toml import read_toml
+from gpuforge.util.settings import SHARDS_EXAMPLE, read_settings
 
 _KEY = "variants"
 _MOST_JOBS = 256  # in one matrix of GitHub Actions
-_EXAMPLE = f"Under a line like [{_KEY}.cuda129], write shards = 4."
 
 
 def shard_counts(path: Path, variants: Collection[str]) -> dict[str, int]:
     """Return the count for each variant that has more than one. The last table that matches it counts."""
-    tables = read_toml(path, path.name).get(_KEY, {}) if path.exists() else {}
-    if not isinstance(tables, dict):
-        raise BadInput(f"{path.name}: {_KEY} is {tables!r}", _EXAMPLE)
     counts: dict[str, int] = {}
-    for glob, table in tables.items():
+    for glob, table in read_settings(path).get(_KEY, {}).items():
         where = f"{path.name}: [{_KEY}.{glob}]"
-        if not isinstance(table, dict) or table.keys() != {"shards"}:
-            raise BadInput(f"{where} is {table!r}", _EXAMPLE)
+        if not table:
+            raise BadInput(f"{where} is empty", SHARDS_EXAMPLE)
         if type(table["shards"]) is not int or table["shards"] < 1:
             raise BadInput(
                 f"{where}: shards is {table['shards']!r}", "Write a whole number from 1, with no quotes."

@@ -102,7 +102,7 @@ def update_workflow(project: Project, check_only: bool) -> Workflow:
 
 def workflow_jobs(plan: Plan) -> CiJobs:
     if plan.project.settings.exists():
-        load_allowances(plan.project.settings, RULES)  # these refuse a key that is misspelt or out of place
+        load_allowances(plan.project.settings, RULES)  # so that a slip is found before any job starts
         load_budgets(plan.project.settings)
     statuses = assess(plan, plan.builds, Channel(plan.project.dist))
     variants = {name for build in plan.builds for name in build.variant_names}
@@ -134,11 +134,7 @@ def workflow_jobs(plan: Plan) -> CiJobs:
 
 def _runners(project: Project) -> tuple[str, ...]:
     listed, manifest = project.setting("platforms", [PLATFORMS[0]]), project.root / "pixi.toml"
-    if (
-        not isinstance(listed, list)
-        or PLATFORMS[0] not in listed
-        or any(one not in [*RUNNERS] for one in listed)
-    ):
+    if PLATFORMS[0] not in listed or any(one not in [*RUNNERS] for one in listed):
         raise BadInput(f"{SETTINGS}: platforms is {listed!r}", f"Write platforms = {json.dumps([*RUNNERS])}.")
     for platform in listed:
         if manifest.exists() and platform not in read_text(manifest, manifest.name):

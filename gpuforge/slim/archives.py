@@ -16,15 +16,19 @@ from conda_package_streaming.package_streaming import stream_conda_component
 
 from gpuforge.conda import formats
 from gpuforge.conda.package import STAMP_KEY
+from gpuforge.conda.unpacking import Member
 from gpuforge.errors import BadInput
 from gpuforge.facts import Artifact
 from gpuforge.gpu.arch import Arch
 from gpuforge.slim.library import slim_file
 from gpuforge.slim.results import SlimmedFile
 from gpuforge.util.digest import as_in_record, file_digest
+from gpuforge.util.nesting import load_json
+from gpuforge.util.region import Unreadable
 from gpuforge.util.zstd import ZstdFile
 
 _LEVEL = 12
+_DESCRIPTIONS = ("info/index.json", "info/paths.json", "info/about.json")
 _SIGNATURES_AND_RECORD = re.compile(r"[^/]+\.dist-info/RECORD(\.jws|\.p7s)?")
 
 
@@ -110,9 +114,10 @@ class ArchiveCopy:
                 payload.addfile(member, content)
         with _new_tar(copy, f"info-{stem}.tar.zst") as info:
             for member, content in self._members("info"):
-                data = self._described(member.name, content.read(), changed) if content else b""
-                member.size = len(data)
-                info.addfile(member, io.BytesIO(data))
+                if content and member.name in _DESCRIPTIONS:
+                    data = self._described(member, content, changed)
+                    member.size, content = len(data), io.BytesIO(data)
+                info.addfile(member, content)
 
     def _members(self, part: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
         """The older format has both parts in one archive."""
@@ -122,10 +127,14 @@ class ArchiveCopy:
             if member.name.startswith("info/") == (part == "info"):
                 yield member, archive.extractfile(member) if member.isreg() else None
 
-    def _described(self, name: str, data: bytes, changed: dict[str, dict[str, object]]) -> bytes:
-        if name not in ("info/index.json", "info/paths.json", "info/about.json"):
-            return data
-        content = json.loads(data)
+    def _described(
+        self, member: tarfile.TarInfo, stream: IO[bytes], changed: dict[str, dict[str, object]]
+    ) -> bytes:
+        name = member.name
+        try:
+            content = load_json(Member(name, member.size, None, lambda: stream).read_metadata() or b"")
+        except (Unreadable, ValueError) as error:
+            raise BadInput(f"{self._artifact.path}: {name}: {error}", "Fetch or build it again.") from None
         if name == "info/index.json":
             content["build"] = "_".join([content["build"], *self._words])
             # Where a channel has both, solvers take the original unless they are asked for this one.

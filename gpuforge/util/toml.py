@@ -2,54 +2,112 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Mapping
-from difflib import get_close_matches
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gpuforge.errors import BadInput, suggest
+from gpuforge.util.nesting import MAX_DEPTH, is_too_deep, too_deep
 from gpuforge.util.text import read_text
 
+ANY_KEY = "*"
+# tomllib's time and memory grow with the square of a dotted key's length.
+_LONG_KEY = re.compile(
+    rf"""(?m)(?:^|[\[{{,])(?:[ \t]*+(?:[\w-]++|"(?:\\.|[^"\n])*+"|'[^'\n]*+')[ \t]*+\.){{{MAX_DEPTH}}}"""
+)
 
-def read_toml(path: Path, label: str) -> dict[str, Any]:
-    """Return the document. Decimals stay text, so that 12.10 is not 12.1."""
+
+@dataclass(frozen=True)
+class Schema:
+    """What a value may be. With `keys` it is a table or, if its type is list, an array of tables."""
+
+    types: tuple[type, ...]
+    advice: str  # how to write it
+    keys: Mapping[str, "Schema"] = field(default_factory=dict)
+
+
+TEXT = Schema((str,), "Write it as a string.")
+
+
+def read_toml(path: Path, label: str, schema: Schema | None = None) -> dict[str, Any]:
+    """Return the document, if it fits the schema. Decimals stay text, so that 12.10 is not 12.1."""
+    text = read_text(path, label)
+    if _LONG_KEY.search(text):
+        raise too_deep(label)
     try:
-        return tomllib.loads(read_text(path, label), parse_float=str)
-    except tomllib.TOMLDecodeError as error:
+        document = tomllib.loads(text, parse_float=str)
+    except RecursionError:
+        raise too_deep(label) from None
+    except ValueError as error:
         raise BadInput(f"{label}: {error}", "Correct the TOML; text goes in straight quotes.") from None
+    if is_too_deep(document):
+        raise too_deep(label)
+    for keys, cause, fix in _faults(document, schema, schema, ()) if schema else ():
+        raise BadInput(f"{place_of(path, keys)}: {cause}", fix)
+    return document
 
 
-def read_tables(
-    path: Path, name: str, keys: Mapping[str, tuple[type, ...]], beside: Collection[str] = ()
-) -> list[tuple[str, dict[str, Any]]]:
-    """Return the [[name]] tables of a file, each with its place. `beside` are the other keys it may have."""
-    document = read_toml(path, str(path))
-    tables = document.pop(name, [])
-    strays = [key for key in document if key not in beside]
-    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        strays.append(name)
-    if strays and (near := get_close_matches(strays[0], beside, 1)):
-        raise BadInput(f"{path}: '{strays[0]}' is not a setting", f"Did you mean {near[0]}?")
-    if strays:
-        others = f", or put it under one of the other settings: {', '.join(beside)}" if beside else ""
-        raise BadInput(
-            f"{path}: it has '{strays[0]}' out of place", f"Start each entry with [[{name}]]{others}."
-        )
-
-    placed = list(zip(_places(path, name, len(tables)), tables, strict=True))
-    for where, table in placed:
-        for key, value in table.items():
-            if key not in keys:
-                raise BadInput(f"{where}: '{key}' is not a key of [[{name}]]", suggest(key, keys))
-            if not isinstance(value, keys[key]):
-                kind = keys[key][0].__name__.replace("str", "string")
-                raise BadInput(f"{where}: {key} is {value!r}", f"Write it as a {kind}.")
-    return placed
-
-
-def _places(path: Path, name: str, count: int) -> list[str]:
+def read_tables(path: Path, name: str, schema: Schema) -> list[tuple[str, dict[str, Any]]]:
+    """Return the [[name]] tables of a file, each with its place."""
+    tables = read_toml(path, str(path), schema).get(name, [])
     lines = read_text(path, str(path)).split("\n")
     heading = re.compile(rf"\s*\[\[\s*{name}\s*\]\]")
     places = [f"{path}:{number}" for number, line in enumerate(lines, 1) if heading.match(line)]
     # Tables that are written inline have no heading to point at.
-    return places if len(places) == count else [str(path)] * count
+    return list(zip(places if len(places) == len(tables) else [str(path)] * len(tables), tables, strict=True))
+
+
+def place_of(path: Path, keys: Sequence[str | int]) -> str:
+    """Return the file and line of the last of the keys, which lead to it from the document's top.
+
+    tomllib keeps no positions. So each occurrence of the word is changed in turn, until the key changes too.
+    """
+    text, key = read_text(path, str(path)), str(keys[-1])
+    for found in re.finditer(rf"(?<![\w-]){re.escape(key)}(?=[\"']?[ \t]*[=.\]])", text):
+        with suppress(ValueError, LookupError):
+            changed: Any = tomllib.loads(f"{text[: found.end()]}-here{text[found.end() :]}")
+            for step in (*keys[:-1], f"{key}-here"):
+                changed = changed[step]
+            line = text.count("\n", 0, found.start()) + 1
+            return f"{path}:{line}"
+    return str(path)
+
+
+def _faults(
+    table: dict[str, Any], schema: Schema, top: Schema, above: tuple[str | int, ...]
+) -> Iterator[tuple[tuple[str | int, ...], str, str]]:
+    """Yield the keys that lead to each fault in a table, with its cause and the next step."""
+    title = ".".join(key for key in above if isinstance(key, str))
+    heading = f"[[{title}]]" if list in schema.types else f"[{title}]"
+    for key, value in table.items():
+        keys, own = (*above, key), schema.keys.get(key, schema.keys.get(ANY_KEY))
+        # A line that is added at the end of a file falls into its last table, which may take any name.
+        is_stray = key not in schema.keys and (own is None or isinstance(value, bool | list))
+        if is_stray and key in top.keys and not top.keys[key].keys:
+            fix = "It is a setting of the whole file. Move it above the first line in square brackets."
+            yield keys, f"'{key}' is not a key of {heading}", fix
+        elif own is None:
+            homes = [other.advice for other in _tables_in(top) if key in other.keys and not above]
+            cause = f"'{key}' is not a key of {heading}" if above else f"'{key}' is not a setting"
+            yield keys, cause, homes[0] if homes else suggest(key, schema.keys)
+        elif not _fits(value, own):
+            yield keys, f"{'.'.join(filter(None, (title, key)))} is {value!r}", own.advice
+        elif own.keys and isinstance(value, dict):
+            yield from _faults(value, own, top, keys)
+        elif own.keys and list in own.types:
+            for index, entry in enumerate(value):
+                yield from _faults(entry, own, top, (*keys, index))
+
+
+def _fits(value: Any, schema: Schema) -> bool:
+    if schema.keys and list in schema.types:
+        return isinstance(value, list) and all(isinstance(entry, dict) for entry in value)
+    return isinstance(value, schema.types)
+
+
+def _tables_in(schema: Schema) -> Iterator[Schema]:
+    for child in schema.keys.values():
+        yield child
+        yield from _tables_in(child)

@@ -1,28 +1,43 @@
 """Refuses variants that cannot compile, before any time is spent on them."""
 
+import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from gpuforge.errors import BadInput
+from gpuforge.errors import BadInput, suggest
 from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.registry import unknown_warnings, vendors
 from gpuforge.gpu.toolkit import Toolkit
 from gpuforge.gpu.vendor import Vendor
+from gpuforge.project import SETTINGS, Project
+from gpuforge.util.text import read_text
 from gpuforge.util.versions import Version, parse_version, show
 from gpuforge.variants.files import OFF, Variant, place, scalars
 from gpuforge.variants.sdk import sdk_of
 
 _TOOLKITS = [vendor.toolkit for vendor in vendors()]
-_KEYS = (
-    *(toolkit.version_keys[0] for toolkit in _TOOLKITS),
-    *(toolkit.archs_key for toolkit in _TOOLKITS),
+_OWN_KEYS = (
     "variant_rank",
     "variant_optional",
     "variant_on_request",
+    "variant_backend",
     "variant_sdk",
+    "variant_sdk_env",
+    "variant_sdk_version",
     "variant_torch",
 )
+_KEYS = (
+    *(toolkit.version_keys[0] for toolkit in _TOOLKITS),
+    *(toolkit.archs_key for toolkit in _TOOLKITS),
+    *_OWN_KEYS,
+)
+_MISPLACED = {
+    "optional": "Did you mean variant_optional?",
+    "on_request": "Did you mean variant_on_request?",
+    "rank": "Did you mean variant_rank?",
+    **dict.fromkeys(("sandbox", "shards", "show_host_at", "size_budget", "wheels"), f"Set it in {SETTINGS}."),
+}
 _SWITCH = ("true", "yes", "on", "false", "no", "off")
 
 
@@ -52,11 +67,34 @@ def check_keys(variant: Variant, recipe_text: str) -> None:
 def _check_spelling(variant: Variant, recipe_text: str) -> None:
     """A misspelt key is legal in a variant config, and would quietly give the pins' value."""
     for key, node in variant.settings.items():
-        if key.startswith(_KEYS) or key.endswith(("_compiler", "_compiler_version")):
+        if f"{key}_".startswith(tuple(f"{known}_" for known in _KEYS)) or key.endswith(
+            ("_compiler", "_compiler_version")
+        ):
             continue
         near = get_close_matches(key.lower(), _KEYS, n=1, cutoff=0.88)
         if near and key not in recipe_text.replace(near[0], ""):
             raise BadInput(f"{place(node)}: nothing reads {key}", f"Did you mean {near[0]}?")
+
+
+def check_unread_keys(variant: Variant, project: Project) -> None:
+    """Refuse a key in variants/ that looks like one of gpuforge's, unless a recipe or its script reads it."""
+    for key, node in variant.settings.items():
+        is_suspect = key in _MISPLACED or (key.lower().startswith("variant_") and key not in _OWN_KEYS)
+        if is_suspect and node.start_mark.name.startswith("variants/") and not _is_read(key, project):
+            raise BadInput(
+                f"{place(node)}: nothing reads {key}", _MISPLACED.get(key) or suggest(key, _OWN_KEYS)
+            )
+
+
+def _is_read(key: str, project: Project) -> bool:
+    scripts = [
+        path
+        for recipe in project.recipes
+        for path in recipe.parent.iterdir()
+        if path.suffix in (".sh", ".py")
+    ]
+    texts = (read_text(path, project.relative(path), "replace") for path in (*project.recipes, *scripts))
+    return any(re.search(rf"(?m)^(?!\s*#).*\b{re.escape(key)}\b", text) for text in texts)
 
 
 def _check_toolkit_keys(variant: Variant, toolkit: Toolkit) -> None:

@@ -15,6 +15,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from gpuforge.errors import BadInput
 from gpuforge.gpu.registry import vendors
 from gpuforge.project import Project
+from gpuforge.util.nesting import check_yaml
 from gpuforge.util.text import read_text
 from gpuforge.variants.feedstock import ci_configs, global_pins, pins_environment
 from gpuforge.variants.selectors import select_lines
@@ -164,6 +165,7 @@ def _variant_files(project: Project) -> dict[str, Path]:
 def _read(path: Path, project: Project, environ: Mapping[str, str] = os.environ) -> dict[str, Node]:
     label = project.relative(path)
     text = select_lines(read_text(path, label), label, project.target_platform, environ)
+    check_yaml(text, label)
     try:
         loader = yaml.SafeLoader(text)
         loader.name = label

@@ -37,9 +37,9 @@ def select_lines(text: str, label: str, target: str | None, environ: Mapping[str
                 lines[index] = (
                     line if _value(ast.parse(match["condition"].strip(), mode="eval").body, names) else ""
                 )
-            except (SyntaxError, ValueError, KeyError, TypeError):
+            except (SyntaxError, ValueError, KeyError, TypeError, RecursionError, MemoryError):
                 raise BadInput(
-                    f"{label}:{index + 1}: cannot read the selector [{match['condition']}]",
+                    f"{label}:{index + 1}: cannot read the selector [{match['condition'][:200]}]",
                     "Use platform names (linux, x86_64, aarch64), and, or, not, ==, in and os.environ.get.",
                 ) from None
     return "\n".join(lines)

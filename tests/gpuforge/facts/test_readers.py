@@ -2,15 +2,20 @@
 
 import bz2
 import json
+import os
 import struct
 import tarfile
 import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from gpuforge import api
+from gpuforge.conda import unpacking
+from gpuforge.conda.package import Package, read_info, read_info_from
 from gpuforge.facts import archives
 from gpuforge.facts.elf import read_binary
 from gpuforge.util.region import Region, Unreadable
@@ -121,9 +126,37 @@ def test_a_huge_member_is_refused_before_it_is_read(kind, message):
 
 @pytest.mark.parametrize(("limit", "message"), [("MAX_MEMBERS", "members"), ("MAX_TOTAL_BYTES", "GiB")])
 def test_limits_hold_for_the_archive_as_a_whole(monkeypatch, limit, message):
-    monkeypatch.setattr(archives, limit, 500)
+    monkeypatch.setattr(unpacking, limit, 500)
     (error,) = archives.read_archive(conda({str(number): b"x" for number in range(600)})).errors
     assert "over the limit" in error and message in error
+
+
+@pytest.mark.parametrize(("size", "message"), [(7 << 30, "over the limit of 100 times"), (9 << 30, "8 GiB")])
+def test_a_wheel_is_refused_by_the_sizes_that_it_lists(size, message):
+    with zipfile.ZipFile(name := "a-1-py3-none-any.whl", "w") as archive:
+        for member in ("a/one", "a/two"):
+            archive.writestr(member, b"")
+            archive.getinfo(member).file_size = size
+    assert message in archives.read_archive(Path(name)).errors[0]
+
+
+def test_the_older_format_is_read_from_a_stream_that_cannot_seek():
+    reading, writing = os.pipe()
+    os.write(writing, bz2.compress(tar({"lib/a": b"a" * 2000, "info/index.json": b"{}"})))
+    os.close(writing)
+    with os.fdopen(reading, "rb") as stream:
+        assert read_info_from("a-1-0.tar.bz2", stream, ["index.json"]) == {"index.json": b"{}"}
+
+
+def test_metadata_past_the_limits_is_refused_by_each_reader(monkeypatch):
+    deep = conda({}, "deep", extra=json.loads("[" * 200 + "]" * 200))
+    assert "over the limit of 100 levels" in archives.read_archive(deep).errors[0]
+    assert Package.read(deep) is None
+    monkeypatch.setattr(unpacking, "MAX_METADATA_BYTES", 1000)
+    large = conda({}, info={"about": {"summary": "x" * 1000}})
+    for read in (lambda: read_info(large, ["about.json"]), lambda: api.slim(large, "h100", output="out")):
+        with pytest.raises(api.BadInput, match="MiB for metadata"):
+            read()
 
 
 @pytest.fixture(scope="module")

@@ -30,7 +30,7 @@ def test_a_cpu_torch_beside_a_driver_fails_the_expectation(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('\n[[machine]]\ngpus = "h100"', ":2: 'gpus' is not a key .*\nDid you mean gpu"),
+        ('\n[[machine]]\ngpus = "h100"', ":3: 'gpus' is not a key .*\nDid you mean gpu"),
         (
             '[[machine]]\nspecs = ["a"]\n[[machine]]\ngpu = "mi300"',
             ":3: 'mi300' is not a known GPU\nDid you mean mi300",

@@ -83,6 +83,11 @@ def test_zipped_architectures_stay_with_their_toolkit(toy):
         ("variant_rank: two", "x.yaml:1: variant_rank is 'two'"),
         ("a: 1  # [__import__('os').getcwd()]", "x.yaml:1: cannot read the selector"),
         ("", "x.yaml is empty"),
+        (CUDA + "variant_optionals: true", "x.yaml:3: nothing reads .*\nDid you mean variant_optional"),
+        (CUDA + "variant_sdk_environment: A=b", "x.yaml:3: nothing reads .*\nDid you mean variant_sdk_env"),
+        (CUDA + "variant_priority: 1", "x.yaml:3: nothing reads variant_priority\n.*variant_rank"),
+        (CUDA + "sandbox: true", "x.yaml:3: nothing reads sandbox\nSet it in gpuforge.toml"),
+        pytest.param("a: 1  # [" + "not " * 5000 + "win]", "x.yaml:1: cannot read the selector", id="deep"),
         ("- 1", "x.yaml:1: this is not a mapping"),
         (b"a: 1\n# caf\xe9", "x.yaml:2: this is not UTF-8"),
     ],
@@ -120,3 +125,9 @@ def test_two_builds_of_a_package_cannot_share_a_rank(toy):
     toy.edit("variants/pins.yaml", "cuda_archs", "variant_rank: 1\ncuda_archs")
     with pytest.raises(BadInput, match="cuda129 has rank 1 too"):
         plan(toy)
+
+
+def test_a_key_that_the_recipe_reads_may_look_like_one_of_ours(toy):
+    toy.only("echo ${{ variant_flavour }}")
+    toy.write("variants/mild.yaml", "variant_flavour: mild")
+    assert [build.output.variant["variant_flavour"] for build in plan(toy).builds] == ["mild"]

@@ -1,0 +1,82 @@
+"""Limits on how deep a YAML, TOML or JSON document may be, and on what YAML's aliases may expand to."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from gpuforge.errors import BadInput
+
+MAX_DEPTH = 100
+MAX_YAML_VALUES = 100_000
+_VALUE_LENGTH = 100  # a longer text counts as several values
+_JINJA = re.compile(r"\{%[^\n]*?%\}|\{#[^\n]*?#\}|(?P<value>\{\{[^{}\n]*\}\})")
+
+
+def too_deep(where: str) -> BadInput:
+    return BadInput(
+        f"{where}: it is nested over the limit of {MAX_DEPTH} levels", "Write it with fewer levels."
+    )
+
+
+def is_too_deep(document: object) -> bool:
+    level = [document] if isinstance(document, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        groups = (parent.values() if isinstance(parent, dict) else parent for parent in level)
+        level = [child for group in groups for child in group if isinstance(child, dict | list)]
+    return bool(level)
+
+
+def load_json(data: str | bytes) -> Any:
+    """Return the document. One that is nested too deeply raises ValueError, as a malformed one does."""
+    with suppress(RecursionError):
+        if not is_too_deep(document := json.loads(data)):
+            return document
+    raise ValueError(f"its JSON is nested over the limit of {MAX_DEPTH} levels")
+
+
+@dataclass
+class _Size:
+    values: int = 1
+    depth: int = 0
+
+
+def check_yaml(text: str, label: str) -> None:
+    """Refuse YAML that is past the limits once its aliases are written out. It may be a Jinja template.
+
+    This reads the parser's events, which takes no recursion. A syntax error is left to the file's reader.
+    """
+    plain = _JINJA.sub(lambda found: "x" if found["value"] else "", text)
+    anchors: dict[str | None, _Size] = {}
+    parents: list[tuple[str | None, int, _Size]] = []  # the anchor, the total before it, and its size
+    total = 0
+    with suppress(yaml.YAMLError):
+        for event in yaml.parse(plain, yaml.CBaseLoader):
+            where = f"{label}:{event.start_mark.line + 1}"
+            if isinstance(event, yaml.CollectionStartEvent):
+                parents.append((event.anchor, total, _Size(depth=1)))
+                anchors[event.anchor] = _Size(depth=MAX_DEPTH)  # an alias within it would never end
+                size = _Size()
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, before, own = parents.pop()
+                anchors[anchor] = _Size(total - before, own.depth)
+                size = _Size(0, own.depth)
+            elif isinstance(event, yaml.ScalarEvent):
+                size = anchors[event.anchor] = _Size(1 + len(event.value) // _VALUE_LENGTH)
+            elif isinstance(event, yaml.AliasEvent):
+                size = anchors.get(event.anchor, _Size())
+            else:
+                continue
+            total += size.values
+            if parents:
+                parents[-1][2].depth = max(parents[-1][2].depth, size.depth + 1)
+            if len(parents) + size.depth > MAX_DEPTH:
+                raise too_deep(where)
+            if total > MAX_YAML_VALUES:
+                raise BadInput(
+                    f"{where}: with aliases expanded, it is over the limit of {MAX_YAML_VALUES:,} values",
+                    "Use fewer values, or fewer aliases.",
+                )
