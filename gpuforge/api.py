@@ -20,6 +20,7 @@ from gpuforge.audit.budgets import load_budgets
 from gpuforge.audit.paths import audit_paths
 from gpuforge.audit.report import RULES
 from gpuforge.audit.results import Allowed, Audit, AuditedFile, AuditedPackage, Unchecked
+from gpuforge.clean import CachePart, Cleaned, clean_cache
 from gpuforge.conda.channel import Channel, locked
 from gpuforge.conda.channel_names import channel_names, with_conda_forge
 from gpuforge.errors import BadInput, GpuforgeError
@@ -76,12 +77,13 @@ from gpuforge.variants.feedstock import forget_global_pins
 
 __all__ = [
     "UPLOADERS", "Allowed", "Audit", "AuditedFile", "AuditedPackage", "BadInput", "BuildId", "BuildReport",
-    "BuildResult", "Change", "CiJobs", "CiShard", "Compiles", "CoreLink", "Diagnosis", "Diff", "Event",
-    "Finding", "Finished", "Fix", "GpuforgeError", "Initialised", "InstalledPackage", "MachineFacts",
-    "MachineResult", "Matrix", "MatrixRow", "PackageDiff", "Planned", "ProjectFacts", "PublishedPackage",
-    "Refresh", "Release", "Sizes", "Slimmed", "SlimmedFile", "SolvedPackage", "Split", "SplitFile",
-    "SplitOutput", "Started", "Unchecked", "Unit", "Verification", "WheelResult", "Workflow", "audit",
-    "build", "ci", "ci_jobs", "diff", "doctor", "init", "matrix", "publish", "slim", "split", "verify",
+    "BuildResult", "CachePart", "Change", "CiJobs", "CiShard", "Cleaned", "Compiles", "CoreLink", "Diagnosis",
+    "Diff", "Event", "Finding", "Finished", "Fix", "GpuforgeError", "Initialised", "InstalledPackage",
+    "MachineFacts", "MachineResult", "Matrix", "MatrixRow", "PackageDiff", "Planned", "ProjectFacts",
+    "PublishedPackage", "Refresh", "Release", "Sizes", "Slimmed", "SlimmedFile", "SolvedPackage", "Split",
+    "SplitFile", "SplitOutput", "Started", "Unchecked", "Unit", "Verification", "WheelResult", "Workflow",
+    "audit", "build", "ci", "ci_jobs", "clean", "diff", "doctor", "init", "matrix", "publish", "slim",
+    "split", "verify",
 ]  # fmt: skip
 
 StrPath = str | os.PathLike[str]
@@ -189,7 +191,7 @@ def build(
         nullcontext()
         if share
         else _locked(opened.dist, f"Waiting for another build into {opened.dist} to end..."),
-        _locked(opened.scratch, f"Waiting for another build in {opened.scratch} to end..."),
+        opened.using_scratch(),
         open_caches(store, opened.sandbox) as caches,
     ):
         if update:
@@ -440,6 +442,11 @@ def publish(
             with _locked(destination.path, f"Waiting for another writer to {destination.path}..."):
                 write_page(Channel(destination.path), opened.channels, opened.settings)
         return release
+
+
+def clean(*, dry_run: bool = False) -> Cleaned:
+    """Measure the cache, and free what no project uses. This is safe beside a running build."""
+    return clean_cache(dry_run)
 
 
 @contextmanager

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,8 @@ from gpuforge.conda.channel_names import channel_names
 from gpuforge.errors import BadInput
 from gpuforge.gpu.registry import vendors
 from gpuforge.util.atomic import finish_writes
-from gpuforge.util.cache import cache_folder
+from gpuforge.util.cache import CACHE_LOCK, OWNER, cache_folder
+from gpuforge.util.locks import lock
 from gpuforge.util.platforms import check_platform
 from gpuforge.util.settings import read_settings
 
@@ -87,8 +89,19 @@ class Project:
 
     @property
     def scratch(self) -> Path:
-        """Outside the checkout, whose path may hold spaces, and the same on each run, so that ccache hits."""
+        """The folder in the cache for the project's logs, and for what it keeps from run to run."""
         return cache_folder() / "work" / hashlib.sha256(os.fsencode(self.dist)).hexdigest()[:16]
+
+    @contextmanager
+    def using_scratch(self) -> Iterator[None]:
+        """Keep other builds out of the scratch folder, and keep `clean` from freeing what a build needs."""
+        notice = f"Waiting for another build in {self.scratch} to end..."
+        with (
+            lock(cache_folder() / CACHE_LOCK, shared=True),
+            lock(self.scratch / ".lock", lambda: logging.getLogger(__name__).info("%s", notice)),
+        ):
+            (self.scratch / OWNER).write_bytes(os.fsencode(self.dist))
+            yield
 
     def relative(self, path: Path) -> str:
         return os.path.relpath(path, self.root)

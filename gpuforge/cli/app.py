@@ -25,6 +25,7 @@ _EXAMPLES = {
     "diff": "/srv/channel dist",
     "ci": "--check",
     "publish": "/srv/channel",
+    "clean": "--dry-run",
 }
 
 

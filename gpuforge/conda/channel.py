@@ -4,7 +4,6 @@ The packages on disk are the truth, and repodata.json is derived from them. It i
 indexer, because the order of renames is what keeps it from ever listing a file with another file's checksum.
 """
 
-import fcntl
 import json
 import logging
 import os
@@ -23,6 +22,7 @@ from gpuforge.conda.sbom import sbom_name
 from gpuforge.errors import GpuforgeError
 from gpuforge.util.atomic import finish_writes, write_file
 from gpuforge.util.checksums import cached_sha256
+from gpuforge.util.locks import lock
 
 PUBLISHED = "gpuforge-published.json"
 _PARTIAL = ".partial"
@@ -225,17 +225,7 @@ class Channel:
 def locked(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
     """One writer at a time. The kernel drops the lock when its holder dies."""
     make_public(folder)
-    path = folder / ".lock"
-    with suppress(FileExistsError):
-        path.touch(exist_ok=False)
-        path.chmod(0o644)  # whatever the umask
-    # In a folder that a group shares, the file may be another member's. Reading it is enough for most locks.
-    with path.open("ab" if os.access(path, os.W_OK) else "rb") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            on_wait()
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    with lock(folder / ".lock", on_wait):
         yield
 
 

@@ -1,6 +1,5 @@
 """Finds the programs that gpuforge runs, and fetches those that the machine lacks."""
 
-import fcntl
 import logging
 import os
 import re
@@ -15,6 +14,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpuforge.errors import GpuforgeError
 from gpuforge.util.cache import cache_folder
+from gpuforge.util.locks import lock
 from gpuforge.util.platforms import processor
 
 PINS = {
@@ -85,9 +85,7 @@ def _fetched(name: str, version: str, wanted: str = "") -> str:
     # An environment cannot be renamed into place, so a file written last says that it is whole.
     whole, path = prefix / ".complete", prefix / (wanted or f"bin/{name}")
     if not (whole.exists() and path.exists()):
-        prefix.parent.mkdir(parents=True, exist_ok=True)
-        with prefix.with_name(f"{name}.lock").open("ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with lock(prefix.with_name(f"{name}.lock")):
             if not (whole.exists() and path.exists()):
                 _fetch(name, version, prefix)
                 whole.touch()

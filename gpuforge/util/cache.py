@@ -8,6 +8,8 @@ from pathlib import Path
 from gpuforge.util.atomic import write_file
 
 BUILDS = "builds"  # the folder of build folders
+CACHE_LOCK = "cache.lock"  # builds share it, and `clean` takes it alone to free what they all use
+OWNER = "owner"  # in a project's scratch folder: the path of its channel
 
 
 def cache_folder() -> Path:

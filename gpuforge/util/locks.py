@@ -40,4 +40,7 @@ def _acquire(path: Path, operation: int) -> IO[bytes]:
     except BaseException:
         file.close()
         raise
-    return file
+    if os.fstat(file.fileno()).st_nlink:
+        return file
+    file.close()  # its last holder has removed it
+    return _acquire(path, operation)

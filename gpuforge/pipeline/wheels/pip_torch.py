@@ -1,6 +1,5 @@
 """Puts pip's torch in the place of conda's, in the private channel of a build that is for a wheel."""
 
-import fcntl
 import logging
 import os
 import re
@@ -20,6 +19,7 @@ from gpuforge.pypi.uv import ONLY_WHEELS, run_uv
 from gpuforge.util.cache import cache_folder
 from gpuforge.util.digest import digest
 from gpuforge.util.folders import remove_folder
+from gpuforge.util.locks import lock
 
 _WHERE_UV_LOOKS = re.compile(r"UV_(\w*INDEX(_URL)?|FIND_LINKS|OVERRIDE|TORCH_BACKEND)$")
 
@@ -37,9 +37,7 @@ def pip_torch(build: Build) -> PipTorch:
     # Each of PyTorch's indexes has another build under the same version.
     places = {name: value for name, value in os.environ.items() if _WHERE_UV_LOOKS.match(name)}
     folder = cache_folder() / "tools" / f"torch-{digest([wanted, python, places])[:12]}"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with lock(folder.with_suffix(".lock")):
         if not (folder / ".complete").exists():
             _install(wanted, python, folder)
         return PipTorch(folder, [_package(spec, python, folder, build) for spec in build.torch_specs])
