@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuforge.util import git
+from gpuforge.util.atomic import is_temporary
 from gpuforge.util.globs import CACHES, Ignores, Source, ignore_rules, is_channel, is_ignored
 
 _BUILDERS_OWN = ".condapackageignore"
@@ -65,7 +66,7 @@ def _walk(source: Source, folder: Path, rules: _Rules, skip: Collection[Path], l
             listing.checkouts.append(folder)
         elif entry.name in (".gitignore", _BUILDERS_OWN) and entry.is_file():
             listing.ignore_files.append(path)
-        if entry.name in CACHES or path in skip or rules.ignore(path, is_folder):
+        if entry.name in CACHES or is_temporary(entry.name) or path in skip or rules.ignore(path, is_folder):
             continue
         if is_folder:
             if not is_channel(path):

@@ -9,6 +9,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -17,6 +18,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuforge.errors import BadInput
 from gpuforge.util.folders import remove_folder
 
 JOURNAL = ".gpuforge-journal"
@@ -76,9 +78,11 @@ def finish_writes(folder: Path) -> bool:
     """
     try:
         steps = json.loads((folder / JOURNAL).read_bytes())
+        _apply(folder.resolve(), steps)
     except (FileNotFoundError, NotADirectoryError):
         return False
-    _apply(folder.resolve(), steps)
+    except (ValueError, TypeError, KeyError):
+        raise BadInput(f"{folder / JOURNAL} is damaged", "Remove it, and run the command again.") from None
     logging.getLogger(__name__).info("Finished writing the files of an interrupted run in %s.", folder)
     return True
 
@@ -96,6 +100,11 @@ def scratch_beside(path: Path) -> Iterator[Path]:
         yield scratch
     finally:
         _remove(scratch)
+
+
+def is_temporary(name: str) -> bool:
+    """Return whether that is the name of a file which a write has for a while, and leaves if it is killed."""
+    return name == JOURNAL or bool(re.fullmatch(r"\.gpuforge-\w{16}-\w{8}\.(partial|scratch)", name))
 
 
 def copy_owner_and_mode(old: os.stat_result, path: Path) -> None:

@@ -13,7 +13,7 @@ from gpuforge.errors import BadInput
 MAX_DEPTH = 100
 MAX_YAML_VALUES = 100_000
 _VALUE_LENGTH = 100  # a longer text counts as several values
-_JINJA = re.compile(r"\{%[^\n]*?%\}|\{#[^\n]*?#\}|(?P<value>\{\{[^{}\n]*\}\})")
+_JINJA = re.compile(r"\{%(?:[^%]|%(?!\})){0,2000}+%\}|\{#[^\n#]*#\}|(?P<value>\{\{[^{}\n]*\}\})")
 
 
 def too_deep(where: str) -> BadInput:
@@ -49,7 +49,7 @@ def check_yaml(text: str, label: str) -> None:
 
     This reads the parser's events, which takes no recursion. A syntax error is left to the file's reader.
     """
-    plain = _JINJA.sub(lambda found: "x" if found["value"] else "", text)
+    plain = _JINJA.sub(lambda found: "x" if found["value"] else "\n" * found[0].count("\n"), text)
     anchors: dict[str | None, _Size] = {}
     parents: list[tuple[str | None, int, _Size]] = []  # the anchor, the total before it, and its size
     total = 0

@@ -3,7 +3,10 @@ import os
 
 import pytest
 
+from gpuforge.errors import BadInput
+from gpuforge.plan.source_files import list_source
 from gpuforge.util.atomic import JOURNAL, Move, finish_writes, write_file, write_files
+from gpuforge.util.globs import Source
 from tests.gpuforge.interruptions import contents, fails_on_a_full_disk, killed_at
 
 BEFORE = {"changed": b"old", "removed": b"old"}
@@ -79,3 +82,15 @@ def test_a_file_is_copied_or_moved_and_stays_if_the_write_fails(tmp_path):
     assert contents(tmp_path) == {"first": b"1", "second": b"2", "pipe": None}
     write_files(tmp_path, files | {pipe: None})
     assert contents(tmp_path) == {"first": b"1", "copied": b"1", "moved": b"2"}
+
+
+def test_what_a_kill_leaves_is_no_source_of_a_build(tmp_path):
+    folder = tmp_path / "folder"
+    assert killed_at(1, prepare(folder), folder) and list(folder.glob("*.partial"))
+    assert [path.name for path in list_source(Source(folder), ()).files] == list(BEFORE)
+
+
+def test_a_damaged_journal_is_refused(tmp_path):
+    (tmp_path / JOURNAL).write_text("[{")
+    with pytest.raises(BadInput, match="is damaged"):
+        finish_writes(tmp_path)

@@ -35,7 +35,7 @@ TOML = {
     "name", ["variants/cpu.yaml", "recipe/conda_build_config.yaml", "recipe/recipe.yaml", "recipe/meta.yaml"]
 )
 def test_yaml_past_a_limit_is_refused(toy, name, kind):
-    toy.write(name, ('{% set a = "b" %}\nname: {{ a }}-{{ a }}\n' if "meta" in name else "") + YAML[kind])
+    toy.write(name, ('{% set a = [\n"b"] %}\nname: {{ a }}-{{ a }}\n' if "meta" in name else "") + YAML[kind])
     recipes = [toy.root / name] if "meta" in name else []
     with pytest.raises(api.BadInput, match=rf"{name}:\d+: .* over the limit"):
         api.matrix(toy.root, recipes=recipes)
