@@ -14,6 +14,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from gpuforge.audit.allowances import load_allowances
 from gpuforge.audit.budgets import load_budgets
@@ -23,6 +24,7 @@ from gpuforge.audit.results import Allowed, Audit, AuditedFile, AuditedPackage, 
 from gpuforge.clean import CachePart, Cleaned, clean_cache
 from gpuforge.conda.channel import Channel, locked
 from gpuforge.conda.channel_names import channel_names, with_conda_forge
+from gpuforge.conda.offline import fall_back_to_cache
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.facts.folders import is_environment
 from gpuforge.gpu.registry import parse_mixed, project_hardware
@@ -91,6 +93,7 @@ StrPath = str | os.PathLike[str]
 Words = str | Sequence[str]
 Paths = StrPath | Sequence[StrPath]
 Channels = Paths  # names, URLs or folders
+_Warned = TypeVar("_Warned", BuildReport, Diagnosis, Matrix, Verification)
 _log = logging.getLogger(__name__)
 
 
@@ -140,10 +143,13 @@ def matrix(
     `selectors` are globs over variant and package names. With `update`, a build is also stale if the channels
     now give it other dependencies. `output` is the project's channel, which is dist/ unless it is given.
     """
-    with _opened(project, output, channels, target_platform, recipes, variant_configs) as opened:
+    with (
+        fall_back_to_cache(not update) as unchecked,
+        _opened(project, output, channels, target_platform, recipes, variant_configs) as opened,
+    ):
         if update:
             forget_global_pins()
-        return list_builds(make_plan(opened), _words(selectors), update)
+        return _with_warnings(list_builds(make_plan(opened), _words(selectors), update), unchecked)
 
 
 def build(
@@ -186,6 +192,7 @@ def build(
     store = open_store(Path(shards)) if shards else None
     cores, report = jobs or default_jobs(), on_event or (lambda event: None)
     with (
+        fall_back_to_cache(not update) as unchecked,
         _opened(project, output, channels, target_platform, recipes, variant_configs) as opened,
         # Shards on other machines may share the channel, which they only read.
         nullcontext()
@@ -198,9 +205,8 @@ def build(
             forget_global_pins()
         dist = Channel(opened.dist)
         if share:
-            return ShardCompiler(make_plan(opened), dist, share, caches, cores).run(
-                _words(selectors), force, report
-            )
+            compiler = ShardCompiler(make_plan(opened), dist, share, caches, cores)
+            return _with_warnings(compiler.run(_words(selectors), force, report), unchecked)
         dist.sync()
         before = list(dist.packages.values())
         attempt = partial(
@@ -218,7 +224,7 @@ def build(
         outcome = build_and_mend(make_plan(opened), with_wheels if wheels else attempt, fix)
         write_page(dist, opened.channels, opened.settings)
         result = build_report(outcome.plan, outcome.results, dist, outcome.advice, outcome.fixes, before)
-        return replace(result, wheels=tuple(with_wheels.results))
+        return _with_warnings(replace(result, wheels=tuple(with_wheels.results)), unchecked)
 
 
 def split(
@@ -307,7 +313,7 @@ def verify(
     if not Path(project).is_dir():
         raise BadInput(f"{project} is not a folder", "Give --project the project's folder.")
     wanted, named = tuple(_words(specs)), _words(channels)
-    with project_hardware(nearest_settings(Path(project))):
+    with fall_back_to_cache() as unchecked, project_hardware(nearest_settings(Path(project))):
         if gpu or driver or glibc or archspec or target_platform:
             if machines or not wanted or not gpu:
                 raise BadInput(
@@ -322,7 +328,8 @@ def verify(
             from gpuforge.machines.pip_trials import verify_with_uv  # slow to load
 
             own = [case for case in cases if wanted or solver in case.solvers]
-            return verify_with_uv(own, named, str(python or f"3.{sys.version_info.minor}"), deep)
+            version = str(python or f"3.{sys.version_info.minor}")
+            return _with_warnings(verify_with_uv(own, named, version, deep), unchecked)
         if python:
             raise BadInput("--python is for --solver uv", f"For conda, add the spec python={python}.")
         if not named and not wanted:
@@ -330,7 +337,9 @@ def verify(
         elif not named:
             with suppress(BadInput):  # outside a project there is only conda-forge
                 named = [str(found.parent) for found in root().glob("dist/noarch")]
-        return verify_cases(cases, channel_names(with_conda_forge(named)), solver, deep)
+        return _with_warnings(
+            verify_cases(cases, channel_names(with_conda_forge(named)), solver, deep), unchecked
+        )
 
 
 def doctor(
@@ -361,7 +370,7 @@ def doctor(
         )
     if not environment and not name:
         environment = active_environment()
-    with project_hardware(nearest_settings(Path())):
+    with fall_back_to_cache() as unchecked, project_hardware(nearest_settings(Path())):
         found = Detected(_machine(gpu, driver, glibc)) if gpu else detect()
         if save:
             table.append_machine(Path(save), str(found.machine) if gpu else platform.node(), found.machine)
@@ -370,7 +379,7 @@ def doctor(
             from gpuforge.machines.advice import install_command  # slow to load
 
             command = install_command(name, _words(channels), found.machine, deep)
-        return diagnose(found, environment, command)
+        return _with_warnings(diagnose(found, environment, command), unchecked)
 
 
 def slim(path: StrPath, gpu: Words, *, output: StrPath | None = None) -> Slimmed:
@@ -465,6 +474,10 @@ def _opened(
     )
     with project_hardware(project.settings):
         yield project
+
+
+def _with_warnings(result: _Warned, warnings: Sequence[str]) -> _Warned:
+    return replace(result, warnings=(*result.warnings, *warnings))
 
 
 def _locked(channel: Path, notice: str) -> AbstractContextManager[None]:

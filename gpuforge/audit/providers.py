@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gpuforge.audit import NotChecked, Provided, loadable
+from gpuforge.conda.offline import known_outages, warn
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import GpuforgeError
 from gpuforge.facts import Artifact
@@ -31,7 +32,7 @@ def provider(
             raise NotChecked("a wheel's dependencies are known once it is installed; audit the environment")
         if offline:
             raise NotChecked("it needs the channels, and --offline was given")
-        return _sort(wanted, _solved(wanted, channels, artifact.platform))
+        return _sort(wanted, _solved(wanted, channels, artifact))
 
     return provided
 
@@ -40,14 +41,17 @@ def _key(spec: str) -> str:
     return re.sub(r"[-_.]+", "-", spec_name(spec).lower())
 
 
-def _solved(wanted: Sequence[str], channels: Sequence[str], platform: str) -> _Graph:
+def _solved(wanted: Sequence[str], channels: Sequence[str], artifact: Artifact) -> _Graph:
     from gpuforge.conda import solver  # slow to load, and not needed offline
 
     try:
-        records = solver.Index(channels, platform).solve(wanted)
+        records = solver.Index(channels, artifact.platform).solve(wanted)
         lists = solver.file_lists(records)
     except GpuforgeError as error:
-        raise NotChecked(" ".join(error.cause.split())[:300]) from None
+        cause = " ".join(error.cause.split())[:300]
+        if known_outages():
+            warn(f"Not checked: whether the requirements of {artifact.label} have its libraries ({cause}).")
+        raise NotChecked(cause) from None
     return {
         record.name.normalized: (record.depends, files) for record, files in zip(records, lists, strict=True)
     }

@@ -14,6 +14,7 @@ from gpuforge.builders import Dependency, Download, Job, Output, closing_error
 from gpuforge.builders.downloads import git_download, url_downloads
 from gpuforge.builders.environment import build_environment, environment, network_environment
 from gpuforge.builders.payload import normalize_payload
+from gpuforge.conda import offline
 from gpuforge.conda.package import STAMP_KEY, read_info
 from gpuforge.conda.specs import spec_name
 from gpuforge.conda.tools import PINS, program
@@ -144,6 +145,7 @@ def _isolated(env: Mapping[str, str], channels: Sequence[str]) -> dict[str, str]
     return kept | {
         "CONDA_CHANNELS": ",".join(channels),
         "CONDA_CHANNEL_PRIORITY": "strict",
+        "CONDA_OFFLINE": str(bool(offline.known_outages())),
         "CONDA_PKGS_DIRS": str(cache_folder() / "conda-packages"),
         "CONDA_REGISTER_ENVS": "false",
         "CONDA_SSL_VERIFY": env.get("SSL_CERT_FILE") or "true",

@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from gpuforge.builders import Dependency, Job, Output, closing_error
+from gpuforge.builders import Dependency, Job, Output, caching, closing_error
 from gpuforge.builders.environment import build_environment, environment, network_environment
 from gpuforge.builders.payload import normalize_payload
 from gpuforge.builders.rattler_render import read_output
@@ -131,6 +131,8 @@ class RattlerBuild:
         return []
 
     def build(self, job: Job, stamp: str, cores: int, log: Path, children: Children) -> bool:
+        from_cache = caching.offline_variables(job, job.variant.channels or self._project.channels)
+        caching.share_sources(job)
         command = [
             *self._job_command(job),
             "--skip-existing=local",
@@ -139,13 +141,14 @@ class RattlerBuild:
             "--test=skip",  # which still checks package_contents
         ]
         command += [f"--extra-meta={STAMP_KEY}={stamp}", f"--compression-threads={cores}"]
-        env = build_environment(job, cores)
+        env = build_environment(job, cores) | from_cache
         if job.sandbox:
             # With these flags the builder runs each build script through the rattler-sandbox on its PATH.
             command += ["--sandbox", "--overwrite-default-sandbox-config"]
             _write_launcher(job.sandbox, job.output)
             env["PATH"] = f"{job.sandbox.parent}{os.pathsep}{env.get('PATH', os.defpath)}"
         if children.run(command, env, log, job.root):
+            caching.explain_failure(log)
             return False
         normalize_payload(job, stamp, cores)
         package = job.channel / job.output.path

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuforge.builders import Job, emulation
 from gpuforge.builders.package_tests import PackageTest, read_tests, variables_for
+from gpuforge.conda import offline
 from gpuforge.errors import GpuforgeError
 from gpuforge.gpu.registry import versioned_driver
 from gpuforge.util.folders import remove_folder
@@ -36,11 +37,20 @@ class Tester:
                 "%s is not tested, as qemu-%s is not installed", output.label, processor(self.job.platform)
             )
             return True
-        if any(test.script is None or _ONLY_THE_BUILDERS.search(test.script) for test in tests):
-            return None
-        if all(map(self._passes, tests)):
+        ours = [
+            test for test in tests if test.script is not None and not _ONLY_THE_BUILDERS.search(test.script)
+        ]
+        is_offline = bool(tests and offline.outages(self.channels))  # the builder's tests use no cache
+        if ours != tests:
+            if not is_offline:
+                return None
+            offline.warn(
+                f"Not checked: {len(tests) - len(ours)} of the tests of {output.label}, which only "
+                "rattler-build can run, and only with a network. There, `gpuforge build --force` runs them."
+            )
+        if all(map(self._passes, ours)):
             return True
-        return False if self.job.variables else None  # the builder could not set those
+        return False if self.job.variables or is_offline else None  # the builder could not set those
 
     def _passes(self, test: PackageTest) -> bool:
         folder = self.job.channel.with_name("tests")
@@ -81,9 +91,9 @@ class Tester:
         if test.build_specs:
             environments.append((prefix.with_name("test_build_env"), list(test.build_specs), "", machine))
         for place, specs, platform, virtual in environments:
-            records = solver.Index([self.job.channel.as_uri(), *self.channels], platform).solve(
-                specs, virtual
-            )
+            records = solver.Index(
+                [self.job.channel.as_uri(), *self.channels], platform, to_install=True
+            ).solve(specs, virtual)
             solver.link(records, place, run_scripts=True, platform=platform)
         return [solver.activation(place) for place, *_ in environments]
 

@@ -90,6 +90,7 @@ def build(
         err.print("Interrupted. Finished packages are kept; run the command again to go on.")
         raise typer.Exit(130) from None
 
+    display.warn_once(result.warnings)
     failures = [one for one in result.builds if one.outcome == "failed"]
     for failure in failures:
         _advise(failure, fix)

@@ -3,7 +3,7 @@
 import os
 import textwrap
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.live import Live
@@ -40,12 +40,15 @@ class BuildDisplay:
         with Live(get_renderable=self._table, console=err, transient=True, refresh_per_second=5):
             yield
 
+    def warn_once(self, warnings: Sequence[str]) -> None:
+        warn(warning for warning in warnings if warning not in self._warned)
+        self._warned.update(warnings)
+
     def on_event(self, event: api.Event) -> None:
         match event:
             case api.Planned():
                 self._total, self._done = event.stale, 0
-                warn(warning for warning in event.warnings if warning not in self._warned)
-                self._warned.update(event.warnings)
+                self.warn_once(event.warnings)
             case api.Started():
                 self._running[event.id] = (time.monotonic(), event)
                 if not self._is_live:

@@ -9,12 +9,16 @@ and the process dies of SIGABRT or SIGSEGV.
 import asyncio
 import threading
 import weakref
-from collections.abc import Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Coroutine, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from contextvars import copy_context
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_loops: set[asyncio.AbstractEventLoop] = set()  # those with a request in flight
 # Python discards a tokio thread's locals as the last step before that thread lets go of the GIL.
 _thread_locals = threading.local()
 
@@ -70,7 +74,37 @@ def run(coroutine: Coroutine[Any, Any, _Result]) -> _Result:
 
 def _run(coroutine: Coroutine[Any, Any, _Result]) -> _Result:
     with asyncio.Runner(loop_factory=_Loop) as runner:
-        return runner.run(coroutine)
+        loop = runner.get_loop()
+        _loops.add(loop)
+        try:
+            return runner.run(coroutine)
+        finally:
+            _loops.discard(loop)
+
+
+def map_in_threads(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
+) -> list[_Result]:
+    """Return the function's result for each item. Ctrl-C cancels the requests that are in flight."""
+    futures: list[Future[_Result]] = []
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            futures.extend(pool.submit(copy_context().run, function, item) for item in items)
+            wait(futures)
+        except KeyboardInterrupt:
+            started = [future for future in futures if not future.cancel()]
+            while wait(started, timeout=0.02).not_done:
+                for loop in list(_loops):
+                    with suppress(RuntimeError):  # it has just closed
+                        loop.call_soon_threadsafe(_cancel_tasks)
+            raise
+    return [future.result() for future in futures]
+
+
+def _cancel_tasks() -> None:
+    for task in asyncio.all_tasks():
+        if not task.cancelling() and asyncio.get_running_loop() in _loops:
+            task.cancel()
 
 
 def _has_event_loop() -> bool:

@@ -20,7 +20,7 @@ from urllib.parse import quote, urlsplit
 import rattler
 from rattler.exceptions import ConfigError
 
-from gpuforge.conda import event_loop
+from gpuforge.conda import event_loop, offline
 from gpuforge.errors import BadInput
 from gpuforge.util.cache import download_cache
 from gpuforge.util.secrets import remember, remember_address
@@ -72,7 +72,9 @@ def repodata_folder() -> Path:
     return download_cache() / "repodata"
 
 
-def wait_for(request: Callable[[], Awaitable[_Result]], folder: Path | None = None) -> _Result:
+def wait_for(
+    request: Callable[[], Awaitable[_Result]], folder: Path | None = None, tries: int = TRIES
+) -> _Result:
     """Return the result of a request, which writes what it receives somewhere in `folder`.
 
     A download may take any time while it makes progress. One that writes nothing for a while is tried again,
@@ -81,14 +83,13 @@ def wait_for(request: Callable[[], Awaitable[_Result]], folder: Path | None = No
     if folder is None:
         return event_loop.run(_awaited(request))
     seconds = patience()
-    for attempt in range(TRIES):
+    for attempt in range(tries):
         if attempt:
             logging.getLogger(__name__).info("the server has sent nothing for %g s; trying again", seconds)
         with suppress(TimeoutError):
             return event_loop.run(_while_writing(request, folder, seconds))
-    raise Stalled(
-        f"the server sent nothing for {seconds:g} s, {TRIES} times (GPUFORGE_TIMEOUT sets the wait)"
-    )
+    times = f", {tries} times" if tries > 1 else ""
+    raise Stalled(f"the server sent nothing for {seconds:g} s{times}; GPUFORGE_TIMEOUT sets the wait")
 
 
 async def _awaited(request: Callable[[], Awaitable[_Result]]) -> _Result:
@@ -152,8 +153,15 @@ def _texts(values: dict[str, Any]) -> dict[str, str]:
 
 def write_settings(path: Path) -> Path:
     """Write the settings where rattler-build can read them."""
+    config = connection().config
+    # It asks a channel for run exports before it looks in the cache. With this mirror, that fails at once.
+    for channel in offline.known_outages():
+        address = re.sub(r"(?<=://)[^/]*@", "", rattler.Channel(channel).base_url)
+        config = config.merge(
+            rattler.Config.from_toml(f'mirrors.{json.dumps(address)} = ["offline://cache/"]')
+        )
     path.touch(0o600)  # a mirror's address may hold a password
-    path.write_text(connection().config.to_toml(), "utf-8")
+    path.write_text(config.to_toml(), "utf-8")
     return path
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from rattler import PackageRecord, RepoDataRecord
 
+from gpuforge.conda import offline
 from gpuforge.conda.solver import ANY_MACHINE, Index, Unsolvable, accepts, path_in
 from gpuforge.conda.specs import spec_name
 from gpuforge.util.cache import cache_folder, keep_json
@@ -69,11 +70,13 @@ class RememberingIndex(Index):
         changes = [path.stat().st_mtime_ns for one in folders for path in sorted(one.glob("*/repodata.json"))]
         state = digest([_FORMAT, str(date.today()), own, changes])
         with suppress(OSError, ValueError, KeyError, TypeError):
-            if (stored := json.loads(self._file.read_bytes()))["state"] == state:
+            stored = json.loads(self._file.read_bytes())
+            if stored["state"] == state and (not stored["offline"] or offline.outages(self.channels)):
                 return dict(stored)
         reachable = super().query(self._names, recursive=True)
         bounds = {spec for one in reachable for spec in (*one.depends, *one.constrains) if spec[:2] == "__"}
-        return {"state": state, "bounds": sorted(bounds), "records": {}, "solves": {}}
+        is_offline = bool(offline.outages(self.channels))
+        return {"state": state, "offline": is_offline, "bounds": sorted(bounds), "records": {}, "solves": {}}
 
     def _store(self, record: RepoDataRecord) -> str:
         if record.file_name not in self._own:

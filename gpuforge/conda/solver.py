@@ -5,7 +5,6 @@ import json
 import re
 import tempfile
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -18,13 +17,16 @@ from rattler import exceptions as faults
 from rattler.package_streaming import download_to_path
 from rattler.shell import ActivationVariables, Shell, activate
 
-from gpuforge.conda import formats, gateway
+from gpuforge.conda import formats, gateway, kept_records, offline
+from gpuforge.conda.cached_index import cached_indexes
+from gpuforge.conda.event_loop import map_in_threads
 from gpuforge.conda.package import Package, read_info
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.util.cache import cache_folder, download_cache
 from gpuforge.util.digest import file_digest
 from gpuforge.util.platforms import native_platform, processor
+from gpuforge.util.text import first_few
 
 # The virtual packages that conda defines for Linux, each at a version that every package accepts.
 ANY_MACHINE = {"__unix": "0", "__linux": "99", "__glibc": "2.99", "__cuda": "99"}
@@ -37,9 +39,11 @@ class Unsolvable(GpuforgeError):
 class Index:
     """Some channels. Each is read once in a process, however many questions are put to it."""
 
-    def __init__(self, channels: Sequence[str], platform: str = "") -> None:
-        self.channels = channels
+    def __init__(self, channels: Sequence[str], platform: str = "", to_install: bool = False) -> None:
+        """With `to_install`, a channel that is out of reach has only the packages that were downloaded."""
+        self.channels, self._to_install = channels, to_install
         self.platform = native_platform() if platform in ("", "noarch") else platform
+        self._subdirs = [self.platform, "noarch"]
 
     def solve(self, specs: Sequence[str], machine: Mapping[str, str] = ANY_MACHINE) -> list[RepoDataRecord]:
         """`machine` has its virtual packages, with their versions. Nothing comes from this one.
@@ -50,33 +54,64 @@ class Index:
             GenericVirtualPackage(PackageName(name), *_version_and_build(name, value))
             for name, value in {"__archspec": processor(self.platform), **machine}.items()
         ]
-        with self._explained(specs) as platforms:
-            self._read(specs, platforms, recursive=True)  # so that a long solve is not taken for a stall
-            repodata = gateway.connection().repodata
-            return gateway.wait_for(
-                lambda: rattler.solve(
-                    self.channels, _parsed(specs), repodata, platforms, virtual_packages=virtual
+        with self._explained(specs):
+            repodata, lacking = self._open(specs, recursive=True)
+            self._read(repodata, specs, recursive=True)  # so that a long solve is not taken for a stall
+            platforms = list(map(Platform, self._subdirs))
+            try:
+                records = gateway.wait_for(
+                    lambda: rattler.solve(
+                        self.channels, _parsed(specs), repodata, platforms, virtual_packages=virtual
+                    )
                 )
-            )
+            except faults.SolverError as error:
+                if lacking or (self._to_install and offline.outages(self.channels)):
+                    raise self._not_cached(lacking, " ".join(str(error).split())) from None
+                raise
+        self.keep(records)
+        return records
 
     def query(self, specs: Sequence[str], recursive: bool = False) -> list[RepoDataRecord]:
         """With `recursive`, the result also has all that those packages could depend on."""
-        with self._explained(specs) as platforms:
-            return [record for records in self._read(specs, platforms, recursive) for record in records]
+        with self._explained(specs):
+            repodata, lacking = self._open(specs, recursive)
+            records = self._read(repodata, specs, recursive)
+        if lacking and not records:
+            raise self._not_cached(lacking)
+        self.keep(())
+        return records
+
+    def keep(self, records: Sequence[RepoDataRecord]) -> None:
+        """Keep the records for a time when their channel is out of reach."""
+        outages = offline.known_outages()
+        kept_records.keep([name for name in self.channels if name not in outages], self._subdirs, records)
 
     def kind_of(self, machine: Mapping[str, str]) -> Hashable:
         """Return a value that is equal for two machines only if every solve gives them the same."""
         return frozenset(machine.items())
 
-    def _read(
-        self, specs: Sequence[str], platforms: list[Platform], recursive: bool
-    ) -> list[list[RepoDataRecord]]:
-        repodata = gateway.connection().repodata
-        is_remote = not all(map(path_in, self.channels))
-        return gateway.wait_for(
+    def _open(self, specs: Sequence[str], recursive: bool) -> tuple[rattler.Gateway, list[str]]:
+        """Return the gateway to ask, and the packages of which it has only a part."""
+        _parsed(specs)  # a malformed one is refused before any wait
+        if not offline.outages(self.channels):
+            return gateway.connection().repodata, []
+        return cached_indexes(self._to_install).read(self.channels, self._subdirs, specs, recursive)
+
+    def _read(self, repodata: rattler.Gateway, specs: Sequence[str], recursive: bool) -> list[RepoDataRecord]:
+        outages, platforms = offline.known_outages(), list(map(Platform, self._subdirs))
+        is_remote = not all(path_in(channel) or channel in outages for channel in self.channels)
+        found = gateway.wait_for(
             lambda: repodata.query(self.channels, platforms, _parsed(specs), recursive=recursive),
             gateway.repodata_folder() if is_remote else None,
         )
+        return [record for records in found for record in records]
+
+    def _not_cached(self, lacking: Sequence[str], refusal: str = "") -> BadInput:
+        missing = f"the index of {first_few(lacking)}" if lacking else "a package that is needed"
+        cause = (
+            f"{' and '.join(offline.outages(self.channels))} cannot be reached, and the cache lacks {missing}"
+        )
+        return BadInput(f"{cause}. {refusal}".strip(), offline.NEXT_STEP)
 
     def _forget_changed(self) -> None:
         """Have the gateway read a folder again if its index has been replaced, as a build does."""
@@ -90,10 +125,11 @@ class Index:
                     connection.seen[channel] = state
 
     @contextmanager
-    def _explained(self, specs: Sequence[str]) -> Iterator[list[Platform]]:
+    def _explained(self, specs: Sequence[str]) -> Iterator[None]:
         try:
             self._forget_changed()
-            yield [Platform(self.platform), Platform("noarch")]
+            Platform(self.platform)
+            yield
         except faults.SolverError as error:
             raise Unsolvable(
                 str(error).strip(), "Loosen the requirements, or add a channel with -c."
@@ -108,7 +144,7 @@ class Index:
 
 def install(channels: Sequence[str], specs: Sequence[str], prefix: Path) -> None:
     """Makes an environment for this machine."""
-    link(Index(channels).solve(specs, this_machine()), prefix)
+    link(Index(channels, to_install=True).solve(specs, this_machine()), prefix)
 
 
 def this_machine() -> dict[str, str]:
@@ -194,6 +230,10 @@ def fetch(record: RepoDataRecord) -> Path:
     path = cache_folder() / "packages" / _identity(record)
     if path.exists() and _is_intact(path, record):
         return path
+    if _is_out_of_reach(record):
+        raise BadInput(
+            f"{record.file_name} is not in the cache, and its channel cannot be reached", offline.NEXT_STEP
+        )
     path.parent.mkdir(parents=True, exist_ok=True)
     client = gateway.connection().client
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
@@ -210,6 +250,10 @@ def fetch(record: RepoDataRecord) -> Path:
         return download.replace(path)
 
 
+def _is_out_of_reach(record: RepoDataRecord) -> bool:
+    return any(kept_records.is_from(record, channel) for channel in offline.known_outages())
+
+
 def _is_intact(path: Path, record: RepoDataRecord) -> bool:
     for algorithm, expected in (("sha256", record.sha256), ("md5", record.md5)):
         if expected:
@@ -224,8 +268,7 @@ def _identity(record: RepoDataRecord) -> str:
 def file_lists(records: Sequence[RepoDataRecord]) -> list[list[str]]:
     """Each package's paths. A remote one's come by range requests where possible, and are kept."""
     try:
-        with ThreadPoolExecutor(16) as pool:
-            return list(pool.map(_file_list, records))
+        return map_in_threads(_file_list, records, 16)
     except GpuforgeError:
         raise
     except Exception as error:  # the network, and a damaged package, fail in many ways
@@ -238,6 +281,13 @@ def _file_list(record: RepoDataRecord) -> list[str]:
     memo = cache_folder() / "files" / f"{_identity(record)}.json"
     with suppress(FileNotFoundError, ValueError):  # not there, or half written
         return list(json.loads(memo.read_bytes()))
+    if _is_out_of_reach(record):
+        unpacked = download_cache() / "pkgs" / f"{record.name.normalized}-{record.version}-{record.build}"
+        with suppress(FileNotFoundError):
+            return [
+                entry["_path"] for entry in json.loads((unpacked / "info/paths.json").read_bytes())["paths"]
+            ]
+        return _listed(fetch(record))
     memo.parent.mkdir(parents=True, exist_ok=True)
     remote = None
     if record.url.endswith(formats.CURRENT):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from rattler import RepoDataRecord
 
-from gpuforge.conda import gateway
+from gpuforge.conda import gateway, offline
 from gpuforge.conda.solver import Index, Unsolvable
 from gpuforge.conda.specs import override_variable
 from gpuforge.conda.tools import program
@@ -18,6 +18,8 @@ from gpuforge.util.cache import cache_folder
 from gpuforge.util.process import capture
 
 _OWN_FLAGS = {"conda": ["--no-default-packages"], "micromamba": ["--no-rc", "--no-pin"]}
+# conda's --offline would also hide every package that has not been downloaded.
+_FROM_CACHE = {"conda": ["--use-index-cache"], "micromamba": ["--repodata-ttl=2000000000"]}
 _REFUSALS = ("Unsatisfiable", "PackagesNotFound", "solver_problems", "Could not solve")
 
 
@@ -41,6 +43,8 @@ def solve_with(installer: str, index: Index, specs: Sequence[str], machine: Mach
         "--override-channels",
         *(f"--channel={gateway.for_conda(one)}" for one in index.channels),
     ]
+    if offline.outages(index.channels):
+        flags += _FROM_CACHE[installer]
     with tempfile.TemporaryDirectory() as folder:
         command = [
             program(installer),

@@ -1,11 +1,10 @@
 """Checks what described machines get, and says what to ask for where that falls short."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import replace
 
 from gpuforge.conda import solver
+from gpuforge.conda.event_loop import map_in_threads
 from gpuforge.conda.specs import override_variable, spec_name
 from gpuforge.errors import BadInput
 from gpuforge.gpu.registry import unknown_warnings, versioned_driver
@@ -96,11 +95,9 @@ def verify_cases(cases: Sequence[Case], channels: Sequence[str], installer: str,
     if not cases:
         raise BadInput(f"no machine is for {installer}", "Add it to a machine's solvers, or change --solver.")
     verifier = Verifier(channels, installer, deep)
-    with ThreadPoolExecutor(min(default_jobs(), 8)) as pool:
-        # The context holds what the project adds to the hardware tables.
-        futures = [pool.submit(copy_context().run, verifier.verify, case) for case in cases]
+    outcomes = map_in_threads(verifier.verify, cases, min(default_jobs(), 8))
     warnings = unknown_warnings(gpu for case in cases for gpu in case.machine.gpus)
-    return Verification(installer, tuple(_result(future.result()) for future in futures), tuple(warnings))
+    return Verification(installer, tuple(map(_result, outcomes)), tuple(warnings))
 
 
 def _result(outcome: Outcome) -> MachineResult:

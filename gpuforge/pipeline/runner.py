@@ -10,6 +10,7 @@ from typing import IO, Literal, Protocol
 
 from gpuforge.audit.report import Report
 from gpuforge.builders import Output
+from gpuforge.builders.caching import keep_records
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.package import Package
 from gpuforge.conda.stamp import Stamp
@@ -227,6 +228,7 @@ class Runner:
 
     def _seal(self, running: _Running, artifact: Artifact) -> None:
         dependencies = self._plan.builder_for(running.build).dependencies(Path(artifact.path))
+        keep_records(running.build.channels, dependencies)
         own = {package.index["name"] for package in Channel(running.workspace.job.channel).packages.values()}
         seal(running.build, artifact, running.stamp, dependencies, own)
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from gpuforge.builders.stand_ins import replaceable
+from gpuforge.conda import offline
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput
 from gpuforge.plan.builds import Build
@@ -32,8 +33,9 @@ def why_unavailable(project: Project, build: Build, ask_again: bool) -> str | No
     memo.unlink(missing_ok=True)
     for specs, subdir in zip(environments, ("noarch", build.output.subdir, build.output.subdir), strict=True):
         if refusal := _refusal(specs, build.channels, subdir):
-            memo.parent.mkdir(parents=True, exist_ok=True)
-            memo.write_text(refusal, "utf-8")
+            if not offline.outages(build.channels):  # the channel may have it by now
+                memo.parent.mkdir(parents=True, exist_ok=True)
+                memo.write_text(refusal, "utf-8")
             return refusal
     return None
 

@@ -31,7 +31,7 @@ def link_requirements(plan: Plan, part: Part, prefix: Path, to_copy: bool) -> Pa
     from gpuforge.conda import solver  # slow to load
 
     if not prefix.exists():
-        index = solver.Index(part.build.channels, part.build.output.subdir)
+        index = solver.Index(part.build.channels, part.build.output.subdir, to_install=True)
         records, named = index.solve(outside_specs(plan, part)), NO_PREFIX if to_copy else None
         solver.link(records, prefix, platform=part.build.output.subdir, named_prefix=named)
     return prefix / "lib"

@@ -19,9 +19,10 @@ from gpuforge.pipeline.wheels.parts import Family, Part, is_the_machines
 from gpuforge.pipeline.wheels.requirements import lowest_python, pip_requirements, python_of
 from gpuforge.pipeline.wheels.sources import WheelFailure
 from gpuforge.pypi.index import write_private_index
-from gpuforge.pypi.uv import uv_command, uv_environment
+from gpuforge.pypi.uv import run_uv, uv_command, uv_environment
 from gpuforge.util.folders import remove_folder
 from gpuforge.util.process import Children
+from gpuforge.util.secrets import redact
 
 _CHECK = Path(__file__).with_name("check_loading.py")
 
@@ -78,10 +79,14 @@ class Trial:
         for arguments, env in (
             (["venv", "--no-project", f"--python={tools.python(python)}", venv], users),
             ([*install, *from_index], isolated),
-            ([*install, *with_others], users),
         ):
             if children.run(uv_command(*arguments), env, self.log, self.folder):
                 raise WheelFailure(self.part.build, f"it cannot be installed:\n{excerpt(self.log)}", self.log)
+        done = run_uv(*install, *with_others, cwd=self.folder)
+        with self.log.open("a") as stream:
+            stream.write(redact(done.stderr))
+        if done.returncode:
+            raise WheelFailure(self.part.build, f"it cannot be installed:\n{excerpt(self.log)}", self.log)
         if not self._is_installed(venv):
             cause = f"it cannot be installed: with Python {python}, uv takes another wheel of its name"
             raise WheelFailure(self.part.build, cause, self.log)

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from gpuforge import api
 from gpuforge.conda import event_loop, gateway, solver
 from gpuforge.errors import BadInput
 from tests.server import Guarded, served
@@ -34,12 +35,11 @@ def visits(monkeypatch, tmp_path):
 @pytest.fixture
 def cancellations(monkeypatch, tmp_path):
     """The same for a cancelled request, where the thread only asks the future for its state."""
-    steps, main = [], threading.get_ident()
-    cancelled = event_loop._Future.cancelled
+    steps, cancelled = [], event_loop._Future.cancelled
 
     def answer_late(future):
         answer = cancelled(future)
-        if threading.get_ident() != main:
+        if threading.get_ident() != future._owner:
             time.sleep(0.2)
             steps.append("left")
         return answer
@@ -67,7 +67,12 @@ def test_a_request_that_stalls_outlasts_its_threads(remote, cancellations, monke
     assert cancellations == ["left"] * gateway.TRIES
 
 
-def test_a_request_that_is_interrupted_outlasts_its_thread(tmp_path, cancellations):
+@pytest.mark.parametrize(
+    "request_of",
+    [lambda url: solver.Index([url]).query(["dep"]), lambda url: api.verify("dep", gpu="none", channels=url)],
+    ids=["here", "in a pool"],
+)
+def test_a_request_that_is_interrupted_outlasts_its_thread(tmp_path, cancellations, request_of):
     class Interrupting(Guarded):
         once = threading.Lock()
 
@@ -79,7 +84,7 @@ def test_a_request_that_is_interrupted_outlasts_its_thread(tmp_path, cancellatio
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background run ignores Ctrl-C
     try:
         with served(tmp_path, Interrupting) as url, pytest.raises(KeyboardInterrupt):
-            solver.Index([f"{url}/silent"]).query(["dep"])
+            request_of(f"{url}/silent")
     finally:
         signal.signal(signal.SIGINT, handler)
     assert cancellations == ["left"]

@@ -1,0 +1,65 @@
+"""Lets rattler-build work from the cache, where a channel or a source's server is out of reach."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gpuforge.builders import Dependency, Job
+from gpuforge.conda import offline
+from gpuforge.errors import BadInput
+from gpuforge.util.cache import cache_folder
+from gpuforge.util.folders import remove_folder
+from gpuforge.util.platforms import native_platform
+from gpuforge.util.text import without_secrets
+
+_REFUSAL = re.compile(r"Cannot solve the request|failed to fetch \S+\.(conda|tar\.bz2)")
+
+
+def offline_variables(job: Job, channels: Sequence[str]) -> dict[str, str]:
+    """Return the variables under which it solves among the downloaded packages. Online, there are none."""
+    output = job.output
+    if not (output.build_specs or output.host_specs or output.run_specs) or not offline.outages(channels):
+        return {}
+    from gpuforge.conda.cached_index import cached_indexes  # slow to load
+
+    folder = job.channel.with_name("rattler-cache")
+    remove_folder(folder)
+    subdirs = {native_platform(), job.platform or output.subdir, "noarch"}
+    cached_indexes(only_downloaded=True).write_cache(channels, sorted(subdirs), folder)
+    return {"RATTLER_CACHE_DIR": str(folder), "RATTLER_SHARDED": "false"}
+
+
+def share_sources(job: Job) -> None:
+    """Keep what it downloads, which would go with the build's folder. What is not pinned is fetched anew."""
+    downloads, link = job.output.downloads, job.channel / "src_cache"
+    if downloads and all(source.is_pinned and not source.path for source in downloads) and not link.exists():
+        shared = cache_folder() / "sources"
+        shared.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(shared)
+
+
+def keep_records(channels: Sequence[str], dependencies: Sequence[Dependency]) -> None:
+    """Keep the records of the packages that a build has used."""
+    remote = [package for package in dependencies if not package.url.startswith("file:")]
+    if not remote or offline.outages(channels):
+        return
+    from gpuforge.conda import solver  # slow to load
+
+    for subdir in {package.subdir for package in remote}:
+        used = [package for package in remote if package.subdir == subdir]
+        index = solver.Index(channels, subdir)
+        with suppress(BadInput):  # the package is built, whatever has become of the channel
+            index.keep(
+                index.query([f"{package.name} =={package.version} {package.build}" for package in used])
+            )
+
+
+def explain_failure(log: Path) -> None:
+    """Say why the solver found nothing, if that is for want of the network."""
+    text = log.read_text(errors="replace")
+    if (channels := offline.known_outages()) and (refusal := _REFUSAL.search(text)):
+        names = " and ".join(map(without_secrets, channels))
+        cause = f"error: {names} cannot be reached, and the cache lacks a package that is needed."
+        start = text.rfind("\n", 0, refusal.start()) + 1
+        log.write_text(f"{text[:start]}{cause}\n{offline.NEXT_STEP}\n{text[start:]}", "utf-8")
