@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import socket
 import tarfile
 import threading
@@ -27,6 +28,7 @@ class Upstream:
     """A channel on loopback that can be stopped, and then be replaced by a port that never answers."""
 
     def __init__(self, folder):
+        folder.mkdir(exist_ok=True)
         self.channel, self.status, self.headers = Channel(folder / "served"), None, {}
         self.add("dep", depends=["base"])
         self.add("base")
@@ -254,3 +256,15 @@ def test_uv_works_from_its_cache(upstream, tmp_path, monkeypatch):
         assert (tmp_path / "offline/cached-1.dist-info").is_dir()
         with pytest.raises(api.BadInput, match=r"uv's cache lacks .* other was not found"):
             install("other", "offline")
+
+
+def test_a_channel_that_has_only_noarch_works_beside_one_that_can_be_reached(toy, upstream, tmp_path):
+    other = Upstream(tmp_path / "other")
+    other.add("top", depends=["extra"], subdir="noarch", noarch="generic")
+    shutil.rmtree(other.channel.folder / "linux-64")
+    upstream.add("extra")
+    toy.only("true", requirements={"host": ["top"], "run": ["top"]})
+    assert api.build(toy.root, channels=[other.url, upstream.url]).ok
+    other.stop()
+    report = api.build(toy.root, channels=[other.url, upstream.url], force=True)
+    assert report.ok and [warning.split()[0] for warning in report.warnings] == [other.url]
