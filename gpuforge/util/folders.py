@@ -8,9 +8,12 @@ from pathlib import Path
 
 def remove_folder(folder: Path) -> None:
     """Remove it if it is there, with any folders in it that a build has made read-only."""
-    for parent, names, _ in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            if not path.is_symlink():
-                path.chmod(0o700)
     with suppress(FileNotFoundError):
-        shutil.rmtree(folder)
+        try:
+            shutil.rmtree(folder)
+        except PermissionError:
+            for parent, names, _ in os.walk(folder):
+                for path in (Path(parent, name) for name in names):
+                    if not path.is_symlink():
+                        path.chmod(0o700)
+            shutil.rmtree(folder)
