@@ -124,7 +124,7 @@ class Runner:
             solver.Index(build.channels, build.output.subdir).query([build.output.name])
 
     def _ready(self) -> list[Build]:
-        """Those that most others wait for come first."""
+        """Those that most others wait for come first, and then those that are likely to take longest."""
         ready: list[Build] = []
         for build in list(self._waiting):
             if not all(
@@ -137,7 +137,7 @@ class Runner:
                 self._record(build, Result("fresh", "what it builds against came out the same"))
             elif not self._folder_is_taken(build, ready):
                 ready.append(build)
-        return sorted(ready, key=self._weight, reverse=True)
+        return sorted(ready, key=lambda build: (self._weight(build), _effort(build)), reverse=True)
 
     def _weight(self, build: Build) -> int:
         """Count it, and the builds that wait for it. Cores are shared out by this, so that few go idle."""
@@ -241,6 +241,13 @@ class Runner:
             if need in self._results and self._results[need].outcome == "failed":
                 return Result("skipped", f"needs {need.output.name}, which failed")
         return Result("skipped", "stopped at the first failure; --keep-going builds it")
+
+
+def _effort(build: Build) -> tuple[int, int]:
+    """GPU code is compiled once for each architecture. Short builds are left to fill the cores at the end."""
+    if not build.output.build_specs:
+        return 0, 0
+    return len(build.declared_archs), len(build.output.host_specs) + 1
 
 
 def _came_out_empty(output: Output, path: Path) -> bool:

@@ -85,7 +85,12 @@ class Variant:
         """A config for the builder. `chosen` narrows the keys that have several values to one build's."""
         settings = dict(self.settings)
         if chosen is not None:
-            settings.pop("zip_keys", None)
+            # Groups that the build has no part in stay zipped, or the builder would render every mix of them.
+            if zipped := settings.pop("zip_keys", None):
+                groups = [
+                    group for group in zipped.value if not any(key.value in chosen for key in scalars(group))
+                ]
+                settings |= {"zip_keys": _list(groups, zipped)} if groups else {}
             for key in settings.keys() & chosen.keys():
                 same = [node for node in scalars(settings[key]) if node.value == str(chosen[key])]
                 settings[key] = _list(same[:1], settings[key]) if same else settings[key]
