@@ -24,8 +24,10 @@ _DIGEST = r"[0-9a-f]{8,}(\.json)?"
 _SHARED = {
     "tools": r"[\w-]+-(\d[\d.]*|[0-9a-f]{12})",
     "rattler/pkgs": r".+(?<!\.lock)",
-    **dict.fromkeys(("packages", "files", "renders", "solves", "environments", "checksums"), _DIGEST),
-    **dict.fromkeys(("ccache", "uv", "conda-packages", "stand-ins", "conda-forge-pinning"), ""),
+    **dict.fromkeys(
+        ("packages", "files", "renders", "solves", "environments", "checksums", "records"), _DIGEST
+    ),
+    **dict.fromkeys(("ccache", "uv", "conda-packages", "stand-ins", "conda-forge-pinning", "sources"), ""),
     **dict.fromkeys(("conda-indexes", "micromamba-indexes", "rattler/repodata"), ""),
 }
 

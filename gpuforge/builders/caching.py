@@ -1,5 +1,7 @@
-"""Lets rattler-build work from the cache, where a channel or a source's server is out of reach."""
+"""Lets rattler-build work from the cache, where a server is out of reach or has just been read."""
 
+import json
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,7 +10,7 @@ from pathlib import Path
 from gpuforge.builders import Dependency, Job
 from gpuforge.conda import offline
 from gpuforge.errors import BadInput
-from gpuforge.util.cache import cache_folder
+from gpuforge.util.cache import cache_folder, download_cache
 from gpuforge.util.folders import remove_folder
 from gpuforge.util.platforms import native_platform
 from gpuforge.util.text import without_secrets
@@ -28,6 +30,32 @@ def offline_variables(job: Job, channels: Sequence[str]) -> dict[str, str]:
     subdirs = {native_platform(), job.platform or output.subdir, "noarch"}
     cached_indexes(only_downloaded=True).write_cache(channels, sorted(subdirs), folder)
     return {"RATTLER_CACHE_DIR": str(folder), "RATTLER_SHARDED": "false"}
+
+
+def fresh_index_variables(job: Job, since: float) -> dict[str, str]:
+    """Return the variables under which it takes the indexes that were downloaded since then as they are.
+
+    From a server that allows no caching, each build of a run would download them again.
+    """
+    shared, folder = download_cache() / "repodata", job.folder / "rattler-cache"
+    indexes = [path for path in shared.glob("????????.json") if path.stat().st_mtime >= since]
+    if not indexes:
+        return {}
+    (folder / "repodata").mkdir(parents=True)
+    (download_cache() / "pkgs").mkdir(exist_ok=True)
+    (folder / "pkgs").symlink_to(download_cache() / "pkgs")
+    for index in indexes:
+        with suppress(OSError, ValueError):  # it is being replaced, and the builder will fetch it
+            state = json.loads(index.with_suffix(".info.json").read_bytes())
+            copy = folder / "repodata" / index.name
+            copy.symlink_to(index)
+            copy.with_suffix(".info.json").write_text(
+                json.dumps(state | {"cache_control": "public, max-age=3600"})
+            )
+    for path in shared.iterdir():
+        if not os.path.lexists(folder / "repodata" / path.name):
+            (folder / "repodata" / path.name).symlink_to(path)
+    return {"RATTLER_CACHE_DIR": str(folder)}
 
 
 def share_sources(job: Job) -> None:

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -41,7 +42,7 @@ def _recipe_name(recipe: Path) -> str:
 
 class RattlerBuild:
     def __init__(self, project: Project) -> None:
-        self._project = project
+        self._project, self._started = project, time.time()
         self._name = _recipe_name(project.recipe)
         self._program = program("rattler-build")
 
@@ -132,6 +133,7 @@ class RattlerBuild:
 
     def build(self, job: Job, stamp: str, cores: int, log: Path, children: Children) -> bool:
         from_cache = caching.offline_variables(job, job.variant.channels or self._project.channels)
+        from_cache = from_cache or caching.fresh_index_variables(job, self._started)
         caching.share_sources(job)
         command = [
             *self._job_command(job),

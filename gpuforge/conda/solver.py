@@ -44,6 +44,7 @@ class Index:
         self.channels, self._to_install = channels, to_install
         self.platform = native_platform() if platform in ("", "noarch") else platform
         self._subdirs = [self.platform, "noarch"]
+        self._loaded: set[str] = set()  # the names whose every build has been read, with all that it needs
 
     def solve(self, specs: Sequence[str], machine: Mapping[str, str] = ANY_MACHINE) -> list[RepoDataRecord]:
         """`machine` has its virtual packages, with their versions. Nothing comes from this one.
@@ -56,7 +57,8 @@ class Index:
         ]
         with self._explained(specs):
             repodata, lacking = self._open(specs, recursive=True)
-            self._read(repodata, specs, recursive=True)  # so that a long solve is not taken for a stall
+            if not self._loaded.issuperset(map(spec_name, specs)):
+                self._read(repodata, specs, recursive=True)  # so that a long solve is not taken for a stall
             platforms = list(map(Platform, self._subdirs))
             try:
                 records = gateway.wait_for(
@@ -104,6 +106,7 @@ class Index:
             lambda: repodata.query(self.channels, platforms, _parsed(specs), recursive=recursive),
             gateway.repodata_folder() if is_remote else None,
         )
+        self._loaded.update(spec for spec in specs if recursive and spec == spec_name(spec))
         return [record for records in found for record in records]
 
     def _not_cached(self, lacking: Sequence[str], refusal: str = "") -> BadInput:
