@@ -1,9 +1,7 @@
-import hashlib
 import json
 
 import pytest
 import yaml
-from conda_package_streaming.package_streaming import stream_conda_component
 
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.package import read_info
@@ -11,21 +9,8 @@ from gpuforge.util.cache import download_cache
 from tests.support import DIST, GPUFORGE, ROOT, copy_checkout, run
 
 
-def payload(package):
-    with package.open("rb") as stream:
-        return {
-            member.name: (
-                member.mode,
-                member.linkname,
-                member.isfile() and hashlib.sha256(archive.extractfile(member).read()).hexdigest(),
-            )
-            for archive, member in stream_conda_component(str(package), stream)
-            if not member.name.startswith("info/")
-        }
-
-
 @pytest.mark.slow
-def test_another_checkout_with_no_compiler_cache_gives_the_same_files(tmp_path):
+def test_another_checkout_with_no_compiler_cache_gives_the_same_bytes(tmp_path):
     """dist/ is the first build."""
     checkout = copy_checkout(tmp_path / "another/checkout")
     env = {
@@ -34,9 +19,8 @@ def test_another_checkout_with_no_compiler_cache_gives_the_same_files(tmp_path):
         "CCACHE_DIR": str(tmp_path / "empty"),
         "TZ": "Asia/Tokyo",
     }
-    for other in ("cuda129", "rocm61", "rocm63", "rocm72"):
-        (checkout / f"variants/{other}.yaml").unlink()
-    run(*GPUFORGE, "build", "moeferry-cuda", "gpuforge", "-C", checkout, cwd=ROOT, env=env)
+    (plugin,) = DIST.glob("*/moeferry-cuda-*-cuda130_*.conda")
+    run(*GPUFORGE, "build", plugin.stem, "gpuforge", "-C", checkout, cwd=ROOT, env=env)
 
     again = Channel(checkout / "dist").packages
     assert {one.index["name"] for one in again.values()} == {
@@ -46,7 +30,7 @@ def test_another_checkout_with_no_compiler_cache_gives_the_same_files(tmp_path):
         "gpuforge",
     }
     for key, package in again.items():
-        assert payload(package.path) == payload(DIST / key) != {}, key
+        assert package.path.read_bytes() == (DIST / key).read_bytes(), key
 
 
 @pytest.mark.slow
