@@ -22,7 +22,8 @@ def measure(command: Sequence[object], env: Mapping[str, str] | None = None) -> 
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, process.memory_info().rss)
-            time.sleep(0.005)
+            # Looking more often would take processor time from a command that uses every core.
+            time.sleep(0.005 + (time.perf_counter() - start) / 500)
         seconds = time.perf_counter() - start
         if process.returncode:
             log.seek(0)
