@@ -16,7 +16,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from gpuforge.pipeline.shards.shares import divide
+from gpuforge.build.shards.shares import divide
 
 
 def timed(project: Path, *arguments: object) -> tuple[float, dict[str, Any]]:

@@ -21,27 +21,8 @@ from gpuforge.audit.budgets import load_budgets
 from gpuforge.audit.paths import audit_paths
 from gpuforge.audit.report import RULES
 from gpuforge.audit.results import Allowed, Audit, AuditedFile, AuditedPackage, Unchecked
-from gpuforge.clean import CachePart, Cleaned, clean_cache
-from gpuforge.conda.channel import Channel, locked
-from gpuforge.conda.channel_names import channel_names, with_conda_forge
-from gpuforge.conda.offline import fall_back_to_cache
-from gpuforge.errors import BadInput, GpuforgeError
-from gpuforge.facts.folders import is_environment
-from gpuforge.gpu.registry import parse_mixed, project_hardware
-from gpuforge.machines import Machine, describe, table
-from gpuforge.machines.detect import Detected, detect
-from gpuforge.machines.doctor import active_environment, diagnose
-from gpuforge.machines.results import (
-    Diagnosis,
-    InstalledPackage,
-    MachineFacts,
-    MachineResult,
-    SolvedPackage,
-    Verification,
-)
-from gpuforge.page import write_page
-from gpuforge.pipeline.caches import Compiles, open_caches
-from gpuforge.pipeline.results import (
+from gpuforge.build.caches import Compiles, open_caches
+from gpuforge.build.results import (
     BuildReport,
     BuildResult,
     Event,
@@ -53,29 +34,42 @@ from gpuforge.pipeline.results import (
     WheelResult,
     build_report,
 )
-from gpuforge.pipeline.selection import build_selection
-from gpuforge.pipeline.shards.compiling import ShardCompiler
-from gpuforge.pipeline.shards.shares import parse_shard
-from gpuforge.pipeline.shards.store import open_store
-from gpuforge.pipeline.units import Unit
-from gpuforge.pipeline.wheels.rounds import WithWheels
+from gpuforge.build.selection import build_selection
+from gpuforge.build.shards.compiling import ShardCompiler
+from gpuforge.build.shards.shares import parse_shard
+from gpuforge.build.shards.store import open_store
+from gpuforge.build.units import Unit
+from gpuforge.build.wheels.rounds import WithWheels
+from gpuforge.ci.workflow import CiJobs, CiShard, Workflow, update_workflow, workflow_jobs
+from gpuforge.clean import CachePart, Cleaned, clean_cache
+from gpuforge.conda.channel import Channel, locked
+from gpuforge.conda.channel_names import channel_names, with_conda_forge
+from gpuforge.conda.offline import fall_back_to_cache
+from gpuforge.diff.compare import Change, Diff, PackageDiff, diff_paths, diff_with_channel
+from gpuforge.doctor.diagnosis import active_environment, diagnose
+from gpuforge.doctor.results import Diagnosis, InstalledPackage, MachineFacts
+from gpuforge.errors import BadInput, GpuforgeError
+from gpuforge.facts.folders import is_environment
+from gpuforge.fix.fixer import build_and_fix
+from gpuforge.gpu.registry import parse_mixed, project_hardware
+from gpuforge.init.results import Initialised, ProjectFacts
+from gpuforge.machines import Machine, describe, table
+from gpuforge.machines.detect import Detected, detect
+from gpuforge.matrix import BuildId, Matrix, MatrixRow, list_builds
+from gpuforge.page import write_page
 from gpuforge.plan.builds import make_plan
-from gpuforge.plan.matrix import BuildId, Matrix, MatrixRow, list_builds
 from gpuforge.project import Project, nearest_settings, open_project, with_recipes
-from gpuforge.release.checks import verified_packages
-from gpuforge.release.diff import Change, Diff, PackageDiff, diff_paths, diff_with_channel
-from gpuforge.release.targets import UPLOADERS, Folder, PublishedPackage, Release, open_target, release_to
-from gpuforge.release.wheels import verified_indexes
-from gpuforge.scaffold.fix.mending import build_and_mend
-from gpuforge.scaffold.init.results import Initialised, ProjectFacts
-from gpuforge.scaffold.split.results import CoreLink, Split, SplitFile, SplitOutput
-from gpuforge.scaffold.workflow import CiJobs, CiShard, Workflow, update_workflow, workflow_jobs
+from gpuforge.publish.checks import verified_packages
+from gpuforge.publish.targets import UPLOADERS, Folder, PublishedPackage, Release, open_target, release_to
+from gpuforge.publish.wheels import verified_indexes
 from gpuforge.slim.paths import slim_path
 from gpuforge.slim.results import Sizes, Slimmed, SlimmedFile
+from gpuforge.split.results import CoreLink, Split, SplitFile, SplitOutput
 from gpuforge.util.finding import Finding
 from gpuforge.util.globs import is_channel
 from gpuforge.util.resources import default_jobs
 from gpuforge.variants.feedstock import forget_global_pins
+from gpuforge.verify.results import MachineResult, SolvedPackage, Verification
 
 __all__ = [
     "UPLOADERS", "Allowed", "Audit", "AuditedFile", "AuditedPackage", "BadInput", "BuildId", "BuildReport",
@@ -115,14 +109,16 @@ def init(
     build against. The back ends, the name and the Python versions are worked out where they are not given.
     """
     # These load the template engine, which no other verb needs.
-    from gpuforge.scaffold.init.files import initialise
-    from gpuforge.scaffold.init.wishes import checked_wishes
+    from gpuforge.init.files import initialise
+    from gpuforge.init.options import checked_options
 
     root = Path(project).resolve()
     if not root.is_dir():
         raise BadInput(f"{root} is not a folder", "Give --project the project's folder.")
     chosen = None if backends is None else ",".join(_words(backends))
-    wishes = checked_wishes(chosen, name, _texts(defines), _texts(environment), _words(host), _words(pythons))
+    wishes = checked_options(
+        chosen, name, _texts(defines), _texts(environment), _words(host), _words(pythons)
+    )
     opened = with_recipes(Project(root, root / "dist"), _paths(recipes), _paths(variant_configs))
     return initialise(opened, wishes)
 
@@ -221,7 +217,7 @@ def build(
             caches=caches,
         )
         with_wheels = WithWheels(attempt, dist, _words(selectors), caches, cores, force, keep_going)
-        outcome = build_and_mend(make_plan(opened), with_wheels if wheels else attempt, fix)
+        outcome = build_and_fix(make_plan(opened), with_wheels if wheels else attempt, fix)
         write_page(dist, opened.channels, opened.settings)
         result = build_report(outcome.plan, outcome.results, dist, outcome.advice, outcome.fixes, before)
         return _with_warnings(replace(result, wheels=tuple(with_wheels.results)), unchecked)
@@ -244,7 +240,7 @@ def split(
     several. With `dry_run`, the result is the plan and nothing is written. The other arguments are those
     of `matrix`.
     """
-    from gpuforge.scaffold.split.splitting import split_package  # loads the template engine
+    from gpuforge.split.splitting import split_package  # loads the template engine
 
     with (
         _opened(project, output, channels, target_platform, recipes, variant_configs) as opened,
@@ -305,7 +301,7 @@ def verify(
     `solver` is rattler, conda or micromamba. With `deep`, every dependency is downloaded and read too.
     With the solver uv, `specs` are pip's, `channels` are indexes of wheels, and `python` is its version.
     """
-    from gpuforge.machines.verify import verify_cases  # slow to load
+    from gpuforge.verify.conda import verify_cases  # slow to load
 
     def root() -> Path:
         return open_project(Path(project), None, None, None, _paths(recipes), _paths(variant_configs)).root
@@ -325,7 +321,7 @@ def verify(
         else:
             cases = table.load_cases(Path(machines) if machines else root() / table.FILE, wanted)
         if solver == table.PIP_SOLVER:
-            from gpuforge.machines.pip_trials import verify_with_uv  # slow to load
+            from gpuforge.verify.pip import verify_with_uv  # slow to load
 
             own = [case for case in cases if wanted or solver in case.solvers]
             version = str(python or f"3.{sys.version_info.minor}")
@@ -376,7 +372,7 @@ def doctor(
             table.append_machine(Path(save), str(found.machine) if gpu else platform.node(), found.machine)
         command = None
         if name:
-            from gpuforge.machines.advice import install_command  # slow to load
+            from gpuforge.advice.adviser import install_command  # slow to load
 
             command = install_command(name, _words(channels), found.machine, deep)
         return _with_warnings(diagnose(found, environment, command), unchecked)

@@ -15,7 +15,7 @@ from gpuforge.builders.downloads import git_download, url_downloads
 from gpuforge.builders.environment import build_environment, environment, network_environment
 from gpuforge.builders.payload import normalize_payload
 from gpuforge.conda import offline
-from gpuforge.conda.package import STAMP_KEY, read_info
+from gpuforge.conda.package import RECORD_KEY, read_info
 from gpuforge.conda.specs import spec_name
 from gpuforge.conda.tools import PINS, program
 from gpuforge.errors import BadInput, GpuforgeError
@@ -25,8 +25,8 @@ from gpuforge.util.globs import Source
 from gpuforge.util.process import Children, capture
 from gpuforge.variants.files import Variant, place
 
-_PACKAGES_KEY = f"{STAMP_KEY}_built_with"
-_RECORDS_KEY = f"{STAMP_KEY}_records"
+_PACKAGES_KEY = f"{RECORD_KEY}_built_with"
+_RECORDS_KEY = f"{RECORD_KEY}_records"
 # conda's own settings, and those that conda-build hands on to a build script.
 _HOST_SETTINGS = re.compile(
     r"_?CONDA(?!_OVERRIDE_).*|(C|CPP|CXX|F|LD|MAKE)FLAGS|CMAKE_GENERATOR|LD_RUN_PATH|PKG_CONFIG_PATH|FEATURE_.*"
@@ -85,7 +85,7 @@ class CondaBuild:
 
     def build(self, job: Job, stamp: str, cores: int, log: Path, children: Children) -> bool:
         request: dict[str, Any] = self._job_request(job) | {
-            "extra": {STAMP_KEY: stamp},
+            "extra": {RECORD_KEY: stamp},
             "packages_key": _PACKAGES_KEY,
             "records_key": _RECORDS_KEY,
             "is_tested": job.is_tested,

@@ -21,7 +21,7 @@ from gpuforge.builders.payload import normalize_payload
 from gpuforge.builders.rattler_render import read_output
 from gpuforge.builders.renders import KeptRender
 from gpuforge.builders.testing import Tester
-from gpuforge.conda.package import STAMP_KEY, read_info
+from gpuforge.conda.package import RECORD_KEY, read_info
 from gpuforge.conda.tools import program
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.project import Project
@@ -142,7 +142,7 @@ class RattlerBuild:
             "--package-format=conda:1",  # it is compressed again, once its files are final
             "--test=skip",  # which still checks package_contents
         ]
-        command += [f"--extra-meta={STAMP_KEY}={stamp}", f"--compression-threads={cores}"]
+        command += [f"--extra-meta={RECORD_KEY}={stamp}", f"--compression-threads={cores}"]
         env = build_environment(job, cores) | from_cache
         if job.sandbox:
             # With these flags the builder runs each build script through the rattler-sandbox on its PATH.

@@ -27,7 +27,7 @@ from gpuforge.util.secrets import remember, remember_address
 
 _Result = TypeVar("_Result")
 TRIES = 3
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _DECIDING = re.compile(r"(?i)HOME|NETRC|XDG_\w+|PIXI_\w+|RATTLER_\w+|GPUFORGE_CACHE|\w+_PROXY")
 
 
@@ -82,7 +82,7 @@ def wait_for(
     """
     if folder is None:
         return event_loop.run(_awaited(request))
-    seconds = patience()
+    seconds = timeout_seconds()
     for attempt in range(tries):
         if attempt:
             logging.getLogger(__name__).info("the server has sent nothing for %g s; trying again", seconds)
@@ -116,9 +116,9 @@ async def _while_writing(request: Callable[[], Awaitable[_Result]], folder: Path
             timer.cancel()
 
 
-def patience() -> float:
+def timeout_seconds() -> float:
     """Return how many seconds a server may stay silent."""
-    text = os.environ.get("GPUFORGE_TIMEOUT") or str(_PATIENCE_SECONDS)
+    text = os.environ.get("GPUFORGE_TIMEOUT") or str(_TIMEOUT_SECONDS)
     if not re.fullmatch(r"\d*\.?\d+", text) or not float(text):
         raise BadInput(f"GPUFORGE_TIMEOUT is '{text}'", "Give it a number of seconds, such as 60.")
     return float(text)

@@ -21,7 +21,7 @@ class _Adapter(HTTPAdapter):
 
     def send(self, request: requests.PreparedRequest, *arguments: Any, **options: Any) -> requests.Response:
         options["proxies"] = proxies_for(request.url or "") or options["proxies"]
-        options["timeout"] = gateway.patience()
+        options["timeout"] = gateway.timeout_seconds()
         return super().send(request, *arguments, **options)
 
 

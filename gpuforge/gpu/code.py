@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Unit:
+class CodeUnit:
     """The forms of one compilation unit's kernels. The driver chooses one of them."""
 
     backend: str
@@ -44,7 +44,7 @@ class GpuCode:
     other: set[Arch] = field(default_factory=set)  # for any vendor that has no field of its own
     zstd: set["CudaArch"] = field(default_factory=set)  # what it has only compressed with zstd
     unknown_for: dict[str, str] = field(default_factory=dict)  # a format's back end, or "" if it is none's
-    units: Counter[Unit] = field(default_factory=Counter)  # empty if the reader does not tell them apart
+    units: Counter[CodeUnit] = field(default_factory=Counter)  # empty if the reader does not tell them apart
     archives: list[str] = field(default_factory=list)  # globs, from its folder, of the files with its code
     compiler_calls: set[str] = field(default_factory=set)  # what it imports of a run-time compiler, or opens
     unlinked: list[str] = field(default_factory=list)  # its imports that a device link would have defined
@@ -52,7 +52,7 @@ class GpuCode:
     slimmed_for: tuple[str, ...] = ()  # the GPUs that `slim` has kept code for, if it has changed the file
     releases: dict[str, int] = field(default_factory=dict)  # by back end, the major that it showed till then
 
-    def add_unit(self, unit: Unit, count: int = 1) -> None:
+    def add_unit(self, unit: CodeUnit, count: int = 1) -> None:
         before = self.units.get(unit, 0)
         if not before:
             plain = {*self.sass, *self.ptx} - self.zstd
@@ -82,7 +82,7 @@ class GpuCode:
         return sorted(what for what in self.unknown if self.unknown_for.get(what, backend) == backend)
 
     @property
-    def kernel_units(self) -> dict[Unit, int]:
+    def kernel_units(self) -> dict[CodeUnit, int]:
         """The units that have kernels, each with the number of its like."""
         return {unit: count for unit, count in self.units.items() if not unit.is_empty}
 
@@ -128,7 +128,7 @@ class GpuCode:
         return bool(self.sass or self.ptx or self.gfx or self.other or self.unknown)
 
 
-class Library(Protocol):
+class GpuBinary(Protocol):
     """What a vendor's run rules need to know of a binary."""
 
     @property

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from gpuforge.gpu.arch import Arch
-from gpuforge.gpu.code import GpuCode, Library
+from gpuforge.gpu.code import GpuBinary, GpuCode
 from gpuforge.gpu.hardware import Card, Table
-from gpuforge.gpu.toolkit import Clues, Toolkit
+from gpuforge.gpu.toolkit import DetectionPatterns, Toolkit
 from gpuforge.gpu.verdict import Verdict
 from gpuforge.util.finding import Finding
 from gpuforge.util.region import Region
@@ -50,7 +50,7 @@ class Slimmer:
     # Takes a section, where a container starts in it, and the GPUs. Returns where the container ends, and
     # bytes that fit in its place, or None to leave it. Raises Unreadable if it is none.
     rewrite: Callable[[Region, int, Sequence[Any]], tuple[int, bytes | None]]
-    release: Callable[[Library], int] = lambda library: 0  # the toolkit's major, if the code shows it
+    release: Callable[[GpuBinary], int] = lambda library: 0  # the toolkit's major, if the code shows it
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ class Vendor(Protocol[_Arch]):
     def future_gap(self, code: GpuCode) -> tuple[str, str] | None:
         """Return how GPUs that are yet to come would be served badly, and the fix, if they would be."""
 
-    def judge(self, library: Library, gpu: _Arch, driver: Version | None) -> Verdict | None:
+    def judge(self, library: GpuBinary, gpu: _Arch, driver: Version | None) -> Verdict | None:
         """Return how the library fares on the GPU, or None if it has no code that fits."""
 
     def is_opaque(self, file_name: str) -> bool:
@@ -173,7 +173,7 @@ class Vendor(Protocol[_Arch]):
 
     # Compiler settings
     toolkit: Toolkit
-    clues: Clues
+    patterns: DetectionPatterns
 
     def newest_gcc(self, release: Version, /) -> int | None:
         """Return the newest gcc that this release of the toolkit accepts, or None if there is no limit."""

@@ -9,7 +9,7 @@ from gpuforge.facts.dynamic import TORCH_CXX, TORCH_STABLE
 from gpuforge.gpu.registry import vendors
 from gpuforge.loader import Library, packages
 from gpuforge.loader.names import demangled, stem_and_major
-from gpuforge.loader.process import Failure, Loaded
+from gpuforge.loader.process import Failure, LoadedLibrary
 from gpuforge.loader.survey import TORCH_LIBRARY, Survey
 
 _SYMBOLS_WIDTH = 200
@@ -117,7 +117,7 @@ def _other_torch(failure: Failure, symbols: list[bytes], owner: Artifact, survey
     return Explanation("torch-mismatch", message, fix, torch not in survey.packages.required_by(owner))
 
 
-def _likely_supplier(failure: Failure, survey: Survey) -> Loaded | None:
+def _likely_supplier(failure: Failure, survey: Survey) -> LoadedLibrary | None:
     """Return the needed library that should have an unversioned symbol.
 
     That is one of which another copy has it, or else the one whose symbols look most like it.
@@ -135,7 +135,7 @@ def _likely_supplier(failure: Failure, survey: Survey) -> Loaded | None:
     return best
 
 
-def _replace(found: Loaded, survey: Survey) -> str:
+def _replace(found: LoadedLibrary, survey: Survey) -> str:
     """Return how to get a better copy of a library that was found, and lacks something."""
     library = found.library
     hidden = next((one for one in survey.named(library.soname) if one is not library), None)
@@ -159,7 +159,7 @@ def _replace(found: Loaded, survey: Survey) -> str:
     return f"Run `{packages.upgrade(library.owner)}`."
 
 
-def _described(found: Loaded, survey: Survey) -> str:
+def _described(found: LoadedLibrary, survey: Survey) -> str:
     route = ", found through LD_LIBRARY_PATH," if found.route == "LD_LIBRARY_PATH" else ""
     return _file_of(found.library, survey) + route
 

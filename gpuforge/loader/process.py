@@ -16,16 +16,16 @@ _ORIGIN = re.compile(r"\$ORIGIN(?!\w)|\$\{ORIGIN\}")
 
 
 @dataclass(eq=False)
-class Loaded:
+class LoadedLibrary:
     """A library in a process."""
 
     library: Library
     origin: str  # the folder in which it was found, which for a link is not the file's own
     route: Route
-    loader: "Loaded | None"  # whose need brought it in
-    needs: dict[str, "Loaded"] = field(default_factory=dict)
+    loader: "LoadedLibrary | None"  # whose need brought it in
+    needs: dict[str, "LoadedLibrary"] = field(default_factory=dict)
 
-    def with_needs(self) -> list["Loaded"]:
+    def with_needs(self) -> list["LoadedLibrary"]:
         """Return it and all that it needs, breadth first."""
         order = [self]
         for one in order:
@@ -38,7 +38,7 @@ class Failure:
     """A reason for which the loader would give up on a file."""
 
     kind: Literal["library", "version", "symbol"]
-    file: Loaded
+    file: LoadedLibrary
     library: str  # the name under which it is needed, where that is known
     version: str = ""
     symbols: frozenset[bytes] = frozenset()
@@ -48,8 +48,8 @@ class Failure:
 class Load:
     """What came of opening one file."""
 
-    root: Loaded
-    added: list[Loaded]  # what the process did not have yet
+    root: LoadedLibrary
+    added: list[LoadedLibrary]  # what the process did not have yet
     failures: list[Failure]
 
 
@@ -60,10 +60,10 @@ Rescue = Callable[[str, Library], Library | None]
 class Process:
     def __init__(self, files: Files, system: System) -> None:
         self._files, self._system = files, system
-        self._program: Loaded | None = None
-        self._by_name: dict[str, Loaded] = {}
-        self.loaded: dict[Library, Loaded] = {}
-        self._global: list[Loaded] = []
+        self._program: LoadedLibrary | None = None
+        self._by_name: dict[str, LoadedLibrary] = {}
+        self.loaded: dict[Library, LoadedLibrary] = {}
+        self._global: list[LoadedLibrary] = []
 
     def fork(self) -> "Process":
         """Return a process that has what this one has, and goes on by itself."""
@@ -91,7 +91,7 @@ class Process:
             self._global += root.with_needs()
         return load
 
-    def find(self, name: str, needer: Loaded | None = None) -> Loaded | None:
+    def find(self, name: str, needer: LoadedLibrary | None = None) -> LoadedLibrary | None:
         """Return what the name would stand for, if that file or else the program asked. Nothing is loaded."""
         needer = needer or self._program
         if name in self._by_name:
@@ -99,13 +99,13 @@ class Process:
         for path, route in self._candidates(name, needer):
             library = self._files.open(path)
             if library and library.dynamic and library.dynamic.processor == self._system.processor:
-                return Loaded(library, posixpath.dirname(path), route, needer)
+                return LoadedLibrary(library, posixpath.dirname(path), route, needer)
         if self._system.assumes(name):
             is_known = name not in self._system.given  # an SDK's library may have any symbol
-            return Loaded(Library(name, is_system=is_known), "", "system", needer)
+            return LoadedLibrary(Library(name, is_system=is_known), "", "system", needer)
         return None
 
-    def _candidates(self, name: str, needer: Loaded | None) -> Iterator[tuple[str, Route]]:
+    def _candidates(self, name: str, needer: LoadedLibrary | None) -> Iterator[tuple[str, Route]]:
         if "/" in name:
             yield from ((path, "given") for path in _expanded((name,), needer))
             return
@@ -121,19 +121,21 @@ class Process:
         yield from ((path, "system") for path in self._system.cache.get(name, ()))
         yield from ((f"{folder}/{name}", "system") for folder in self._system.folders)
 
-    def _add(self, library: Library, path: str, route: Route, loader: Loaded | None) -> Loaded:
-        loaded = self.loaded.setdefault(library, Loaded(library, posixpath.dirname(path), route, loader))
+    def _add(self, library: Library, path: str, route: Route, loader: LoadedLibrary | None) -> LoadedLibrary:
+        loaded = self.loaded.setdefault(
+            library, LoadedLibrary(library, posixpath.dirname(path), route, loader)
+        )
         if library.dynamic and library.dynamic.soname:
             self._by_name.setdefault(library.dynamic.soname, loaded)
         return loaded
 
-    def _complete(self, root: Loaded, added: list[Loaded], rescue: Rescue | None) -> Load:
+    def _complete(self, root: LoadedLibrary, added: list[LoadedLibrary], rescue: Rescue | None) -> Load:
         failures = []
         for one in added:
             for name in one.library.binary.needed if one.library.binary else ():
                 found = self.find(name, one)
                 if not found and rescue and (library := rescue(name, one.library)):
-                    found = Loaded(library, posixpath.dirname(library.path), "by hand", self._program)
+                    found = LoadedLibrary(library, posixpath.dirname(library.path), "by hand", self._program)
                 if not found:
                     failures.append(Failure("library", one, name))
                     continue
@@ -150,7 +152,7 @@ class Process:
         return Load(root, added, failures)
 
 
-def _expanded(entries: tuple[str, ...], holder: Loaded | None) -> Iterator[str]:
+def _expanded(entries: tuple[str, ...], holder: LoadedLibrary | None) -> Iterator[str]:
     """Yield the entries that do not depend on the working folder, with $ORIGIN filled in."""
     origin = holder.origin if holder else ""
     for entry in entries:
@@ -158,7 +160,7 @@ def _expanded(entries: tuple[str, ...], holder: Loaded | None) -> Iterator[str]:
             yield path
 
 
-def _missing_versions(one: Loaded) -> Iterator[Failure]:
+def _missing_versions(one: LoadedLibrary) -> Iterator[Failure]:
     for name, versions in one.library.dynamic.needed_versions.items() if one.library.dynamic else ():
         found = one.needs[name].library.dynamic if name in one.needs else None
         # Of a library that has no versions at all, the loader only warns.
@@ -168,7 +170,7 @@ def _missing_versions(one: Loaded) -> Iterator[Failure]:
                     yield Failure("version", one, name, version)
 
 
-def _missing_symbols(one: Loaded, scope: list[Library]) -> Iterator[Failure]:
+def _missing_symbols(one: LoadedLibrary, scope: list[Library]) -> Iterator[Failure]:
     if not (dynamic := one.library.dynamic):
         return
     nearest_first = (*(need.library for need in one.needs.values()), *scope)

@@ -5,13 +5,13 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+from gpuforge.advice.adviser import Advice, Adviser
+from gpuforge.advice.solves import SolveChecker
 from gpuforge.facts import Artifact
 from gpuforge.facts.requirements import allowed_versions
 from gpuforge.gpu.registry import versioned_driver
 from gpuforge.machines import Machine
-from gpuforge.machines.advice import Advice, Adviser
 from gpuforge.machines.table import Case
-from gpuforge.machines.trials import Trials
 from gpuforge.page.features import Menu
 from gpuforge.util.versions import dotted
 
@@ -21,7 +21,7 @@ Row = list[dict[str, Any]]
 class Answers:
     """Those for one platform."""
 
-    def __init__(self, trials: Trials, platform: str, menu: Menu) -> None:
+    def __init__(self, trials: SolveChecker, platform: str, menu: Menu) -> None:
         self._trials, self._menu = trials, menu
         self._adviser = Adviser(trials, platform)
         self._floors: dict[Artifact, tuple[int, ...] | None] = {}

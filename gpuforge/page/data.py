@@ -9,22 +9,22 @@ from typing import Any
 
 from rattler import Version
 
+from gpuforge.advice.candidates import holds_code, summary_of
+from gpuforge.advice.solves import SolveChecker
 from gpuforge.audit import Context, NotChecked, Provided
 from gpuforge.audit.allowances import Allowance, load_allowances
 from gpuforge.audit.report import RULES, audit
-from gpuforge.conda.alone import alone, outside_specs
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.package import Package
-from gpuforge.conda.remembering import RememberingIndex
+from gpuforge.conda.solve_cache import CachingIndex
 from gpuforge.conda.specs import override_variable
+from gpuforge.conda.standalone_channel import alone, outside_specs
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
 from gpuforge.gpu.registry import cards, driver_vendor, parse_mixed, vendors, versioned_driver
 from gpuforge.gpu.vendor import Vendor
 from gpuforge.machines import Machine, describe, only_platform
-from gpuforge.machines.offers import holds_code, summary_of
-from gpuforge.machines.trials import Trials
 from gpuforge.page.answers import Answers
 from gpuforge.page.features import make_menu
 from gpuforge.page.wheels import wheel_answers
@@ -125,7 +125,7 @@ def _solved(
 
 
 def _platform(channels: Sequence[str], platform: str, own: list[Artifact], table: _Table) -> dict[str, Any]:
-    index = RememberingIndex(channels, platform, sorted({one.name for one in own}))
+    index = CachingIndex(channels, platform, sorted({one.name for one in own}))
     listed = {record.file_name: record for record in index.own_records}
     # A package that the channel's owner has withdrawn is on disk, and not in the index.
     artifacts = {one.path: one for one in own if one.path in listed}
@@ -135,7 +135,7 @@ def _platform(channels: Sequence[str], platform: str, own: list[Artifact], table
         newest[record.name.source], summaries[record.name.source] = record.version, summary_of(record)
     current = [one for one in artifacts.values() if listed[one.path].version == newest[one.name]]
     menu, holders = make_menu(current), list(filter(holds_code, current))
-    answers = Answers(Trials(channels, open_index=lambda _: index, artifacts=artifacts), platform, menu)
+    answers = Answers(SolveChecker(channels, open_index=lambda _: index, artifacts=artifacts), platform, menu)
     machines = _machines(platform, answers, holders, table)
     index.save()
     return {

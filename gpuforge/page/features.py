@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from gpuforge.advice.candidates import holds_code, holds_only_sources
 from gpuforge.conda.specs import spec_name
 from gpuforge.facts import Artifact
 from gpuforge.gpu.registry import stem
-from gpuforge.machines.offers import holds_code, holds_only_sources
 from gpuforge.util.graphs import reachable
 
 _MOST_CHOICES = 64  # they double with each feature

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gpuforge.advice.candidates import holds_code
 from gpuforge.facts.archives import read_archive
 from gpuforge.gpu.verdict import Verdict
 from gpuforge.machines import Machine
-from gpuforge.machines.offers import holds_code
-from gpuforge.machines.verdicts import judge
 from gpuforge.pypi.records import FOLDER, IndexRecord, indexes_in
 from gpuforge.util.platforms import processor
+from gpuforge.verdicts.packages import judge
 
 
 def wheel_answers(channel: Path) -> list["WheelAnswers"]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from gpuforge.builders.stand_ins import replaceable
+from gpuforge.builders.shims import replaceable
 from gpuforge.conda import offline
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from gpuforge.builders import Output
-from gpuforge.conda.stamp import Stamp, condense
+from gpuforge.conda.build_record import BuildRecord, condense
 from gpuforge.errors import BadInput
 from gpuforge.plan.recipe_files import SCRIPTS, RecipeFiles
 from gpuforge.plan.source_files import Listing, list_source
@@ -66,7 +66,9 @@ class Inputs:
         else:
             shutil.copy2(path, target)  # with its time, or make would regenerate what is up to date
 
-    def stamp(self, root: Path, against: Mapping[str, str], variants: list[str], outputs: list[str]) -> Stamp:
+    def stamp(
+        self, root: Path, against: Mapping[str, str], variants: list[str], outputs: list[str]
+    ) -> BuildRecord:
         """Describe the files as they are under `root`, which is the project or a copy of it."""
 
         def digests(paths: Iterable[Path], scripts: bool) -> dict[str, str]:
@@ -74,7 +76,7 @@ class Inputs:
             return condense({name: self._digest(path, root / name, scripts) for name, path in names.items()})
 
         parts = {**self.output.recipe, **self.output.context}
-        return Stamp(
+        return BuildRecord(
             sources=digests(self.sources, scripts=False),
             scripts=digests(self.scripts, scripts=True),
             recipe={key: digest(value) for key, value in parts.items()},

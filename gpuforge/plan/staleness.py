@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from gpuforge.conda.build_record import SCHEMA, BuildRecord
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.package import Package
 from gpuforge.conda.sbom import built_with
-from gpuforge.conda.stamp import SCHEMA, Stamp
 from gpuforge.plan.availability import why_unavailable
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.history import state_of
-from gpuforge.plan.leftovers import superseded
 from gpuforge.plan.outside import SDK, outside_inputs, takes_from_channels
+from gpuforge.plan.superseded import superseded
 from gpuforge.plan.workspace import prepare
 from gpuforge.util.digest import digest
 from gpuforge.util.text import first_few
@@ -31,11 +31,11 @@ class Status:
     provisional: bool = False
 
     @property
-    def is_passed_over(self) -> bool:
+    def is_skipped(self) -> bool:
         return self.state in ("unavailable", "on request")
 
 
-def stamp_for(plan: Plan, build: Build, dist: Channel, root: Path) -> Stamp:
+def record_for(plan: Plan, build: Build, dist: Channel, root: Path) -> BuildRecord:
     """Return the stamp of the files under `root`, and of the project's packages that it is built against."""
     hosts = ((host.output, dist.packages.get(host.output.path)) for host in build.against)
     against = {output.name: package.content for output, package in hosts if package}
@@ -51,16 +51,16 @@ def changes(plan: Plan, build: Build, dist: Channel) -> list[str]:
     package = current or next((dist.packages[key] for key in superseded(plan, build, dist)), None)
     if package is None:
         return ["not built yet"]
-    if package.stamp_schema > SCHEMA:
+    if package.record_schema > SCHEMA:
         return [
-            f"built by a newer gpuforge (stamp schema {package.stamp_schema}, and this one reads {SCHEMA}); "
+            f"built by a newer gpuforge (stamp schema {package.record_schema}, and this one reads {SCHEMA}); "
             "upgrade gpuforge to keep it"
         ]
     if package.stamp is None:
         return ["not built by gpuforge"]
     root, outside = plan.project.root, outside_inputs(build)
     history = {name: state_of(root / name) for name in package.stamp.history or () if (root / name).is_dir()}
-    now = replace(stamp_for(plan, build, dist, root), outside=outside.digests, history=history)
+    now = replace(record_for(plan, build, dist, root), outside=outside.digests, history=history)
     if build.sdk and build.sdk.absence:  # so that it can be published from a machine that has none
         now = replace(now, outside={**outside.digests, SDK: (package.stamp.outside or {}).get(SDK, "")})
     if found := now.changes_since(package.stamp):
@@ -119,7 +119,7 @@ def _status(
     if build.on_request and not is_requested:
         return Status("on request", f"gpuforge build {build.variant_names[0]} builds it")
     for need in build.needs:
-        if earlier[need].is_passed_over:
+        if earlier[need].is_skipped:
             return Status(earlier[need].state, f"needs {need.output.name}: {earlier[need].reason}")
     if build.optional and (reason := why_unavailable(plan.project, build, ask_again)):
         return Status("unavailable", reason)

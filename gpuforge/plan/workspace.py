@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpuforge.builders import Job
 from gpuforge.builders.emulation import is_foreign
-from gpuforge.builders.stand_ins import stand_ins_for
+from gpuforge.builders.shims import shims_for
 from gpuforge.conda.channel import Channel
 from gpuforge.plan.builds import Build
 from gpuforge.plan.history import History, lend_history
@@ -44,7 +44,7 @@ def make_workspace(build: Build, dist: Channel, folder: Path) -> Workspace:
     for need in build.needs:
         if package := dist.packages.get(need.output.path):
             channel.add(package.path)
-    for stand_in in stand_ins_for(build.output, build.channels):
+    for stand_in in shims_for(build.output, build.channels):
         channel.add(stand_in)
     recipe = root / project.relative(project.recipe)
     platform = build.platform if is_foreign(build.platform) else ""

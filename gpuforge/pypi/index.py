@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote
 
+from gpuforge.conda.build_record import schema_of
 from gpuforge.conda.channel import make_public
-from gpuforge.conda.stamp import schema_of
 from gpuforge.errors import GpuforgeError
 from gpuforge.pypi.pages import BLANK, Attributes, Page
 from gpuforge.pypi.records import FOLDER, RECORD, SCHEMA, IndexRecord, IndexRecords, Owner, place_of

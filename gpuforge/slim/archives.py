@@ -15,7 +15,7 @@ from typing import IO
 from conda_package_streaming.package_streaming import stream_conda_component
 
 from gpuforge.conda import formats
-from gpuforge.conda.package import STAMP_KEY
+from gpuforge.conda.package import RECORD_KEY
 from gpuforge.conda.unpacking import Member
 from gpuforge.errors import BadInput
 from gpuforge.facts import Artifact
@@ -142,7 +142,7 @@ class ArchiveCopy:
         elif name == "info/paths.json":
             content["paths"] = [entry | changed.get(entry["_path"], {}) for entry in content["paths"]]
         else:
-            (content.get("extra") or {}).pop(STAMP_KEY, None)  # no build may take it for its own
+            (content.get("extra") or {}).pop(RECORD_KEY, None)  # no build may take it for its own
         return json.dumps(content, indent=2).encode()
 
 

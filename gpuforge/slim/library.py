@@ -14,11 +14,11 @@ from gpuforge.facts.slim_mark import make_mark
 from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.registry import vendor_of, vendors, versioned_driver
 from gpuforge.gpu.vendor import Slimmer
-from gpuforge.machines.file_verdicts import judge_code
 from gpuforge.slim.results import Sizes, SlimmedFile
 from gpuforge.util.region import Region, Unreadable
 from gpuforge.util.versions import show
 from gpuforge.util.zstd import ZstdCompressor
+from gpuforge.verdicts.files import judge_code
 
 _CHUNK = 4 << 20
 

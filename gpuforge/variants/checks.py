@@ -192,7 +192,7 @@ def _check_gcc(variant: Variant, values: Mapping[str, str], vendor: Vendor[Any],
         key = f"{language}_compiler_version"
         gcc = parse_version(values.get(key, ""))
         if newest and gcc and gcc[0] > newest and values.get(f"{language}_compiler", compiler) == compiler:
-            gpu_compiler = f"{vendor.clues.compiler} {show(version)}"
+            gpu_compiler = f"{vendor.patterns.compiler} {show(version)}"
             raise BadInput(
                 f"{variant.where(key, values[key])}: gcc {values[key]} is too new for {gpu_compiler}",
                 f"Set {key} to {newest} or lower for {variant.name}.",

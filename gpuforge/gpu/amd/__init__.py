@@ -37,7 +37,7 @@ class Amd:
     list_command = "rocminfo"
     detect = staticmethod(detection.detect)
 
-    clues = toolkit.CLUES
+    patterns = toolkit.CLUES
     toolkit = toolkit.TOOLKIT
 
     def future_gap(self, code: GpuCode) -> tuple[str, str] | None:

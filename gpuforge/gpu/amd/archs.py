@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from gpuforge.errors import BadInput, suggest
-from gpuforge.gpu.amd.hardware import ARCHITECTURES, FEATURES, TARGET, Architecture
+from gpuforge.gpu.amd.hardware import ARCHITECTURES, FEATURES, TARGET, AmdArchitecture
 from gpuforge.gpu.arch import Span, split_list
 
 BACKEND = "rocm"
@@ -58,8 +58,8 @@ class GfxArch:
         return serves and set(self.features) <= set(gpu.features)
 
     @property
-    def _facts(self) -> Architecture:
-        return ARCHITECTURES.get(self.target) or Architecture(Span())
+    def _facts(self) -> AmdArchitecture:
+        return ARCHITECTURES.get(self.target) or AmdArchitecture(Span())
 
 
 def known_archs() -> list[str]:

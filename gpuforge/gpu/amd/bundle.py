@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpuforge.gpu.amd import hiprtc, kpack
 from gpuforge.gpu.amd.archs import BACKEND, SPIRV, GfxArch
-from gpuforge.gpu.code import GpuCode, Unit
+from gpuforge.gpu.code import CodeUnit, GpuCode
 from gpuforge.gpu.vendor import CodeReader, KernelFile
 from gpuforge.util.region import Region, Unreadable
 from gpuforge.util.zstd import ZstdError, ZstdFile
@@ -21,7 +21,7 @@ DIRECTORY_BYTES = 1 << 16  # the list of targets comes first, and is far shorter
 _COMPRESSED_HEADERS = {1: "<8xI8x", 2: "<8xII8x", 3: "<8xQQ8x"}
 
 
-class Entry(NamedTuple):
+class BundleEntry(NamedTuple):
     """The code for one target."""
 
     at: int  # within its bundle
@@ -50,7 +50,7 @@ def parse_target(text: str) -> GfxArch:
     return GfxArch(target, tuple(sorted(features)))
 
 
-def _unit(names: Iterable[str]) -> Unit:
+def _unit(names: Iterable[str]) -> CodeUnit:
     """Return the unit whose entries have these names, such as hipv4-amdgcn-amd-amdhsa--gfx942."""
     gfx, unknown = set(), set()
     for name in names:
@@ -60,17 +60,19 @@ def _unit(names: Iterable[str]) -> Unit:
             gfx.add(GfxArch(SPIRV))
         elif not name.startswith("host-"):
             unknown.add(f"offload target {name[:80]}")
-    return Unit(BACKEND, gfx=frozenset(gfx), unknown=frozenset(unknown), is_empty=not (gfx or unknown))
+    return CodeUnit(BACKEND, gfx=frozenset(gfx), unknown=frozenset(unknown), is_empty=not (gfx or unknown))
 
 
-def directory(head: bytes, size: int) -> tuple[list[Entry], int]:
+def directory(head: bytes, size: int) -> tuple[list[BundleEntry], int]:
     """Return the entries of a plain bundle of at most that size, and where the list of them ends."""
     try:
         (count,) = struct.unpack_from("<Q", head, len(PLAIN))
         at, entries = len(PLAIN) + 8, []
         for _ in range(count):
             offset, length, name_length = struct.unpack_from("<QQQ", head, at)
-            entries.append(Entry(offset, length, head[at + 24 : at + 24 + name_length].decode("latin-1")))
+            entries.append(
+                BundleEntry(offset, length, head[at + 24 : at + 24 + name_length].decode("latin-1"))
+            )
             at += 24 + name_length
     except (struct.error, OverflowError):
         raise Unreadable("the directory of its offload bundle is corrupt") from None
@@ -93,7 +95,7 @@ def _read_compressed(rest: Region, code: GpuCode) -> int:
     version, method = rest.unpack("<4xHH", 0, "a compressed offload bundle")
     if version not in _COMPRESSED_HEADERS or method > 1:
         what = f"compressed offload bundle version {version}, method {method}"
-        code.add_unit(Unit(BACKEND, unknown=frozenset({what})))
+        code.add_unit(CodeUnit(BACKEND, unknown=frozenset({what})))
         return _next_bundle(rest)
     *total, plain_size = rest.unpack(_COMPRESSED_HEADERS[version], 0, "a compressed offload bundle")
     header, length = struct.calcsize(_COMPRESSED_HEADERS[version]), total[0] if total else _next_bundle(rest)
@@ -155,9 +157,9 @@ def _read_relocatable(name: str, section: Region, code: GpuCode) -> None:
 
 def read_code_object(kernel: KernelFile, code: GpuCode) -> None:
     if match := re.search(rb"amdhsa--(gfx[\w-]+(:\w+[+-])*)", kernel.notes):
-        code.add_unit(Unit(BACKEND, gfx=frozenset({parse_target(match[1].decode())})))
+        code.add_unit(CodeUnit(BACKEND, gfx=frozenset({parse_target(match[1].decode())})))
     else:
-        code.add_unit(Unit(BACKEND, unknown=frozenset({"AMD code object with no target in its notes"})))
+        code.add_unit(CodeUnit(BACKEND, unknown=frozenset({"AMD code object with no target in its notes"})))
 
 
 def summarise(code: GpuCode) -> str:

@@ -15,13 +15,13 @@ FEATURES = ("sramecc", "xnack")
 
 
 @dataclass(frozen=True)
-class Architecture:
+class AmdArchitecture:
     span: Span
     features: tuple[str, ...] = ()  # those that can be forced on or off, as in gfx90a:xnack-
     members: tuple[str, ...] = ()  # the GPUs that a generic target's code runs on
 
 
-def _architecture(name: str, value: object) -> tuple[str, Architecture]:
+def _architecture(name: str, value: object) -> tuple[str, AmdArchitecture]:
     if not TARGET.fullmatch(name):
         raise ValueError("it is not a name like gfx942 or gfx11-generic")
     entry = fields(value, first=str, dropped=str, features=list, members=list)
@@ -30,7 +30,7 @@ def _architecture(name: str, value: object) -> tuple[str, Architecture]:
         raise ValueError(f"its features are not among {', '.join(FEATURES)}")
     if not all(_GPU.fullmatch(str(member)) for member in members):
         raise ValueError("its members are not all names like gfx942")
-    return name, Architecture(span_of(entry), tuple(sorted(set(features))), tuple(members))
+    return name, AmdArchitecture(span_of(entry), tuple(sorted(set(features))), tuple(members))
 
 
 def _function(name: str, value: object) -> tuple[str, Version]:

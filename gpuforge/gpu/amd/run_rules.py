@@ -1,7 +1,7 @@
 """Which AMD code runs on which GPU."""
 
 from gpuforge.gpu.amd.archs import SPIRV, GfxArch
-from gpuforge.gpu.code import GpuCode, Library
+from gpuforge.gpu.code import GpuBinary, GpuCode
 from gpuforge.gpu.verdict import Verdict
 from gpuforge.util.versions import Version
 
@@ -11,7 +11,7 @@ def holds(code: GpuCode, arch: GfxArch) -> bool:
     return all(any(built.runs_on(gpu) for built in code.gfx) for gpu in arch.settings())
 
 
-def judge(library: Library, gpu: GfxArch, driver: Version | None) -> Verdict | None:
+def judge(library: GpuBinary, gpu: GfxArch, driver: Version | None) -> Verdict | None:
     code = library.code
     if holds(code, gpu):
         fitting = min(built for built in code.gfx if built.runs_on(gpu.settings()[0]))

@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 
 from gpuforge.gpu.amd.hardware import FUNCTIONS
-from gpuforge.gpu.toolkit import Clues, DefaultVariant, StandIn, Toolkit
+from gpuforge.gpu.toolkit import DefaultVariant, DetectionPatterns, Shim, Toolkit
 
 _TARGETS = "gfx908;gfx90a;gfx942;gfx1030;gfx1100;gfx1101;gfx1102;gfx1151;gfx1200;gfx1201"
 
-_STAND_IN = StandIn(
+_STAND_IN = Shim(
     description="HIP 6.2 headers",
-    folder=Path(__file__).with_name("stand_in"),
+    folder=Path(__file__).with_name("shim"),
     packages={
         "hip-devel": (
             "lib/cmake/hip/hip-config.cmake",
@@ -61,7 +61,7 @@ TOOLKIT = Toolkit(
     machine_libraries=r"lib(amdhip64|amd_\w+|hsa-runtime64|hip\w+|roc(?!ksdb)[\w-]+|rccl|MIOpen)\.so[.\d]*",
 )
 
-CLUES = Clues(
+CLUES = DetectionPatterns(
     language="HIP",
     compiler="hipcc",
     source_ending=".hip",

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpuforge.gpu.code import GpuCode, Library
+from gpuforge.gpu.code import GpuBinary, GpuCode
 from gpuforge.gpu.hardware import Card, Table
 from gpuforge.gpu.intel import archs, images, toolkit
 from gpuforge.gpu.intel.archs import SPIRV, XpuArch
@@ -31,7 +31,7 @@ class Intel:
     pci_pattern = "8086 .... (03|12)"
     list_command = "sycl-ls"
 
-    clues = toolkit.CLUES
+    patterns = toolkit.CLUES
     toolkit = toolkit.TOOLKIT
 
     def known_archs(self) -> list[str]:
@@ -46,7 +46,7 @@ class Intel:
     def holds(self, code: GpuCode, arch: XpuArch) -> bool:
         return arch in code.other
 
-    def judge(self, library: Library, gpu: XpuArch, driver: Version | None) -> Verdict | None:
+    def judge(self, library: GpuBinary, gpu: XpuArch, driver: Version | None) -> Verdict | None:
         if SPIRV in library.code.other:
             return Verdict("ptx", f"has SPIR-V, which the driver compiles for {gpu} at first use")
         return None

@@ -2,7 +2,7 @@
 
 import re
 
-from gpuforge.gpu.toolkit import Clues, DefaultVariant, Toolkit
+from gpuforge.gpu.toolkit import DefaultVariant, DetectionPatterns, Toolkit
 
 TOOLKIT = Toolkit(
     name="oneAPI",
@@ -19,7 +19,7 @@ TOOLKIT = Toolkit(
     machine_libraries=r"lib(sycl|ur_loader|ze_loader|svml|imf|irng|intlc)\.so[.\d]*",
 )
 
-CLUES = Clues(
+CLUES = DetectionPatterns(
     language="SYCL",
     compiler="icpx",
     source_ending=".sycl",

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpuforge.gpu.code import GpuCode, Unit
+from gpuforge.gpu.code import CodeUnit, GpuCode
 from gpuforge.gpu.nvidia import lz4, nvrtc, run_rules
 from gpuforge.gpu.nvidia.archs import BACKEND, CudaArch
 from gpuforge.gpu.vendor import CodeReader, KernelFile
@@ -34,7 +34,7 @@ _PTX_HEADER = re.compile(rb"\.version (\d+)\.(\d+)\s*\n\.target sm_(\d{2,3})([af
 _Entry = tuple[int, int, int, Version]  # kind, architecture, flags, ISA
 
 
-class Entry(NamedTuple):
+class FatbinEntry(NamedTuple):
     """One form of a unit's code."""
 
     at: int
@@ -74,26 +74,26 @@ def read_container(section: Region, at: int, code: GpuCode) -> int:
     if end > section.size:
         raise Unreadable("a CUDA fat binary is cut short")
     if version != 1:
-        code.add_unit(Unit(BACKEND, unknown=frozenset({f"CUDA fat binary version {version}"})))
+        code.add_unit(CodeUnit(BACKEND, unknown=frozenset({f"CUDA fat binary version {version}"})))
     elif size:
         _read_unit(section, list(entries(section, start, end)), code)
     return end
 
 
-def entries(section: Region, at: int, end: int) -> Iterator[Entry]:
+def entries(section: Region, at: int, end: int) -> Iterator[FatbinEntry]:
     while at < end:
         kind, header, size, minor, major, number, flags = section.unpack(
             _ENTRY, at, "a CUDA fat binary's entry"
         )
         if header < 48 or at + header + size > end:
             raise Unreadable("an entry of its CUDA fat binary is corrupt")
-        yield Entry(at, header, size, kind, number, flags, (major, minor))
+        yield FatbinEntry(at, header, size, kind, number, flags, (major, minor))
         at += header + size
 
 
-def _read_unit(section: Region, found: list[Entry], code: GpuCode) -> None:
+def _read_unit(section: Region, found: list[FatbinEntry], code: GpuCode) -> None:
     if not (found := [entry for entry in found if entry.size]):
-        code.add_unit(Unit(BACKEND))  # `slim` has removed all of its code
+        code.add_unit(CodeUnit(BACKEND))  # `slim` has removed all of its code
         return
     has_kernels = any(
         one.size > _EMPTY_CUBIN_BYTES
@@ -120,7 +120,7 @@ def _may_have_kernels(cubin: bytes, flags: int) -> bool:
 
 
 @lru_cache(maxsize=1024)  # a large library has thousands of units, and few kinds of them
-def _unit(found: tuple[_Entry, ...], has_kernels: bool) -> Unit:
+def _unit(found: tuple[_Entry, ...], has_kernels: bool) -> CodeUnit:
     sass, ptx, zstd, unknown = set(), set(), set(), set()
     for kind, number, flags, isa in found:
         arch = _arch(kind, number, flags)
@@ -136,7 +136,7 @@ def _unit(found: tuple[_Entry, ...], has_kernels: bool) -> Unit:
             zstd.add(arch)
     if not (sass or ptx or unknown):
         unknown.add(_LTO_NAME)
-    return Unit(
+    return CodeUnit(
         BACKEND,
         sass=frozenset(sass),
         ptx=frozenset(ptx),
@@ -155,7 +155,7 @@ def _read_ptx_in_data(data: Region, at: int, code: GpuCode) -> int:
 def _add_ptx(text: bytes, code: GpuCode) -> bool:
     if match := _PTX_HEADER.search(text):
         arch = CudaArch(int(match[3]), match[4].decode(), ptx=True)
-        code.add_unit(Unit(BACKEND, ptx=frozenset({(arch, (int(match[1]), int(match[2])))})))
+        code.add_unit(CodeUnit(BACKEND, ptx=frozenset({(arch, (int(match[1]), int(match[2])))})))
     return bool(match)
 
 
@@ -175,7 +175,7 @@ def read_cubin(cubin: KernelFile, code: GpuCode) -> None:
         suffix = "a" if cubin.flags & 0x800 and number >= 90 else ""
     if command := re.search(rb"-arch sm_\d+([af])", cubin.notes):
         suffix = command[1].decode()
-    code.add_unit(Unit(BACKEND, sass=frozenset({CudaArch(number, suffix)})))
+    code.add_unit(CodeUnit(BACKEND, sass=frozenset({CudaArch(number, suffix)})))
 
 
 def summarise(code: GpuCode) -> str:

@@ -13,7 +13,7 @@ _NAME = re.compile(r"sm_(\d{2,3})")
 
 
 @dataclass(frozen=True)
-class Architecture:
+class NvidiaArchitecture:
     span: Span
     tegra: bool = False  # NVIDIA promises no binary compatibility for these
 
@@ -24,11 +24,11 @@ class Suffix:
     first: Version  # the first toolkit that does
 
 
-def _architecture(name: str, value: object) -> tuple[int, Architecture]:
+def _architecture(name: str, value: object) -> tuple[int, NvidiaArchitecture]:
     if not (match := _NAME.fullmatch(name)):
         raise ValueError("it is not a name like sm_90")
     entry = fields(value, first=str, dropped=str, tegra=bool)
-    return int(match[1]), Architecture(span_of(entry), entry.get("tegra", False))
+    return int(match[1]), NvidiaArchitecture(span_of(entry), entry.get("tegra", False))
 
 
 def _suffix(letter: str, value: object) -> tuple[str, Suffix]:

@@ -2,7 +2,7 @@
 
 import re
 
-from gpuforge.gpu.code import GpuCode, Library
+from gpuforge.gpu.code import GpuBinary, GpuCode
 from gpuforge.gpu.nvidia.archs import BACKEND, CudaArch
 from gpuforge.gpu.nvidia.drivers import driver_for_ptx
 from gpuforge.gpu.nvidia.hardware import CHOOSING, OPAQUE
@@ -30,7 +30,7 @@ def future_gap(code: GpuCode) -> tuple[str, str] | None:
     return f"GPUs after sm_{newest} get {has}", fix
 
 
-def judge(library: Library, gpu: CudaArch, driver: Version | None) -> Verdict | None:
+def judge(library: GpuBinary, gpu: CudaArch, driver: Version | None) -> Verdict | None:
     if driver is None:
         return Verdict("fails", "needs NVIDIA's driver, and there is none")
     if (major := toolkit_major(library)) > driver[0]:
@@ -68,7 +68,7 @@ def is_opaque(file_name: str) -> bool:
     return file_name.startswith(tuple(OPAQUE))
 
 
-def toolkit_major(library: Library) -> int:
+def toolkit_major(library: GpuBinary) -> int:
     """Return the CUDA major that its PTX, its runtime or its name shows. A cubin's entry does not say."""
     code = library.code
     # PTX among a program's data may be meant for a compiler of its own, so it shows nothing.

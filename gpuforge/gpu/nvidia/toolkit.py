@@ -4,7 +4,7 @@ import re
 
 from gpuforge.gpu.nvidia.hardware import NEWEST_GCC
 from gpuforge.gpu.nvidia.wheels import library_wheel
-from gpuforge.gpu.toolkit import Clues, DefaultVariant, Toolkit
+from gpuforge.gpu.toolkit import DefaultVariant, DetectionPatterns, Toolkit
 from gpuforge.util.versions import Version
 
 _FROM_AMPERE = "80-real;90-real;100-real;120"
@@ -37,7 +37,7 @@ TOOLKIT = Toolkit(
     library_wheel=library_wheel,
 )
 
-CLUES = Clues(
+CLUES = DetectionPatterns(
     language="CUDA",
     compiler="nvcc",
     source_ending=".cu",

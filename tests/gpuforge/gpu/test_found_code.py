@@ -7,7 +7,7 @@ import pytest
 
 from gpuforge.facts.archives import read_archive
 from gpuforge.machines import describe
-from gpuforge.machines.verdicts import code_findings, judge
+from gpuforge.verdicts.packages import code_findings, judge
 from tests.gpuforge.binaries import KERNEL, conda
 from tests.support import run
 

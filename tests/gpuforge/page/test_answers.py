@@ -6,11 +6,11 @@ from urllib.parse import quote
 
 import pytest
 
+from gpuforge.advice.adviser import Adviser
+from gpuforge.advice.solves import SolveChecker
 from gpuforge.conda.channel import Channel
 from gpuforge.machines import describe
-from gpuforge.machines.advice import Adviser
 from gpuforge.machines.table import Case
-from gpuforge.machines.trials import Trials
 from gpuforge.page import write_page
 from tests.browser import Page
 from tests.gpuforge.binaries import conda
@@ -61,7 +61,7 @@ def test_every_answer_in_the_page_is_the_advisers(channels):
     text = (channels[0] / "index.html").read_text()
     data = json.loads(re.search(r'id="data">(.*?)</script>', text)[1])
     table, platform = data["table"], data["platforms"]["linux-64"]
-    adviser = Adviser(Trials([folder.as_uri() for folder in channels]), "linux-64")
+    adviser = Adviser(SolveChecker([folder.as_uri() for folder in channels]), "linux-64")
     for key in (
         "none",
         "gfx942",

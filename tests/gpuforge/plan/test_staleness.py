@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
+from gpuforge.conda.build_record import condense
 from gpuforge.conda.channel import Channel
-from gpuforge.conda.stamp import condense
 from tests.support import commit_all, indexed, run
 
 GPU = ("toy-gpu/cuda129", "toy-gpu/cuda130")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuforge.gpu.arch import Span, split_list
 from gpuforge.gpu.hardware import cards_table
-from gpuforge.gpu.toolkit import Clues, DefaultVariant, Toolkit
+from gpuforge.gpu.toolkit import DefaultVariant, DetectionPatterns, Toolkit
 from gpuforge.gpu.vendor import CodeReader, Detection
 from gpuforge.gpu.verdict import Verdict
 
@@ -47,7 +47,7 @@ class Acme:
         compilers=("acmecc",),
         release_package="acme-runtime",
     )
-    clues = Clues(
+    patterns = DetectionPatterns(
         language="ACME",
         compiler="acmecc",
         source_ending=".acme",

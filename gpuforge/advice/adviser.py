@@ -1,0 +1,274 @@
+"""Says what to install on a machine. `verify`, `doctor NAME` and the channel's page all ask here."""
+
+import shlex
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gpuforge.advice.candidates import Candidates, summary_of
+from gpuforge.advice.search import Search, Specs, merged, uses_the_gpu
+from gpuforge.advice.solves import CPU, CheckedSolve, SolveChecker, built_for
+from gpuforge.conda.channel_names import channel_names, with_conda_forge
+from gpuforge.conda.specs import spec_name
+from gpuforge.errors import GpuforgeError
+from gpuforge.facts import Artifact
+from gpuforge.gpu.arch import Arch
+from gpuforge.gpu.registry import backends, driver_vendor, vendor_of, versioned_driver
+from gpuforge.gpu.verdict import Verdict
+from gpuforge.machines import Machine
+from gpuforge.machines.table import Case
+from gpuforge.util.text import printable, without_secrets
+from gpuforge.util.versions import Version, show
+
+
+@dataclass(frozen=True)
+class Advice:
+    specs: Specs  # none if nothing that works can be installed
+    outcome: CheckedSolve  # what they give, or else the nearest miss
+    problem: str = ""  # why the machine does not get all that was asked for
+    steps: tuple[str, ...] = ()  # what to do about that, as sentences
+    notes: tuple[str, ...] = ()  # why the specs differ from those asked for
+
+
+class Adviser:
+    """For machines of one platform. Builds in remote channels are tried only with `everywhere`."""
+
+    def __init__(self, trials: SolveChecker, platform: str, everywhere: bool = False) -> None:
+        self._trials, self._offers = trials, Candidates(trials, platform, everywhere)
+        self._search = Search(trials, self._offers)
+        self._summaries: dict[str, str] = {}
+
+    def advise(self, case: Case) -> Advice:
+        if miss := self._nearest_miss(case):
+            return self._fallback(case, miss)
+        best = self._search.best(case)
+        if not case.machine.gpus:
+            return self._refusal(case, best) if _is_broken(best) else self._working(case, best)
+        if uses_the_gpu(best) and not best.cpu_builds:
+            return self._working(case, best)
+        if advice := self._without_cpu_builds(case, best):
+            return advice
+        if uses_the_gpu(best):
+            step = _install_elsewhere(best.cpu_builds, case.machine)
+            return replace(self._working(case, best), problem=_cpu_only(best.cpu_builds), steps=(step,))
+        first = self._search.attempt(case, case.specs)
+        if first.verdict.kind == "fails":
+            return self._fallback(case, first.verdict)
+        if _is_broken(best):
+            return self._refusal(case, best)
+        if self._holders(case):
+            return self._fallback(case, Verdict("unsolvable", "those with code for it cannot be installed"))
+        if best.cpu_builds:
+            return self._fallback(case, Verdict("cpu", _cpu_only(best.cpu_builds)))
+        return self._working(case, best)  # it has no GPU code to miss
+
+    def _holders(self, case: Case) -> list[Artifact]:
+        families = (self._offers.family(spec_name(spec)) for spec in case.specs)
+        return list(dict.fromkeys(holder for family in families for holder in family.holders))
+
+    def _nearest_miss(self, case: Case) -> Verdict | None:
+        """Return why the likeliest build fails, if no build's code runs on the GPU. That takes no solve."""
+        machine, holders = case.machine, self._holders(case)
+        if not machine.gpus or not holders:
+            return None
+        if any(self._trials.judge((one,), machine).kind != "fails" for one in holders):
+            return None
+        backend = machine.gpus[0].backend
+        own = [one for one in holders if any(binary.code.of(backend) for binary in one.binaries)]
+        if machine.driven_gpus:  # a lack of code says more than an old driver, which is looked into later
+            updated = replace(machine, driver=versioned_driver().newest)
+            if all(self._trials.judge((one,), updated).kind == "fails" for one in holders):
+                machine = updated
+        return self._trials.judge(((own or holders)[0],), machine)
+
+    def _working(self, case: Case, outcome: CheckedSolve) -> Advice:
+        specs = self._search.held(outcome)
+        steps = []
+        if outcome.verdict.kind == "partial":
+            steps.append(f"If you need the kernels that are missing: {_ask_for_a_build(case.machine)}")
+        elif outcome.verdict.kind == "unknown":
+            steps.append("Run a small job to see whether it works, before you rely on it.")
+        return Advice(specs, outcome, steps=tuple(steps), notes=self._notes(case, outcome, specs))
+
+    def _notes(self, case: Case, outcome: CheckedSolve, specs: Specs) -> tuple[str, ...]:
+        asked, given = [spec_name(spec) for spec in case.specs], [spec_name(spec) for spec in specs]
+        notes = []
+        if added := " and ".join(name for name in given if name not in asked):
+            if dropped := " and ".join(name for name in asked if name not in given):
+                notes.append(f"On this machine, {dropped} gives way to {added}.")
+            else:
+                notes.append(f"{added} is named too, because it decides what runs on this machine.")
+        if any(spec not in case.specs and spec != spec_name(spec) for spec in specs):
+            if not case.machine.gpus:
+                risk = "a GPU build wherever there is a driver, as on a login node"
+            elif self._search.attempt(case, case.specs).verdict.kind == "fails":
+                risk = "one that does not run on this GPU"
+            elif specs != outcome.case.specs:
+                risk = "a CPU build to settle a conflict"
+            else:
+                risk = "one that serves this GPU less well"
+            notes.append(f"The build is named, because a solver could otherwise take {risk}.")
+        return tuple(notes)
+
+    def _without_cpu_builds(self, case: Case, best: CheckedSolve) -> Advice | None:
+        """Return the parts of a bundle that use the GPU, where the bundle itself brings a CPU build."""
+        parts, left_out = self._unbundled(case.specs, best)
+        if not left_out:
+            return None
+        outcome = self._search.best(replace(case, specs=parts))
+        if not uses_the_gpu(outcome) or outcome.cpu_builds:
+            return None
+        advice = self._working(replace(case, specs=parts), outcome)
+        problem = f"{_cpu_only(left_out)}, so it is left out"
+        step = _install_elsewhere(left_out, case.machine)
+        notes = self._notes(case, outcome, advice.specs)
+        return replace(advice, problem=problem, steps=(step, *advice.steps), notes=notes)
+
+    def _unbundled(self, specs: Specs, outcome: CheckedSolve) -> tuple[Specs, list[str]]:
+        """Return the specs with each empty package that brings a CPU build replaced by its other parts."""
+        empty = {artifact.name: artifact for artifact in outcome.read if not artifact.members}
+        parts: list[str] = []
+        left_out: list[str] = []
+        for spec in specs:
+            bundle = empty.get(spec_name(spec))
+            needed = {spec_name(one): one for one in bundle.depends if one[:2] != "__"} if bundle else {}
+            on_cpu = [
+                name
+                for name, written in needed.items()
+                if name in outcome.cpu_builds or built_for(" ".join(written.split()[2:])) == CPU
+            ]
+            others = [name for name in needed if name not in on_cpu]
+            parts += others if on_cpu and others else [spec]
+            left_out += on_cpu if others else []
+        return merged(tuple(parts)), left_out
+
+    def _fallback(self, case: Case, miss: Verdict) -> Advice:
+        """Return what can be had where no build runs on the GPU."""
+        gpus = " and ".join(map(str, case.machine.gpus))
+        if driver := self._driver_that_works(case):
+            problem, step = f"no build runs on {gpus} with this driver", _update_driver(driver)
+        else:
+            problem, step = f"no build runs on {gpus}: {miss.reason}", _ask_for_a_build(case.machine)
+        no_gpu = replace(case.machine, gpus=(), driver=None)
+        on_cpu = self._search.best(Case(case.name, no_gpu, None, case.specs))
+        if _is_broken(on_cpu):
+            return Advice((), CheckedSolve(case, (), miss), problem, (step,))
+        advice = Advice(self._search.held(on_cpu), on_cpu, problem, (step,))
+        return advice if driver else self._from_sources(case, advice) or advice
+
+    def _from_sources(self, case: Case, on_cpu: Advice) -> Advice | None:
+        """Return the CPU's answer with the package that holds the GPU sources, if there is one."""
+        found = (self._offers.sources(spec_name(spec)) for spec in case.specs)
+        if not (sources := next(filter(None, found), None)):
+            return None
+        clues = vendor_of(case.machine.gpus[0].backend).patterns
+        endings = (clues.source_ending, *clues.also_compiles)
+        if not any(file.endswith(endings) for file in self._trials.artifact(sources).members):
+            return None
+        name = sources.name.normalized
+        parts, left_out = self._unbundled(on_cpu.specs, on_cpu.outcome)
+        outcome = self._search.attempt(on_cpu.outcome.case, merged(parts, (name,)))
+        if _is_broken(outcome):
+            return None
+        if name not in self._summaries:
+            self._summaries[name] = summary_of(sources).rstrip(".")
+        step = f"Compile the GPU code on the machine, from the sources in {name}"
+        steps = [f"{step}: “{self._summaries[name]}”." if self._summaries[name] else f"{step}."]
+        if left_out:
+            steps.append(_install_elsewhere(left_out, case.machine))
+        return Advice(outcome.case.specs, outcome, on_cpu.problem, tuple(steps))
+
+    def _driver_that_works(self, case: Case) -> Version | None:
+        """Return the oldest driver with which some build runs, if that is newer than the machine's."""
+
+        def works(release: Version) -> bool:
+            updated = Case(case.name, replace(case.machine, driver=release), release, case.specs)
+            if self._nearest_miss(updated):
+                return False
+            verdict = self._search.best(updated).verdict
+            return verdict.runs or verdict.kind == "partial"
+
+        # Trying a remote build means downloading it.
+        is_offered = any(self._offers.records(spec_name(spec)) for spec in case.specs)
+        if not case.machine.driven_gpus or not is_offered:
+            return None
+        later = [release for release in _releases() if release > (case.machine.driver or (0, 0))]
+        if not later or not works(later[-1]):
+            return None
+        return later[bisect_left(later, True, key=works)]
+
+    def _refusal(self, case: Case, best: CheckedSolve) -> Advice:
+        """Return the answer where the cause is not a lack of code for the GPU."""
+        if best.verdict.kind == "fails":
+            step = "Choose a package that suits this machine, or ask the maintainers for a build that does."
+        elif driver := self._driver_that_works(case):
+            step = _update_driver(driver)
+        elif missing := [name for name in map(spec_name, case.specs) if not self._offers.records(name)]:
+            step = f"Check the name and the channels, or build {missing[0]} for {case.machine.platform}."
+        elif len(case.specs) > 1:
+            step = "Install them in separate environments, or leave one out."
+        else:
+            step = "Choose a package that suits this machine, or add the channel that has what is missing."
+        lead = "it cannot run here: " if best.verdict.kind == "fails" else ""
+        return Advice((), best, lead + best.verdict.reason, (step,))
+
+
+def _is_broken(outcome: CheckedSolve) -> bool:
+    return outcome.verdict.kind in ("fails", "unsolvable")
+
+
+def _update_driver(release: Version) -> str:
+    vendor = driver_vendor()
+    return f"Update the {vendor.name} driver to one for {vendor.toolkit.name} {show(release)} or later."
+
+
+def _releases() -> list[Version]:
+    return versioned_driver().releases
+
+
+def _cpu_only(names: Sequence[str]) -> str:
+    return f"for this machine, the channels have only a CPU build of {' and '.join(names)}"
+
+
+def _install_elsewhere(names: Sequence[str], machine: Machine) -> str:
+    toolkit = vendor_of(machine.gpus[0].backend).toolkit.name
+    return f"Install a {toolkit} build of {' and '.join(names)} from its makers, for example with pip."
+
+
+def _ask_for_a_build(machine: Machine) -> str:
+    gpus = " and ".join(map(str, machine.gpus))
+    return f"Build it from source for {gpus}, or ask its maintainers to add that architecture."
+
+
+def install_command(name: str, channels: Sequence[str], machine: Machine, deep: bool) -> str:
+    """Return the conda command that gives each of the machine's GPUs a build that runs on it."""
+    channels = with_conda_forge(channels)
+    trials = SolveChecker(channel_names(channels), deep)
+    adviser = Adviser(trials, machine.platform, everywhere=True)
+    answers = [
+        adviser.advise(Case(name, replace(machine, gpus=gpus), machine.driver, (name,)))
+        for gpus in _by_vendor(machine.gpus) or [()]
+    ]
+    # What one vendor's GPUs fall back on must not keep the other's build out.
+    served = [advice for advice in answers if uses_the_gpu(advice.outcome)]
+    specs = merged(*(advice.specs for advice in served or answers))
+    if not specs:
+        raise GpuforgeError(f"{name} on {machine}: {answers[0].problem}", " ".join(answers[0].steps))
+    flags = [word for channel in channels for word in ("-c", without_secrets(channel))]
+    command = shlex.join(["conda", "install", *flags, *specs])
+    return command + "".join(f"  # {printable(remark)}" for one in answers for remark in _remarks(one))
+
+
+def _remarks(advice: Advice) -> list[str]:
+    verdict = advice.outcome.verdict
+    remarks = [advice.problem] if advice.problem else []
+    if advice.specs and verdict.kind in ("partial", "unknown"):
+        remarks.append(f"{verdict.kind}: {verdict.reason}")
+    if advice.specs and advice.outcome.unread:
+        remarks.append(f"not read, without --deep: {', '.join(advice.outcome.unread)}")
+    return [*remarks, *advice.steps]
+
+
+def _by_vendor(gpus: Sequence[Arch]) -> list[tuple[Arch, ...]]:
+    groups = [sorted((gpu for gpu in gpus if gpu.backend == backend), key=str) for backend in backends()]
+    return sorted((tuple(group) for group in groups if group), key=lambda group: str(group[0]))

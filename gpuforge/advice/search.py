@@ -1,0 +1,146 @@
+"""Finds the specs that serve a machine best, by putting each candidate to the solver."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpuforge.advice.candidates import Candidate, Candidates
+from gpuforge.advice.solves import CPU, CheckedSolve, SolveChecker, is_gpu_build
+from gpuforge.conda.specs import build_spec, spec_name
+from gpuforge.gpu.registry import stem, versioned_driver
+from gpuforge.gpu.verdict import best as best_verdict
+from gpuforge.machines.table import Case
+
+Specs = tuple[str, ...]
+# Best first. "mixed" is GPU code that runs, beside the CPU build of some other package.
+_WITH_A_GPU = ("native", "ptx", "unknown", "partial", "mixed", "cpu", "fails", "unsolvable")
+_WITH_NONE = ("cpu", "unknown", "native", "ptx", "partial", "fails", "unsolvable")
+
+
+def uses_the_gpu(outcome: CheckedSolve) -> bool:
+    """Return whether some of its GPU code runs, or may."""
+    return bool(outcome.case.machine.gpus) and outcome.verdict.kind not in ("cpu", "fails", "unsolvable")
+
+
+def grade(outcome: CheckedSolve) -> int:
+    """Return 0 for the best that a machine can get, and more for worse."""
+    if not outcome.case.machine.gpus:
+        return _WITH_NONE.index(outcome.verdict.kind)
+    is_mixed = uses_the_gpu(outcome) and outcome.cpu_builds
+    return _WITH_A_GPU.index("mixed" if is_mixed else outcome.verdict.kind)
+
+
+class Search:
+    """Its solver does not see the GPU, since what it finds must also hold in solvers that do not."""
+
+    def __init__(self, trials: SolveChecker, offers: Candidates) -> None:
+        self._trials, self._offers = trials, offers
+        self._best: dict[object, CheckedSolve] = {}
+
+    def attempt(self, case: Case, specs: Specs) -> CheckedSolve:
+        return self._trials.attempt(Case(case.name, case.machine, case.solve_driver, specs, solve_gpus=()))
+
+    def best(self, case: Case) -> CheckedSolve:
+        """Return the best outcome of all. Of equal ones, it is that nearest to the case's own specs."""
+        key = (case.specs, case.machine, case.solve_driver)
+        if key not in self._best:
+            self._best[key] = self._search(case)
+        return self._best[key]
+
+    def _search(self, case: Case) -> CheckedSolve:
+        best = first = self.attempt(case, case.specs)
+        if grade(first) == 0:
+            return first
+        tried = {case.specs}
+        for specs, offer in self._candidates(first):
+            if specs not in tried and (offer is None or self._may_beat(offer, best)):
+                tried.add(specs)
+                best = min(best, self.attempt(case, specs), key=grade)
+                if grade(best) == 0:
+                    break
+        return best
+
+    def _candidates(self, first: CheckedSolve) -> Iterator[tuple[Specs, Candidate | None]]:
+        """Yield specs to try, the likeliest first, each with the offer that is new in it."""
+        case = first.case
+        deciding = [spec for spec in case.specs if self._offers.family(spec_name(spec)).has_flavours]
+        if len(deciding) > 1:  # each may need a change of its own
+            singles = (self.best(replace(case, specs=(spec,))).case.specs for spec in deciding)
+            kept = tuple(spec for spec in case.specs if spec not in deciding or spec == spec_name(spec))
+            yield merged(kept, *singles), None
+        for spec in deciding:
+            for offer in self._offers.builds(spec):
+                yield _replaced(case.specs, spec, offer.spec), offer
+        wanted = tuple(f"-{gpu.backend}" for gpu in case.machine.gpus)
+        for spec in case.specs:
+            name = spec_name(spec)
+            for plugin in (one for one in self._offers.family(name).plugins if one.endswith(wanted)):
+                # A sibling takes the place of a package whose own code fails, and else goes beside it.
+                is_replaced = stem(plugin) == stem(name) and first.verdict.kind in ("fails", "unsolvable")
+                for offer in self._offers.builds(plugin):
+                    added = merged(case.specs, (offer.spec,))
+                    yield _replaced(case.specs, spec, offer.spec) if is_replaced else added, offer
+        named = set(map(spec_name, case.specs))
+        for artifact in first.read:
+            if artifact.name not in named and self._offers.family(artifact.name).has_flavours:
+                for offer in self._offers.builds(artifact.name):
+                    if offer.spec != artifact.name:
+                        yield (*case.specs, offer.spec), offer
+
+    def _may_beat(self, offer: Candidate, best: CheckedSolve) -> bool:
+        """A solve is slow, so an offer is first judged by its build string and by its own code."""
+        machine = best.case.machine
+        if offer.backend and offer.backend not in ({gpu.backend for gpu in machine.gpus} or {CPU}):
+            return False
+        if not offer.holders:
+            return True
+        verdict = best_verdict(self._trials.judge((one,), machine) for one in offer.holders)
+        return verdict.kind != "fails" and (not uses_the_gpu(best) or verdict.rank < best.verdict.rank)
+
+    def held(self, outcome: CheckedSolve) -> Specs:
+        """Return the outcome's specs, with a build named wherever an installer could take another kind."""
+        case, specs = outcome.case, outcome.case.specs
+        solution = self._trials.solve(specs, case.installer)
+        if isinstance(solution, str):
+            return specs
+        if not case.machine.gpus:
+            return self._held_to_the_cpu(case, dict(solution.builds))
+        # Where packages compete, or an environment has some already, any may give way to its CPU build.
+        sources = {solution.packages[name].channel for name in solution.gpu_builds}
+        if len(specs) > 1 or len(sources) > 1 or outcome.unread:
+            for name in specs:
+                if name in solution.gpu_builds and self._has_a_cpu_build(name):
+                    specs = merged(specs, (build_spec(name, solution.builds[name]),))
+        return specs
+
+    def _has_a_cpu_build(self, name: str) -> bool:
+        return any(offer.backend == CPU for offer in self._offers.builds(name))
+
+    def _held_to_the_cpu(self, case: Case, builds: dict[str, str]) -> Specs:
+        """The command may be run where there is a driver, as on a login node."""
+        told = replace(case.installer, driver=versioned_driver().newest)
+        specs = case.specs
+        while not isinstance(other := self._trials.solve(specs, told), str):
+            taken = [name for name in other.gpu_builds if name in builds and not is_gpu_build(builds[name])]
+            # A package that was asked for usually settles its dependencies.
+            asked = [name for name in taken if name in specs]
+            more = merged(specs, tuple(build_spec(name, builds[name]) for name in asked or taken[:1]))
+            if more == specs:
+                break
+            specs = more
+        return specs
+
+
+def _replaced(specs: Specs, old: str, new: str) -> Specs:
+    return merged(tuple(new if spec == old else spec for spec in specs))
+
+
+def merged(*lists: Specs) -> Specs:
+    """Return the specs in order and once each. One that narrows a bare name takes that name's place."""
+    result: list[str] = []
+    for spec in (spec for specs in lists for spec in specs):
+        name = spec_name(spec)
+        if name in result:
+            result[result.index(name)] = spec
+        elif spec not in result and not (spec == name and name in map(spec_name, result)):
+            result.append(spec)
+    return tuple(result)

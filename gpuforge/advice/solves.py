@@ -1,0 +1,194 @@
+"""Joins what a solver chooses with what is in the packages."""
+
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from threading import Lock
+
+from rattler import RepoDataRecord
+
+from gpuforge.advice.installers import solve_with
+from gpuforge.conda import solver
+from gpuforge.conda.specs import spec_name
+from gpuforge.errors import BadInput
+from gpuforge.facts import Artifact
+from gpuforge.facts.archives import read_archive
+from gpuforge.gpu.registry import backends, stem, versioned_driver
+from gpuforge.gpu.verdict import Verdict
+from gpuforge.loader.examination import Examination, examine_packages
+from gpuforge.machines import Machine
+from gpuforge.machines.table import Case
+from gpuforge.verdicts.loading import described, with_load_errors
+from gpuforge.verdicts.packages import judge
+
+CPU = "cpu"
+
+
+def built_for(build: str) -> str | None:
+    """Return the back end, or `cpu`, that a build string starts with."""
+    match = re.match(rf"({'|'.join(backends())})_?\d|({CPU})(?![a-z])", build)
+    return match and (match[1] or match[2])
+
+
+def is_gpu_build(build: str) -> bool:
+    return built_for(build) not in (CPU, None)
+
+
+@dataclass(frozen=True)
+class CheckedSolve:
+    case: Case
+    packages: Sequence[RepoDataRecord]
+    verdict: Verdict
+    unread: Sequence[str] = ()  # dependencies whose build strings name a GPU toolkit
+    cpu_builds: Sequence[str] = ()  # packages that were chosen in their CPU build
+    read: Sequence[Artifact] = ()
+
+    @property
+    def unmet(self) -> list[str]:
+        return self.case.unmet(self.verdict, {one.name.normalized: one.build for one in self.packages})
+
+
+@dataclass(frozen=True)
+class Solution:
+    """What a solver chose, which is the same for many machines."""
+
+    packages: Mapping[str, RepoDataRecord]
+    builds: Mapping[str, str]
+    cpu_builds: Sequence[str]
+    gpu_builds: Sequence[str]
+    arch_bounds: Sequence[tuple[str, str]]  # a package, and its spec on the machine's oldest GPU
+
+
+class SolveChecker:
+    """Solves and judges, and remembers both. It is safe to share among threads."""
+
+    def __init__(
+        self,
+        channels: Sequence[str],
+        deep: bool = False,
+        open_index: Callable[[str], solver.Index] | None = None,
+        artifacts: Mapping[str, Artifact] | None = None,
+    ) -> None:
+        """`open_index` is given a platform. With `artifacts`, by file name, no other package is read."""
+        self._deep, self._given = deep, artifacts
+        self._open_index = open_index or partial(solver.Index, channels)
+        self._indexes: dict[str, solver.Index] = {}
+        self._solutions: dict[Hashable, Solution | str] = {}
+        self._read: dict[Hashable, tuple[Artifact, ...]] = {}
+        self._verdicts: dict[Hashable, Verdict] = {}
+        self._loadings: dict[Hashable, Examination] = {}
+        self._artifacts: dict[str, Artifact] = {}
+        self._reading = Lock()
+
+    def index(self, platform: str) -> solver.Index:
+        if platform not in self._indexes:
+            self._indexes[platform] = self._open_index(platform)
+        return self._indexes[platform]
+
+    def attempt(self, case: Case, installer: str = "rattler") -> CheckedSolve:
+        """Return what the case's specs install, and how that fares on its machine."""
+        machine, solution = case.machine, self.solve(case.specs, case.installer, installer)
+        if isinstance(solution, str):
+            return CheckedSolve(case, (), Verdict("unsolvable", solution))
+        read = self._read_from(solution, case.specs)
+        verdict = self.judge(read, machine)
+        if verdict.kind != "fails":
+            verdict = _outside_bounds(solution, machine) or verdict
+        read_names = {artifact.name for artifact in read}
+        unread = [name for name in solution.gpu_builds if name not in read_names]
+        return CheckedSolve(
+            case, list(solution.packages.values()), verdict, unread, solution.cpu_builds, read
+        )
+
+    def solve(self, specs: tuple[str, ...], told: Machine, installer: str = "rattler") -> Solution | str:
+        """Return what the solver chooses when it is told of that machine, or else why it cannot."""
+        index, virtual = self.index(told.platform), told.virtual_packages
+        key = (specs, installer, told.platform, index.kind_of(virtual))
+        if key not in self._solutions:
+            try:
+                if installer == "rattler":
+                    records = index.solve(specs, virtual)
+                else:
+                    records = solve_with(installer, index, specs, told)
+                self._solutions[key] = _solution(records)
+            except solver.Unsolvable as error:
+                self._solutions[key] = " ".join(re.sub(r"[│├└─]", " ", error.cause).split())
+        return self._solutions[key]
+
+    def judge(self, artifacts: tuple[Artifact, ...], machine: Machine) -> Verdict:
+        key = (artifacts, machine)
+        if key not in self._verdicts:
+            if damaged := next((one for one in artifacts if one.errors), None):
+                self._verdicts[key] = Verdict("fails", f"{damaged.label} cannot be read: {damaged.errors[0]}")
+            else:
+                self._verdicts[key] = self._with_loading(judge(artifacts, machine), artifacts, machine)
+        return self._verdicts[key]
+
+    def _with_loading(self, verdict: Verdict, artifacts: tuple[Artifact, ...], machine: Machine) -> Verdict:
+        key = (artifacts, machine.platform, machine.glibc)
+        if key not in self._loadings:
+            self._loadings[key] = examine_packages(artifacts, (), described(machine), is_whole=self._deep)
+        for artifact in artifacts:
+            verdict = with_load_errors(verdict, artifact, self._loadings[key].findings.get(artifact, ()))
+        return verdict
+
+    def is_at_hand(self, record: RepoDataRecord) -> bool:
+        """Return whether the package can be read without a download."""
+        return bool(solver.local_path(record)) if self._given is None else record.file_name in self._given
+
+    def artifact(self, record: RepoDataRecord) -> Artifact:
+        if self._given is not None:
+            return self._given[record.file_name]
+        with self._reading:
+            if record.url not in self._artifacts:
+                self._artifacts[record.url] = read_archive(solver.fetch(record))
+        artifact = self._artifacts[record.url]
+        if artifact.errors:
+            raise BadInput(
+                f"{artifact.path}: {artifact.errors[0]}", "Delete it, and build or fetch it again."
+            )
+        return artifact
+
+    def _read_from(self, solution: Solution, specs: tuple[str, ...]) -> tuple[Artifact, ...]:
+        key = (specs, id(solution))  # solutions are kept for as long as this is
+        if key not in self._read:
+            named = {spec_name(spec).lower() for spec in specs} if self._given is None else set()
+            self._read[key] = tuple(
+                self.artifact(record)
+                for name, record in solution.packages.items()
+                if self._deep or name in named or self.is_at_hand(record)
+            )
+        return self._read[key]
+
+
+def _solution(records: Sequence[RepoDataRecord]) -> Solution:
+    packages = {record.name.normalized: record for record in records}
+    builds = {name: record.build for name, record in packages.items()}
+    made_for = {name: built_for(build) for name, build in builds.items()}
+    # The CPU build of NAME is no loss beside a plugin such as NAME-cuda.
+    with_plugin = {stem(name) for name in packages if stem(name) != name}
+    arch_package = versioned_driver().arch_package
+    return Solution(
+        packages,
+        builds,
+        cpu_builds=sorted(name for name in packages if made_for[name] == CPU and name not in with_plugin),
+        gpu_builds=[name for name in packages if is_gpu_build(builds[name])],
+        arch_bounds=[
+            (name, spec)
+            for name, record in packages.items()
+            for spec in record.constrains
+            if spec_name(spec) == arch_package
+        ],
+    )
+
+
+def _outside_bounds(solution: Solution, machine: Machine) -> Verdict | None:
+    """A solver that does not see the GPU may take a package that says it is not for that GPU."""
+    arch_package = versioned_driver().arch_package
+    if solution.arch_bounds and (oldest := machine.virtual_packages.get(arch_package)):
+        for name, spec in solution.arch_bounds:
+            if not solver.accepts(spec, oldest):
+                build = solution.builds[name]
+                return Verdict("fails", f"{name} {build} is for {spec}, and the GPU is {oldest}")
+    return None

@@ -1,0 +1,1 @@
+"""`gpuforge build`: runs the builds, and lets the packages that pass into the channel."""

@@ -1,0 +1,173 @@
+"""Where a build's ccache finds objects: this machine's cache, the shards' folder, and remote storage."""
+
+import logging
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from gpuforge.build.shards.store import Store
+from gpuforge.build.units import Peaks
+from gpuforge.builders.environment import compiler_cache
+from gpuforge.errors import BadInput
+from gpuforge.gpu.toolkit import PREPROCESSOR
+from gpuforge.util.relay import relay
+from gpuforge.util.secrets import remember_address
+
+_VARIABLE = "CCACHE_REMOTE_STORAGE"
+_SETTINGS = "ccache.conf"
+_LOCAL_PARTS = (*"0123456789abcdef", "lock")  # what ccache keeps in its folder
+_REDIS_PORT = 6379
+_SCHEME = re.compile(r"[a-z+]+:")
+_PROBE = re.compile(r"CMake(Scratch|Tmp)/|CMake\w*Compiler(Id|ABI)|share/cmake-[\d.]+/")
+_COMPILED = (
+    "cache_miss",
+    "could_not_use_precompiled_header",
+    "could_not_use_modules",
+    "unsupported_compiler_option",
+)
+
+
+@dataclass(frozen=True)
+class Compiles:
+    """How many units a build has taken from the shards or another cache, and how many it has compiled."""
+
+    hits: int
+    misses: int
+
+
+@dataclass(frozen=True)
+class Caches:
+    store: Store | None = None
+    remote: str = ""  # ccache's setting, as it holds where the scripts run
+    shown: tuple[Path, ...] = ()  # the folders and sockets that it names
+
+    @property
+    def writable(self) -> list[Path]:
+        return [self.store.objects if self.store else compiler_cache(), *self.shown]
+
+    def peaks(self, job: str) -> Peaks:
+        """They lie with the objects, so that CI carries both from run to run."""
+        return Peaks(self.store.folder / "times" if self.store else compiler_cache() / "units", job)
+
+    def attach(self, workspace: Path) -> Path | None:
+        """Return a CCACHE_DIR with these settings in a build's own folder, unless the usual one will do.
+
+        The address of remote storage may hold a password, which is safer in a file than in a variable.
+        """
+        if not self.store and not self.remote:
+            return None
+        cache = _cache_in(workspace)
+        cache.mkdir()
+        if self.store:
+            (cache / "objects").symlink_to(self.store.objects)  # ccache cannot take every path in a setting
+            lines = ["remote_only = true", f"remote_storage = file:{cache / 'objects'} {self.remote}"]
+            lines.append("sloppiness = include_file_ctime")
+        else:
+            for name in _LOCAL_PARTS:
+                (compiler_cache() / name).mkdir(parents=True, exist_ok=True)
+                (cache / name).symlink_to(compiler_cache() / name)
+            lines = [_own_settings(), f"remote_storage = {self.remote}"]
+        (cache / _SETTINGS).touch(0o600)  # an address may hold a password
+        (cache / _SETTINGS).write_text("\n".join([*lines, f"stats_log = {cache / 'log'}", ""]))
+        return cache
+
+
+def ccache_variables(workspace: Path) -> dict[str, str]:
+    """Return the settings without which ccache would give old objects, whatever the recipe sets.
+
+    Its direct mode knows only the headers that a unit has used. So it misses one that newly hides another,
+    or that `__has_include` now finds.
+    """
+    script = Path(shutil.copyfile(PREPROCESSOR, workspace / PREPROCESSOR.name))
+    script.chmod(0o700)
+    return {"CCACHE_NODIRECT": "1", "CCACHE_NODEPEND": "1", "CCACHE_PREFIX_CPP": str(script)}
+
+
+@contextmanager
+def open_caches(store: Store | None, in_sandbox: bool) -> Iterator[Caches]:
+    """Give the caches, with the remote storage of ccache's own variable or settings."""
+    written = re.findall(r"(?m)^\s*remote_storage\s*=(.*(?:\n[ \t]+\S.*)*)", _own_settings())
+    words = os.environ.get(_VARIABLE, "").replace("$", "$$").split() or "".join(written[-1:]).split()
+    if words and not _SCHEME.match(words[0]):
+        raise _refusal("is not an address")
+    for word in words:
+        remember_address(re.sub(r"^redis(\+unix)?:", "https:", word.partition("|")[0]))
+    with ExitStack() as relays:
+        shown: list[Path] = []
+        if in_sandbox:
+            words = [_within_sandbox(word, relays, shown) for word in words]
+        yield Caches(store, " ".join(words), tuple(shown))
+
+
+def _within_sandbox(word: str, relays: ExitStack, shown: list[Path]) -> str:
+    """Return a word of the setting as it must be where there is no network. `shown` gains its path."""
+    address, bar, attributes = word.partition("|")
+    if not _SCHEME.match(address):
+        return word  # an attribute of the address before it
+    try:
+        url = urlsplit(address)
+        port = url.port
+    except ValueError:
+        raise _refusal("is not an address") from None
+    if url.scheme in ("file", "redis+unix"):
+        if not url.path.startswith("/"):
+            raise _refusal("has no whole path")
+        if url.scheme == "file":
+            Path(unquote(url.path)).mkdir(parents=True, exist_ok=True)
+        shown.append(Path(unquote(url.path)))
+        return word
+    if url.scheme != "redis":
+        raise _refusal(f"uses {url.scheme}, which the sandbox cannot reach")
+    shown.append(relays.enter_context(relay(url.hostname or "localhost", port or _REDIS_PORT)))
+    login = url.netloc.rpartition("@")[0]
+    place = f"//{login}@localhost{shown[-1]}" if login else str(shown[-1])
+    return f"redis+unix:{place}?db={url.path.strip('/') or 0}{bar}{attributes}"
+
+
+def _refusal(cause: str) -> BadInput:
+    return BadInput(
+        f"ccache's remote storage ({_VARIABLE}) {cause}",
+        "Write it like redis://HOST:6379 or file:/FOLDER. For any other kind, set sandbox = false.",
+    )
+
+
+def _own_settings() -> str:
+    path = compiler_cache() / _SETTINGS
+    return path.read_text("utf-8") if path.exists() else ""
+
+
+def count_compiles(workspace: Path) -> Compiles | None:
+    """Count what ccache did in a build that caches were attached to. CMake's probes are left out."""
+    if not _cache_in(workspace).exists():
+        return None
+    units = [lines for lines in _calls(workspace) if not _PROBE.search(lines[0])]
+    return Compiles(_count(units, "preprocessed_cache_hit"), _count(units, *_COMPILED))
+
+
+def warn_of_remote_errors(workspace: Path, label: str) -> None:
+    if _count(_calls(workspace), "remote_storage_error", "remote_storage_timeout"):
+        logging.getLogger(__name__).warning(
+            "%s could not use ccache's remote storage. Check the server, and the address in %s",
+            label,
+            _VARIABLE,
+        )
+
+
+def _calls(workspace: Path) -> list[list[str]]:
+    """Return for each call of ccache its source file, and then the names of its results."""
+    log = _cache_in(workspace) / "log"
+    text = log.read_text("utf-8", "replace") if log.exists() else ""
+    return [call.splitlines() for call in f"\n{text}".split("\n# ")[1:]]
+
+
+def _count(calls: Sequence[Sequence[str]], *results: str) -> int:
+    return sum(any(result in lines for result in results) for lines in calls)
+
+
+def _cache_in(workspace: Path) -> Path:
+    return workspace / "ccache"

@@ -1,0 +1,135 @@
+"""Finishes a package that its builder has written: no credentials, the whole stamp, a bill of materials."""
+
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, astuple, replace
+from pathlib import Path
+
+from gpuforge.build.metadata import INDEX, normalize_metadata, timestamp_for
+from gpuforge.builders import Dependency
+from gpuforge.conda import sbom
+from gpuforge.conda.build_record import BuildRecord
+from gpuforge.conda.contents import change_info, rewrite, search
+from gpuforge.conda.package import RECORD_KEY, read_info
+from gpuforge.facts import Artifact, SdkNeed
+from gpuforge.facts.metadata import SDK_FILE
+from gpuforge.gpu.registry import vendors
+from gpuforge.loader.system import is_manylinux
+from gpuforge.plan.builds import Build
+from gpuforge.util import secrets
+from gpuforge.variants.sdk import Sdk
+
+# What the builders write of their own. The other files in info/ are the project's, such as its tests.
+_METADATA = re.compile(r"info/((about|hash_input)\.json|git|recipe/[^/]*\.yaml(\.template)?)")
+_TOKEN_IN_CHANNEL = re.compile(r"https?://\S+/t/(?!\*+/)[^/\s]+/")
+# The compilers' runtimes, by how the names of their packages start, with some bytes that only they hold.
+_STATIC_RUNTIMES = {
+    "libstdcxx-devel": b"terminate called after throwing an instance of '",
+    "libgomp": b"GOMP_SPINCOUNT",
+    "libgfortran": b"GFORTRAN_UNBUFFERED_PRECONNECTED",
+}
+
+
+def seal(
+    build: Build,
+    artifact: Artifact,
+    stamp: BuildRecord,
+    dependencies: Sequence[Dependency],
+    own: Collection[str],
+) -> None:
+    """Rewrite the package's info/. `own` names the packages that came from the project's channel."""
+    ingredients = [_ingredient(found, found.name in own) for found in sorted(dependencies, key=astuple)]
+    for name, files in _static_copies(artifact).items():
+        _mark_linked(ingredients, name, files)
+    timestamp = timestamp_for([int(found.timestamp or 0) for found in dependencies])
+
+    def change(files: dict[str, bytes]) -> None:
+        about = json.loads(files["info/about.json"])
+        about["extra"] = {**(about.get("extra") or {}), RECORD_KEY: stamp.dumps()}
+        files["info/about.json"] = json.dumps(about).encode()
+        normalize_metadata(files, build.private_values, timestamp, build.inputs.unshipped)
+        # Installers go by these two, so a credential there must stop the package.
+        for name in files.keys() - {INDEX, "info/paths.json"}:
+            files[name] = _without_credentials(name, files[name])
+        files[f"info/{sbom.FILE}"] = sbom.make_sbom(json.loads(files[INDEX]), ingredients)
+        if artifact.sdk:
+            files[SDK_FILE] = json.dumps(asdict(artifact.sdk), indent=2).encode()
+
+    rewrite(Path(artifact.path), change_info(change))
+
+
+def need_of(artifact: Artifact, sdk: Sdk | None) -> SdkNeed | None:
+    """Return what the package needs of the SDK that it was built with."""
+    if not sdk or not artifact.binaries:
+        return None
+    needed = {name for binary in artifact.binaries for name in binary.needed}
+    own = {Path(name).name for name in artifact.members}
+    libraries = sorted(name for name in (needed & sdk.libraries) - own if not is_manylinux(name))
+    return SdkNeed(sdk.variant, sdk.version, tuple(libraries))
+
+
+def files_with_credentials(package: Path) -> list[str]:
+    """Return its files that hold a remembered credential, and its metadata that has one in any address."""
+    needles = [secret.encode() for secret in secrets.known()]
+    found = {
+        name
+        for part in ("info", "pkg")
+        for names in search(package, part, needles).values()
+        for name in names
+    }
+    names = [
+        "about.json",
+        "git",
+        *(f"recipe/{one}.yaml" for one in ("rendered_recipe", "variant_config", "meta")),
+    ]
+    info = read_info(package, names)
+    found |= {
+        f"info/{name}"
+        for name, content in info.items()
+        if _without_credentials(f"info/{name}", content) != content
+    }
+    channels = json.loads(info.get("about.json", "{}")).get("channels") or ()
+    if any(_TOKEN_IN_CHANNEL.match(f"{channel}/") for channel in channels):
+        found.add("info/about.json")
+    return sorted(map(secrets.redact, found))
+
+
+def _without_credentials(name: str, content: bytes) -> bytes:
+    clean = secrets.redact if _METADATA.fullmatch(name) else secrets.without_known
+    return clean(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+
+def _ingredient(package: Dependency, is_own: bool) -> sbom.Ingredient:
+    """The project's own packages get no checksum, which changes with each rebuild. Stamps follow those."""
+    return sbom.Ingredient(
+        package.name,
+        package.version,
+        package.build,
+        package.subdir,
+        sha256="" if is_own else package.sha256,
+        license=package.license,
+        is_local=package.url.startswith("file:") and not is_own,
+    )
+
+
+def _static_copies(artifact: Artifact) -> Mapping[str, tuple[str, ...]]:
+    """Return the binaries that hold a copy of each runtime."""
+    binaries = {binary.path for binary in artifact.binaries}
+    runtimes = dict(_STATIC_RUNTIMES)
+    for vendor in vendors():
+        runtimes |= vendor.toolkit.static_runtimes
+    found = search(Path(artifact.path), "pkg", list(runtimes.values())) if binaries else {}
+    copies = {
+        name: tuple(sorted(binaries.intersection(found.get(mark, ())))) for name, mark in runtimes.items()
+    }
+    return {name: files for name, files in copies.items() if files}
+
+
+def _mark_linked(ingredients: list[sbom.Ingredient], name: str, files: tuple[str, ...]) -> None:
+    """A runtime that came from no package, as from the machine's toolkit, is listed with no version."""
+    providers = [index for index, one in enumerate(ingredients) if one.name.startswith(name)]
+    for index in providers:
+        ingredients[index] = replace(ingredients[index], linked_into=files)
+    if not providers:
+        ingredients.append(sbom.Ingredient(name, "", "", linked_into=files))

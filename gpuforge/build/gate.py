@@ -1,0 +1,107 @@
+"""Audits a new package against its variant, and against the channel, before it enters."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+from gpuforge.audit import Context, Loading, NotChecked
+from gpuforge.audit.allowances import load_allowances
+from gpuforge.audit.budgets import load_budgets
+from gpuforge.audit.loading import Loadings
+from gpuforge.audit.providers import provider
+from gpuforge.audit.report import RULES, Report, audit
+from gpuforge.builders import Job
+from gpuforge.builders.shims import BUILD_PREFIX
+from gpuforge.conda.channel import Channel
+from gpuforge.conda.package import Package
+from gpuforge.conda.specs import spec_name
+from gpuforge.errors import BadInput
+from gpuforge.facts import Artifact
+from gpuforge.facts.archives import read_archive
+from gpuforge.gpu.registry import vendors
+from gpuforge.plan.builds import Build, Plan
+from gpuforge.plan.superseded import leftovers
+
+
+class Gate:
+    def __init__(self, plan: Plan) -> None:
+        path = plan.project.settings
+        self._plan = plan
+        self._allowances = load_allowances(path, RULES) if path.exists() else []
+        self._budgets = load_budgets(path)
+
+    def check(
+        self,
+        build: Build,
+        job: Job,
+        dist: Channel,
+        pending: Iterable[Build],
+        artifact: Artifact | None = None,
+    ) -> Report:
+        """`pending` builds will be checked as they enter; till then, each may hold a file that has moved."""
+        artifact = artifact or read_archive(job.channel / build.output.path)
+        going = {*leftovers(self._plan, dist), *(other.output.path for other in pending)}
+        neighbours = [listed(one) for key, one in dist.packages.items() if key not in going]
+        # Users will not have the stand-ins, so they must not satisfy anything here.
+        private = Channel(job.channel)
+        private.remove(
+            [key for key, one in private.packages.items() if one.index["build"].startswith(BUILD_PREFIX)]
+        )
+        private.sync()
+        local = [job.channel.as_uri(), dist.folder.as_uri()]
+        return self.examine(build, artifact, local, neighbours)
+
+    def examine(
+        self, build: Build, artifact: Artifact, local: Sequence[str], neighbours: Sequence[Artifact]
+    ) -> Report:
+        """Audit the build's package. `local` are the channels that have the project's own packages."""
+        loadings = Loadings()
+        context = Context(
+            provider([*local, *build.channels], offline=False),
+            build.declared_archs,
+            self._must_have_code(build, artifact, neighbours),
+            neighbours,
+            partial(_refusal, [*local, *build.channels], build.platform),
+            # Its requirements are not fetched for this: the package's tests have loaded it beside them.
+            lambda one: Loading(loadings.of(one).findings),
+            self._budgets,
+        )
+        return audit(artifact, context, self._allowances)
+
+    def _must_have_code(self, build: Build, artifact: Artifact, neighbours: Sequence[Artifact]) -> bool:
+        """Of the outputs of one compile, any may hold the GPU code. The last one answers for all."""
+        *earlier, last = self._plan.compiled_with(build)
+        if not earlier:
+            return bool(artifact.binaries or (artifact.members and _has_gpu_compiler(build)))
+        if build is not last or not build.declared_archs:
+            return False
+        places = {one.label: Path(one.path) for one in neighbours}
+        if any(one.output.label not in places for one in earlier):
+            return False
+        others = (read_archive(places[one.output.label]) for one in earlier)
+        return not any(binary.code for other in others for binary in other.binaries)
+
+
+def _has_gpu_compiler(build: Build) -> bool:
+    names = map(spec_name, (*build.output.build_specs, *build.output.host_specs))
+    return any(name.startswith(vendor.toolkit.compilers) for name in names for vendor in vendors())
+
+
+def _refusal(channels: Sequence[str], platform: str, artifact: Artifact) -> str:
+    from gpuforge.conda import solver  # slow to load, and a run with nothing to do never gets this far
+
+    try:
+        solver.Index(channels, platform).solve([f"{artifact.name} =={artifact.version} {artifact.build}"])
+    except solver.Unsolvable as error:
+        return " ".join(re.sub(r"[│├└─]", " ", error.cause).split())[-600:]
+    except BadInput as error:
+        raise NotChecked(" ".join(error.cause.split())[:300]) from None
+    return ""
+
+
+def listed(package: Package) -> Artifact:
+    """Return what the package's metadata says of it, without reading its files."""
+    artifact = Artifact(str(package.path), "conda", members=dict.fromkeys(package.files))
+    artifact.describe_conda(package.index)
+    return artifact

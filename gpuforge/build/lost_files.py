@@ -1,0 +1,45 @@
+"""Finds the files that a package had in its last build and has no more.
+
+Many build scripts drop a feature with only a warning when they miss a library, so the build still passes.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from gpuforge.conda.package import Package, is_by_product
+from gpuforge.plan.builds import Build, Plan
+from gpuforge.plan.superseded import is_own
+
+_VERSION = re.compile(r"-[^/-]+(?=\.(dist|egg)-info)|(?<=\.so)(\.\d+)+|\d+(\.\d+)+|(?<=cpython-)\d+")
+
+
+def lost_files(plan: Plan, build: Build, before: Sequence[Package], after: Sequence[Package]) -> list[str]:
+    """Compare the channel's packages before and after a run. A file may move between a compile's outputs."""
+    earlier = _packages_of(plan, build, before)
+    if not earlier:
+        return []
+    siblings = (one for sibling in plan.compiled_with(build) for one in _packages_of(plan, sibling, after))
+    kept = {path for package in siblings for path in package.files}
+    # Where it has taken the place of several, such as one with MPI and one without, any may be its own.
+    lost = set.intersection(*(set(_counted(package.files) - _counted(kept)) for package in earlier))
+    return sorted(path for path in set(earlier[-1].files) - kept if _VERSION.sub("", path) in lost)
+
+
+def _packages_of(plan: Plan, build: Build, packages: Sequence[Package]) -> list[Package]:
+    """Return the package that has the build's file name, or else its variant's under other names."""
+    planned = {one.output.path for one in plan.builds}
+    return [package for package in packages if package.key == build.output.path] or [
+        package
+        for package in packages
+        if (package.index["name"], package.index["subdir"]) == (build.output.name, build.output.subdir)
+        and package.key not in planned
+        and is_own(plan, package)
+        and package.stamp
+        and not set(package.stamp.variants).isdisjoint(build.variant_names)
+    ]
+
+
+def _counted(paths: Iterable[str]) -> Counter[str]:
+    """Count the paths under names that stay the same from one release to the next."""
+    return Counter(_VERSION.sub("", path) for path in paths if not is_by_product(path))

@@ -1,0 +1,87 @@
+"""Runs build scripts under bubblewrap, where they have no network and see little of this machine."""
+
+import os
+import shlex
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from gpuforge.build.hooks import SKIP_OPTIONS
+from gpuforge.builders.environment import compiler_cache
+from gpuforge.conda.tools import program
+from gpuforge.errors import GpuforgeError
+from gpuforge.gpu.registry import vendors
+from gpuforge.project import SETTINGS, SYSTEM_HEADERS
+from gpuforge.util.process import capture
+
+# Scripts need a shell and the usual commands, and those need the machine's own libraries.
+_SYSTEM = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix", "/sys/devices/system/cpu")
+_SETTINGS = ("alternatives", "group", "hosts", "ld.so.cache", "nsswitch.conf", "os-release", "passwd")
+# Within those: whatever a build could compile against or be led to.
+_HIDDEN = (
+    *("usr/include", "usr/local", "usr/src", "usr/share/pkgconfig", "usr/share/cmake", "usr/share/aclocal"),
+    *("usr/lib*/cmake", "usr/lib*/pkgconfig", "usr/lib/*-linux-*/cmake", "usr/lib/*-linux-*/pkgconfig"),
+    *("usr/lib*/gcc", "usr/lib*/llvm*", "usr/lib*/cuda*", "usr/lib*/nvidia*", "usr/lib*/rocm*"),
+)
+_SCRIPT = f"""#!/bin/sh
+{SKIP_OPTIONS}
+set -- --chdir "$PWD" -- "$@"
+{{showing}}exec {{command}} "$@"
+"""
+
+
+def write_sandbox(
+    folder: Path, readable: Iterable[Path], shown: Iterable[str] = (), caches: Sequence[Path] = ()
+) -> Path:
+    """Write a program that runs its arguments where only `folder` and the compiler cache can be changed.
+
+    In the place of the `shown` folders, it shows the build's host environment. `caches` take the place of
+    the usual compiler cache.
+    """
+    caches = caches or [compiler_cache()]
+    temporary, script = folder / "sandbox/tmp", folder / "sandbox/bin/run"
+    for path in (temporary, script.parent, caches[0]):
+        path.mkdir(parents=True, exist_ok=True)
+    command = [*_bubblewrap(), "--bind", str(temporary), "/tmp", "--bind", str(temporary), "/var/tmp"]
+    for path in readable:
+        command += ["--ro-bind-try", str(path), str(path)]
+    for path in (folder, *caches):
+        command += ["--bind-try", str(path), str(path)]
+    script.write_text(_SCRIPT.format(command=shlex.join(command), showing="".join(map(_showing, shown))))
+    script.chmod(0o700)
+    return script
+
+
+def _showing(folder: str) -> str:
+    """Return the line of the script that puts the host environment there. The builder sets PREFIX."""
+    if folder == SYSTEM_HEADERS:
+        return f'set -- --ro-bind-try "${{PREFIX:?}}/include" {folder} "$@"\n'
+    # Projects take a toolkit's folder as a sign to build for it, so other variants must not have it.
+    library = next(one.toolkit.runtime_library for one in vendors() if one.toolkit.system_folder == folder)
+    return f'[ ! -e "${{PREFIX:?}}/lib/{library}.so" ] || set -- --symlink "$PREFIX" {folder} "$@"\n'
+
+
+@cache
+def _bubblewrap() -> tuple[str, ...]:
+    """Return the command that sets up the system's folders, after checking that it works here."""
+    command = [program("bwrap"), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+    # Each part of /usr on its own, so that /usr/include can be added on a machine that has none.
+    system = [*map(str, sorted(Path("/usr").glob("*"))), *_SYSTEM]
+    for name in (*system, *(f"/etc/{name}" for name in _SETTINGS)):
+        if name in system and Path(name).is_symlink():
+            command += ["--symlink", str(Path(name).readlink()), name]
+        else:
+            command += ["--ro-bind-try", name, name]
+    hidden = {path for pattern in _HIDDEN for path in Path("/").glob(pattern) if path.is_dir()}
+    for path in sorted({path.resolve() for path in hidden}):
+        command += ["--tmpfs", str(path)]
+    command += ["--proc", "/proc", "--dev", "/dev"]
+    trial = capture([*command, "--", "/bin/sh", "-c", "true"], os.environ, "/")
+    if trial.returncode:
+        raise GpuforgeError(
+            "the sandbox cannot start, most likely because user namespaces are not allowed here: "
+            f"{trial.stderr.strip()}",
+            f"Set sandbox = false in {SETTINGS} to build without it. Or allow them; on Ubuntu, with "
+            "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`.",
+        )
+    return tuple(command)

@@ -1,0 +1,159 @@
+"""Watches the compilers of running builds, for the time and the memory that each unit takes.
+
+It reads the process table, so it needs nothing of the recipe, the build system or the compiler.
+"""
+
+import json
+import os
+import re
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from gpuforge.gpu.registry import vendors
+from gpuforge.util.cache import keep_json
+
+HOST_ENDINGS = (".c", ".cc", ".cpp", ".cxx")
+_ENDINGS = (*HOST_ENDINGS, ".f90", *(vendor.patterns.source_ending for vendor in vendors()))
+_NOT_THE_PROJECTS = re.compile(r"^/|CompilerId|CMakeScratch")  # probes of the compiler
+_INTERVAL = 0.25  # seconds
+_LEAST_MEMORY = 40_000_000  # below this, only ccache has run, or the unit is too small to matter
+_MARGIN = 1.2  # for what a unit gains between two looks, or by an edit
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A source file that was compiled."""
+
+    path: str  # within the build's sources
+    seconds: float
+    memory: int  # the peak of its compiler's processes together, in bytes
+
+
+class UnitWatcher:
+    """While it is open, a thread looks at every descendant of this process."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Path, Unit] = {}
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._closed.set()
+        self._thread.join()
+
+    def take(self, folder: Path) -> list[Unit]:
+        """Return the units that were compiled within the folder, the slowest first, and forget them."""
+        units = [self._seen.pop(source) for source in list(self._seen) if source.is_relative_to(folder)]
+        units = [
+            one for one in units if one.memory >= _LEAST_MEMORY and not _NOT_THE_PROJECTS.search(one.path)
+        ]
+        return sorted(units, key=lambda one: -one.seconds)
+
+    def _watch(self) -> None:
+        started: dict[int, float] = {}
+        known: dict[int, tuple[psutil.Process, int]] = {}  # each process, with its parent
+        while not self._closed.wait(_INTERVAL):
+            known = {pid: entry for pid in psutil.pids() if (entry := known.get(pid) or _with_parent(pid))}
+            children = defaultdict(list)
+            for process, parent in known.values():
+                children[parent].append(process)
+            now, compiles = time.monotonic(), list(_compiles(os.getpid(), children))
+            started = {process.pid: started.get(process.pid, now - _INTERVAL) for process, _ in compiles}
+            for process, source in compiles:
+                earlier = self._seen.get(source) or Unit(_name(source), 0, 0)
+                seconds = max(earlier.seconds, round(now - started[process.pid], 2))
+                memory = max(earlier.memory, _memory(process, children))
+                self._seen[source] = Unit(earlier.path, seconds, memory)
+
+
+_Children = Mapping[int, Sequence[psutil.Process]]
+
+
+def _with_parent(pid: int) -> tuple[psutil.Process, int] | None:
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        return process, process.ppid()
+    return None
+
+
+def _compiles(parent: int, children: _Children) -> Iterator[tuple[psutil.Process, Path]]:
+    """Yield the topmost processes that were given a source file, with that file."""
+    for process in children.get(parent, ()):
+        if source := _source(process):
+            yield process, source
+        else:
+            yield from _compiles(process.pid, children)
+
+
+def _source(process: psutil.Process) -> Path | None:
+    with suppress(psutil.Error):
+        for word in reversed(process.cmdline()):
+            if word.endswith(_ENDINGS) and os.path.isfile(path := Path(process.cwd(), word)):  # noqa: PTH113
+                return Path(os.path.normpath(path))
+    return None
+
+
+def _name(source: Path) -> str:
+    """Both builders put the sources in a folder named work, below their own bld."""
+    return re.sub(r"^.*?/bld/(.*?/)?work/", "", str(source))
+
+
+def _memory(process: psutil.Process, children: _Children) -> int:
+    """Return the sum of the peaks of a process and its descendants, as the kernel has kept them."""
+    try:
+        if "-E" in process.cmdline():
+            return 0  # ccache runs the preprocessor for units that it has, too
+        peak = re.search(rb"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_bytes())
+    except (psutil.Error, OSError):
+        return 0  # it has ended
+    own = int(peak[1]) * 1024 if peak else 0
+    return own + sum(_memory(child, children) for child in children.get(process.pid, ()))
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """What the units of one build have taken in earlier runs, kept in a folder."""
+
+    folder: Path
+    job: str
+
+    def add(self, units: Iterable[Unit], writer: str = "last", is_whole: bool = True) -> None:
+        """Shards run at once, so each `writer` has a file of its own. A failed build lowers no peak."""
+        file = self.folder / f"{self.job}.{writer}.units"
+        old = _read(file)
+        kept = (one for one in units if is_whole or one.path not in old or one.memory > old[one.path].memory)
+        if new := {unit.path: unit for unit in kept}:
+            keep_json(file, [asdict(unit) for unit in (old | new).values()])
+
+    def memory_for(self, jobs: int) -> int:
+        """Return the bytes that it needs if its heaviest units run at once, or 0 if none is known."""
+        units: dict[str, Unit] = {}
+        with suppress(OSError):
+            files = [path for path in self.folder.glob("*.units") if path.name.startswith(f"{self.job}.")]
+            for file in sorted(files, key=lambda path: path.stat().st_mtime):
+                units |= _read(file)
+        return int(_MARGIN * sum(sorted((unit.memory for unit in units.values()), reverse=True)[:jobs]))
+
+    def jobs_within(self, memory: int, most: int) -> int:
+        """Return how many jobs fit in the memory. That may be none."""
+        return next((jobs for jobs in range(most, 0, -1) if self.memory_for(jobs) <= max(memory, 0)), 0)
+
+
+def _read(file: Path) -> dict[str, Unit]:
+    try:
+        entries = json.loads(file.read_bytes())
+        return {one["path"]: Unit(one["path"], float(one["seconds"]), int(one["memory"])) for one in entries}
+    except (OSError, ValueError, TypeError, KeyError):
+        return {}

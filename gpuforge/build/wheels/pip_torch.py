@@ -1,0 +1,79 @@
+"""Puts pip's torch in the place of conda's, in the private channel of a build that is for a wheel."""
+
+import logging
+import os
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from gpuforge.build.wheels.requirements import pip_bounds, python_of
+from gpuforge.builders.shims import BUILD_PREFIX, write_package
+from gpuforge.conda import formats, tools
+from gpuforge.conda.specs import spec_name
+from gpuforge.errors import GpuforgeError
+from gpuforge.plan.builds import Build
+from gpuforge.pypi.uv import ONLY_WHEELS, run_uv
+from gpuforge.util.cache import cache_folder
+from gpuforge.util.digest import digest
+from gpuforge.util.folders import remove_folder
+from gpuforge.util.locks import lock
+
+_WHERE_UV_LOOKS = re.compile(r"UV_(\w*INDEX(_URL)?|FIND_LINKS|OVERRIDE|TORCH_BACKEND)$")
+
+
+@dataclass(frozen=True)
+class PipTorch:
+    folder: Path  # where it is installed, with its requirements
+    packages: list[Path]  # which lead there, under conda's names
+
+
+def pip_torch(build: Build) -> PipTorch:
+    """Return the torch that the build's host requirements ask for, as pip has it."""
+    python = python_of(build)
+    wanted = "torch" + ",".join(filter(None, map(pip_bounds, build.torch_specs)))
+    # Each of PyTorch's indexes has another build under the same version.
+    places = {name: value for name, value in os.environ.items() if _WHERE_UV_LOOKS.match(name)}
+    folder = cache_folder() / "tools" / f"torch-{digest([wanted, python, places])[:12]}"
+    with lock(folder.with_suffix(".lock")):
+        if not (folder / ".complete").exists():
+            _install(wanted, python, folder)
+        return PipTorch(folder, [_package(spec, python, folder, build) for spec in build.torch_specs])
+
+
+def _install(wanted: str, python: str, folder: Path) -> None:
+    logging.getLogger(__name__).info("fetching pip's %s for Python %s into %s", wanted, python, folder)
+    remove_folder(folder)
+    done = run_uv("pip", "install", ONLY_WHEELS, "--python", tools.python(python), "--target", folder, wanted)
+    if done.returncode:
+        raise GpuforgeError(
+            f"pip's {wanted} cannot be installed for Python {python}: {' '.join(done.stderr.split())[-500:]}",
+            "Choose another version in the variant, or name the index that has it in UV_INDEX.",
+        )
+    (folder / ".complete").touch()
+
+
+def _package(spec: str, python: str, folder: Path, build: Build) -> Path:
+    name, (record,) = spec_name(spec), folder.glob("torch-*.dist-info")
+    version = re.split(r"[-+]", record.name.removesuffix(".dist-info"))[1]
+    if version not in SpecifierSet(
+        pip_bounds(spec), prereleases=True
+    ):  # the builder would take conda's instead
+        raise GpuforgeError(
+            f"uv has installed torch {version}, and the recipe asks for {spec}",
+            "Set that version in the variant, or remove uv's override.",
+        )
+    # The build string must match whatever the recipe asks for, such as cuda12*.
+    glob = "".join(spec.split()[2:3]) or "*"
+    string = glob.replace("*", f"_{BUILD_PREFIX}{digest(str(folder))[:8]}", 1).replace("*", "").lstrip("_")
+    config = shlex.quote(str(folder / "torch/share/cmake/Torch"))
+    files = {f"etc/conda/activate.d/pip-{name}.sh": f"export Torch_DIR={config}\n".encode()}
+    if name != "libtorch":
+        files[f"lib/python{python}/site-packages/pip-torch.pth"] = f"{folder}\n".encode()
+    index = {"name": name, "version": version, "build": string, "build_number": 0}
+    path = folder / f"{name}-{version}-{string}{formats.LEGACY}"
+    if not path.exists():
+        write_package(path, {**index, "subdir": build.output.subdir, "depends": []}, files)
+    return path

@@ -1,0 +1,102 @@
+"""The package that a build's wheel is made from: its conda package, or else one that is built for wheels."""
+
+import copy
+import logging
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from gpuforge.build.caches import Caches
+from gpuforge.build.hooks import write_hook
+from gpuforge.build.jobs import check_scratch, folder_for, job_name, lock_folder, prepared_job
+from gpuforge.build.logs import excerpt
+from gpuforge.build.wheels.pip_torch import pip_torch
+from gpuforge.conda.channel import Channel
+from gpuforge.conda.package import Package
+from gpuforge.errors import GpuforgeError
+from gpuforge.facts import Artifact
+from gpuforge.loader.system import libstdcxx_of
+from gpuforge.plan.builds import Build, Plan
+from gpuforge.plan.outside import outside_inputs
+from gpuforge.plan.staleness import record_for
+from gpuforge.plan.workspace import make_workspace
+from gpuforge.util.digest import digest
+from gpuforge.util.folders import remove_folder
+from gpuforge.util.process import Children
+from gpuforge.util.resources import free_memory
+
+GLIBC = (2, 28)  # as in manylinux_2_28
+_RELINK = Path(__file__).with_name("relink.sh")
+
+
+class WheelFailure(GpuforgeError):
+    """One build's wheel could not be made, or did not pass."""
+
+    def __init__(self, build: Build, cause: str, log: Path | None = None) -> None:
+        super().__init__(cause, "RecipeFix that, and build again.")
+        self.build, self.log = build, log
+
+
+def needs_newer_libstdcxx(artifact: Artifact) -> bool:
+    given = libstdcxx_of(GLIBC)
+    return any(binary.versions.get(name, ()) > given[name] for binary in artifact.binaries for name in given)
+
+
+def inputs_of(plan: Plan, build: Build, dist: Channel, root: Path | None = None) -> str:
+    """Return a digest of all that the build's wheel depends on. `root` is a copy of the project."""
+    stamp = record_for(plan, build, dist, root or plan.project.root)
+    stamp = replace(stamp, variants=[], outputs=[], outside=outside_inputs(build).digests)
+    package = None if build.gives_only_a_wheel else dist.packages.get(build.output.path)
+    return digest([stamp.dumps(), package and package.content])
+
+
+def log_for(plan: Plan, build: Build) -> Path:
+    log = plan.project.scratch / "logs" / f"{build.output.label}.wheel.log"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.write_bytes(b"")
+    return log
+
+
+class Rebuilder:
+    """Runs builds again with libstdc++ linked in. The results are kept in the scratch space."""
+
+    def __init__(self, plan: Plan, dist: Channel, caches: Caches, cores: int) -> None:
+        self._plan, self._dist, self._caches, self._cores = plan, dist, caches, cores
+        self._known = copy.copy(dist)  # it gains the builds that dist lacks, for others to be built against
+        self._known.packages = dict(dist.packages)
+
+    def package(self, build: Build, with_pips_torch: bool) -> Path:
+        inputs = inputs_of(self._plan, build, self._dist)
+        folder = self._plan.project.scratch / "wheels" / f"{job_name(self._plan, build)}-{build.output.name}"
+        folder = folder.with_name(f"{folder.name}-pip") if with_pips_torch else folder
+        path = folder / digest([inputs, digest(_RELINK.read_bytes())]) / Path(build.output.path).name
+        if not Package.read(path):
+            remove_folder(folder)
+            with lock_folder(folder_for(self._plan, build)):
+                self._build(build, with_pips_torch, inputs, path)
+        if build.output.path not in self._dist.packages and (package := Package.read(path)):
+            self._known.packages[build.output.path] = package
+        return path
+
+    def _build(self, build: Build, with_pips_torch: bool, inputs: str, target: Path) -> None:
+        plan, log = self._plan, log_for(self._plan, build)
+        check_scratch(plan)
+        torch = pip_torch(build) if with_pips_torch else None
+        work = "building %s against pip's torch" if torch else "linking %s again for manylinux"
+        logging.getLogger(__name__).info(work, build.output.label)
+        workspace = make_workspace(build, self._known, folder_for(plan, build))
+        if inputs_of(plan, build, self._dist, workspace.root) != inputs:
+            raise WheelFailure(build, "its files have changed meanwhile")
+        job = prepared_job(plan, build, workspace, self._caches, [torch.folder] if torch else [])
+        for stand_in in torch.packages if torch else ():
+            Channel(job.channel).add(stand_in)
+        job = replace(
+            job, is_tested=False, sandbox=write_hook(workspace.folder / "relink", _RELINK, {}, job.sandbox)
+        )
+        cores = max(1, self._caches.peaks(job_name(plan, build)).jobs_within(free_memory(), self._cores))
+        with Children() as children:
+            if not plan.builder_for(build).build(job, "{}", cores, log, children):
+                raise WheelFailure(build, excerpt(log), log)
+        target.parent.mkdir(parents=True)
+        shutil.move(job.channel / build.output.path, target)
+        remove_folder(workspace.folder)

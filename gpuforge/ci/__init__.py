@@ -1,0 +1,1 @@
+"""`gpuforge ci`: writes the GitHub Actions workflow, and lists its jobs."""

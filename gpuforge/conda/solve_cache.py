@@ -1,0 +1,105 @@
+"""An index that keeps its solves for a day, for those who put hundreds of questions after each build."""
+
+import json
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+from rattler import PackageRecord, RepoDataRecord
+
+from gpuforge.conda import offline
+from gpuforge.conda.solver import ANY_MACHINE, Index, Unsolvable, accepts, path_in
+from gpuforge.conda.specs import spec_name
+from gpuforge.util.cache import cache_folder, keep_json
+from gpuforge.util.digest import digest
+from gpuforge.util.text import without_secrets
+
+_FORMAT = 1
+
+
+class CachingIndex(Index):
+    """It answers for specs on `names`, which are all the packages of the first channel.
+
+    A rebuild that leaves their requirements as they were needs no new solve. Nor does a machine that meets
+    the same specs on virtual packages as an earlier one.
+    """
+
+    def __init__(self, channels: Sequence[str], platform: str, names: Sequence[str]) -> None:
+        super().__init__(channels, platform)
+        self._names = names
+        self._own = {one.file_name: one for one in Index(channels[:1], platform).query(names)}
+        self._file = cache_folder() / "solves" / f"{digest([*channels[1:], platform, *names])}.json"
+        self._kinds: dict[Hashable, str] = {}
+        self._restored: dict[str, RepoDataRecord] = {}
+
+    @property
+    def own_records(self) -> list[RepoDataRecord]:
+        return list(self._own.values())
+
+    def query(self, specs: Sequence[str], recursive: bool = False) -> list[RepoDataRecord]:
+        """Return the first channel's packages of those names."""
+        return [record for record in self._own.values() if record.name.normalized in specs]
+
+    def kind_of(self, machine: Mapping[str, str]) -> str:
+        key = super().kind_of(machine)
+        if key not in self._kinds:
+            values = [(spec, machine.get(spec_name(spec))) for spec in self._memory["bounds"]]
+            self._kinds[key] = digest([value and accepts(spec, value) for spec, value in values])
+        return self._kinds[key]
+
+    def solve(self, specs: Sequence[str], machine: Mapping[str, str] = ANY_MACHINE) -> list[RepoDataRecord]:
+        solves, key = self._memory["solves"], " ".join([self.kind_of(machine), *specs])
+        if key not in solves:
+            try:
+                solves[key] = [self._store(record) for record in super().solve(specs, machine)]
+            except Unsolvable as error:
+                solves[key] = {"cause": error.cause, "fix": error.fix}
+        if isinstance(solves[key], dict):
+            raise Unsolvable(**solves[key])
+        return [self._restore(file_name) for file_name in solves[key]]
+
+    def save(self) -> None:
+        keep_json(self._file, self._memory)
+
+    @cached_property
+    def _memory(self) -> dict[str, Any]:
+        own = [(_fields(one), one.track_features) for _, one in sorted(self._own.items())]
+        folders = filter(None, map(path_in, self.channels[1:]))
+        changes = [path.stat().st_mtime_ns for one in folders for path in sorted(one.glob("*/repodata.json"))]
+        state = digest([_FORMAT, str(date.today()), own, changes])
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            stored = json.loads(self._file.read_bytes())
+            if stored["state"] == state and (not stored["offline"] or offline.outages(self.channels)):
+                return dict(stored)
+        reachable = super().query(self._names, recursive=True)
+        bounds = {spec for one in reachable for spec in (*one.depends, *one.constrains) if spec[:2] == "__"}
+        is_offline = bool(offline.outages(self.channels))
+        return {"state": state, "offline": is_offline, "bounds": sorted(bounds), "records": {}, "solves": {}}
+
+    def _store(self, record: RepoDataRecord) -> str:
+        if record.file_name not in self._own:
+            self._memory["records"][record.file_name] = [_fields(record), without_secrets(record.url)]
+        return record.file_name
+
+    def _restore(self, file_name: str) -> RepoDataRecord:
+        if file_name in self._own:
+            return self._own[file_name]
+        if file_name not in self._restored:
+            fields, url = self._memory["records"][file_name]
+            channel = url.rsplit("/", 2)[0]
+            self._restored[file_name] = RepoDataRecord(PackageRecord(**fields), file_name, url, channel)
+        return self._restored[file_name]
+
+
+def _fields(record: RepoDataRecord) -> dict[str, object]:
+    return {
+        "name": record.name.normalized,
+        "version": str(record.version),
+        "build": record.build,
+        "build_number": record.build_number,
+        "subdir": record.subdir,
+        "depends": record.depends,
+        "constrains": record.constrains,
+    }

@@ -1,0 +1,1 @@
+"""`gpuforge diff`: says what a release gains and loses."""

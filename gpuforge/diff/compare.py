@@ -1,0 +1,285 @@
+"""Compares two releases: packages, wheels, libraries, or the newest version of each package in a channel."""
+
+import logging
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version as WheelVersion
+
+from gpuforge.conda.channel import Channel
+from gpuforge.conda.package import Package
+from gpuforge.diff.served_machines import Host, glibc_floor, hosts_for, served
+from gpuforge.errors import BadInput
+from gpuforge.facts import Artifact
+from gpuforge.facts.archives import read_archive
+from gpuforge.facts.folders import read_path
+from gpuforge.facts.requirements import required
+from gpuforge.pypi.records import FOLDER, RECORD, IndexRecords
+from gpuforge.util.globs import is_channel
+from gpuforge.util.platforms import PLATFORMS, processor
+from gpuforge.util.versions import Version, show
+
+
+@dataclass(frozen=True)
+class Change:
+    """The names that a release has gained and lost."""
+
+    gained: tuple[str, ...]
+    lost: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PackageDiff:
+    """How one package has changed, over all its builds. A side that lacks it has no version."""
+
+    name: str
+    subdir: str  # in a channel; for its wheels, such as "wheels" or "wheels-aarch64"
+    old_version: str | None
+    new_version: str | None
+    machines: Change  # each is a GPU, with the drivers or the glibc where only those have changed
+    libraries: Change  # those that it needs and does not hold
+    symbols: Change  # those that its libraries export
+    old_glibc: str | None  # the oldest that any of its builds runs with
+    new_glibc: str | None
+    old_size: int  # in bytes
+    new_size: int
+
+
+@dataclass(frozen=True)
+class Diff:
+    """The result of `diff`."""
+
+    packages: tuple[PackageDiff, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether every machine that was served still is."""
+        return not any(package.machines.lost for package in self.packages)
+
+
+_Release = Mapping[tuple[str, str], Sequence[Artifact]]  # the builds, by name and subdir
+
+
+def diff_paths(old: Path, new: Path) -> Diff:
+    if is_channel(old) and is_channel(new):
+        earlier, later = _releases(offered_by(old), offered_by(new))
+        return _diff({**earlier, **_wheels_in(old)}, {**later, **_wheels_in(new)})
+    before, after = _only_artifact(old), _only_artifact(new)
+    key = (after.name or new.name, "")
+    return _diff({key: [before]}, {key: [after]})
+
+
+def diff_with_channel(address: str, new: Path) -> Diff:
+    """Compare a channel's folder with what a server has under the same names."""
+    packages = offered_by(new)
+    return diff_packages(fetch_newest(address, packages), packages)
+
+
+def fetch_newest(address: str, like: Sequence[Package]) -> list[Package]:
+    """Download the newest version of each of these packages that the channel has."""
+    from gpuforge.conda import solver  # slow to load
+
+    fetched = []
+    for subdir in sorted({package.index["subdir"] for package in like}):
+        for name in sorted({one.index["name"] for one in like if one.index["subdir"] == subdir}):
+            records = [one for one in solver.Index([address], subdir).query([name]) if one.subdir == subdir]
+            newest = max((one.version for one in records), default=None)
+            fetched += [Package.read(solver.fetch(one)) for one in records if one.version == newest]
+    return [package for package in fetched if package]
+
+
+def diff_packages(old: Iterable[Package], new: Iterable[Package]) -> Diff:
+    return _diff(*_releases(list(old), list(new)))
+
+
+def changes_since(earlier: Sequence[Package], packages: Sequence[Package]) -> Diff | None:
+    """Compare a release with the last one, if there is one. A damaged one stops no new release."""
+    try:
+        return diff_packages(earlier, packages) if earlier else None
+    except BadInput as error:
+        logging.getLogger(__name__).warning("The last release cannot be compared: %s", error.cause)
+        return None
+
+
+def offered_by(folder: Path) -> list[Package]:
+    channel = Channel(folder)
+    withdrawn = channel.withdrawn()
+    return [package for key, package in channel.packages.items() if key not in withdrawn]
+
+
+def _only_artifact(path: Path) -> Artifact:
+    if path.is_dir():
+        raise BadInput(
+            f"{path} is a folder", "Give two files, or two channels that each have a repodata.json."
+        )
+    (artifact,) = read_path(path)
+    return _sound(artifact)
+
+
+def _sound(artifact: Artifact) -> Artifact:
+    if artifact.errors:
+        raise BadInput(
+            f"{artifact.path}: {artifact.errors[0]}", "Check the path, or fetch or build it again."
+        )
+    return artifact
+
+
+def _releases(old: Sequence[Package], new: Sequence[Package]) -> tuple[_Release, _Release]:
+    earlier = {package.key for package in old}
+    return _newest(old, earlier), _newest(new, earlier)
+
+
+def _newest(packages: Iterable[Package], earlier: Collection[str]) -> _Release:
+    from rattler import Version as CondaVersion  # slow to load
+
+    grouped: dict[tuple[str, str], list[Package]] = {}
+    for package in packages:
+        grouped.setdefault((package.index["name"], package.index["subdir"]), []).append(package)
+    release = {}
+    for key, own in grouped.items():
+        newest = max((package.index["version"] for package in own), key=CondaVersion)
+        current = _without_rebuilt([one for one in own if one.index["version"] == newest], earlier)
+        release[key] = [_sound(read_archive(one.path)) for one in current]
+    return release
+
+
+def _wheels_in(channel: Path) -> _Release:
+    """Return the newest version of each project's wheels, from the indexes of all variants."""
+    grouped: dict[tuple[str, str], list[Artifact]] = {}
+    for index in sorted((channel / FOLDER).glob("*/")):
+        if not (records := IndexRecords.read(index)):
+            raise BadInput(f"{index / RECORD} is missing or damaged", "Build or copy that index again.")
+        paths = sorted({path for record in records.records for path in record.files_in(index)})
+        for wheel in (_sound(read_archive(path)) for path in paths):
+            processors = [one for one in map(processor, PLATFORMS[1:]) if wheel.platform.endswith(one)]
+            grouped.setdefault((wheel.name, "-".join([FOLDER, *processors])), []).append(wheel)
+    release = {}
+    for key, own in grouped.items():
+        newest = max(map(_without_variant, own), key=WheelVersion)
+        release[key] = [wheel for wheel in own if _without_variant(wheel) == newest]
+    return release
+
+
+def _without_variant(artifact: Artifact) -> str:
+    return artifact.version.partition("+")[0] if artifact.kind == "wheel" else artifact.version
+
+
+def _without_rebuilt(builds: Sequence[Package], earlier: Collection[str]) -> list[Package]:
+    """No solver takes a build that a later one matches in its requirements and in all but its hash.
+
+    With equal timestamps a solver may take either, so the one that is not among the `earlier` paths counts.
+    """
+
+    def age(package: Package) -> tuple[int, int, bool]:
+        return package.index["build_number"], package.index.get("timestamp", 0), package.key not in earlier
+
+    latest = {}
+    for one in sorted(builds, key=age):
+        kind = re.sub(r"h[0-9a-f]{7}|_?\d+$", "", one.index["build"])
+        latest[kind, frozenset(one.index.get("depends", ()))] = one
+    return list(latest.values())
+
+
+def _diff(old: _Release, new: _Release) -> Diff:
+    hosts = hosts_for(artifact for side in (old, new) for own in side.values() for artifact in own)
+    return Diff(tuple(_package_diff(key, old, new, hosts) for key in sorted({*old, *new})))
+
+
+def _package_diff(key: tuple[str, str], old: _Release, new: _Release, hosts: Sequence[Host]) -> PackageDiff:
+    before, after = old.get(key, ()), new.get(key, ())
+    old_builds = [_with_pinned(artifact, old) for artifact in before]
+    new_builds = [_with_pinned(artifact, new) for artifact in after]
+    old_hosts, new_hosts = served(old_builds, hosts), served(new_builds, hosts)
+    return PackageDiff(
+        *key,
+        old_version=_version_of(before),
+        new_version=_version_of(after),
+        machines=Change(_only_in(new_hosts, old_hosts), _only_in(old_hosts, new_hosts)),
+        libraries=_change(_libraries(old_builds), _libraries(new_builds)),
+        symbols=_change(_symbols(old_builds), _symbols(new_builds)),
+        old_glibc=_oldest_glibc(old_builds),
+        new_glibc=_oldest_glibc(new_builds),
+        old_size=sum(Path(artifact.path).stat().st_size for artifact in before),
+        new_size=sum(Path(artifact.path).stat().st_size for artifact in after),
+    )
+
+
+def _version_of(builds: Sequence[Artifact]) -> str | None:
+    if not builds:
+        return None
+    return builds[0].version if len({one.version for one in builds}) == 1 else _without_variant(builds[0])
+
+
+def _own_pin(artifact: Artifact) -> tuple[str, str]:
+    if artifact.kind == "wheel":
+        return canonicalize_name(artifact.name), artifact.version
+    return artifact.name, artifact.build
+
+
+def _pins(package: Artifact) -> list[tuple[str, str]]:
+    """Return the name and the build of each that it pins. For a wheel, that is its whole version."""
+    if package.kind == "wheel":
+        pairs = (spec.replace(" ", "").partition("==") for spec in required(package))
+        return [(canonicalize_name(name), version) for name, _, version in pairs]
+    return [(name, bounds[1]) for name, *bounds in map(str.split, package.depends) if bounds[1:]]
+
+
+def _with_pinned(artifact: Artifact, release: _Release) -> list[Artifact]:
+    """Return it with the builds that it pins exactly, so that code which moves to one of them is not lost."""
+    builds = {_own_pin(one): one for own in release.values() for one in own}
+    found = [artifact]
+    for package in found:  # the list grows as it is read
+        for pin in _pins(package):
+            if (pinned := builds.get(pin)) and pinned not in found:
+                found.append(pinned)
+    return found
+
+
+def _only_in(one: Mapping[Host, Version], other: Mapping[Host, Version]) -> tuple[str, ...]:
+    """Describe the machines that the first serves and the second does not."""
+    lines = []
+    for gpu in dict.fromkeys(host.gpu for host in one):
+        own = [host for host in one if host.gpu == gpu]
+        missing = [host for host in own if host not in other]
+        name = str(gpu) if gpu else "no GPU"
+        if all(host.gpu != gpu for host in other):
+            lines.append(name)
+        elif missing:
+            lines.append(f"{name} with driver {_span([host.driver for host in missing if host.driver])}")
+        if raised := [other[host] for host in own if host in other and other[host] > one[host]]:
+            lines.append(f"{name} with glibc below {show(max(raised))}")
+    return tuple(lines)
+
+
+def _span(versions: Sequence[Version]) -> str:
+    return " to ".join(dict.fromkeys((show(min(versions)), show(max(versions)))))
+
+
+def _change(old: Collection[str], new: Collection[str]) -> Change:
+    return Change(tuple(sorted({*new} - {*old})), tuple(sorted({*old} - {*new})))
+
+
+def _libraries(builds: Sequence[Sequence[Artifact]]) -> set[str]:
+    libraries = set()
+    for packages in builds:
+        held = {name.rpartition("/")[2] for package in packages for name in package.members}
+        libraries |= {name for one in packages for binary in one.binaries for name in binary.needed} - held
+    return libraries
+
+
+def _symbols(builds: Sequence[Sequence[Artifact]]) -> set[str]:
+    symbols: set[str] = set()
+    for binary in (binary for packages in builds for one in packages for binary in one.binaries):
+        if binary.dynamic and not binary.dynamic.is_program:
+            for version, is_default, names in binary.dynamic.exports or ():
+                suffix = "" if is_default else f"@{version}"
+                symbols.update(name + suffix for name in names.decode(errors="replace").split("\0") if name)
+    return symbols
+
+
+def _oldest_glibc(builds: Sequence[Sequence[Artifact]]) -> str | None:
+    floor = min(map(glibc_floor, builds), default=(2, 0))
+    return show(floor) if floor > (2, 0) else None

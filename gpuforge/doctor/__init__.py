@@ -1,0 +1,1 @@
+"""`gpuforge doctor`: explains why an installed environment does not load or run."""

@@ -1,0 +1,109 @@
+"""Explains an installed environment: what cannot load, and what has no code for the GPU."""
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from gpuforge.doctor.cache import Memo
+from gpuforge.doctor.results import Diagnosis, InstalledPackage, MachineFacts
+from gpuforge.facts import Artifact
+from gpuforge.facts.environments import read_environment, site_folders
+from gpuforge.gpu.registry import unknown_warnings, vendors
+from gpuforge.loader.examination import examine_environment
+from gpuforge.loader.packages import reinstall
+from gpuforge.loader.system import CACHE_FILE, System, this_system
+from gpuforge.machines import Machine
+from gpuforge.machines.detect import Detected
+from gpuforge.util.finding import Finding
+from gpuforge.util.versions import show
+from gpuforge.verdicts.loading import described, with_load_errors
+from gpuforge.verdicts.packages import code_findings, judge
+
+# Most of an environment's files, which need not be opened to see that nothing loads them.
+_NEVER_LOADED = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".a", ".txt", ".json", ".cmake", ".html")
+_CLOCK_TICK_NS = 20_000_000  # a file's time may lag the clock by one tick
+
+
+def active_environment() -> Path:
+    return Path(os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix)
+
+
+def diagnose(found: Detected, prefix: Path | None, install: str | None) -> Diagnosis:
+    """Return what a machine has, and how the environment at `prefix` fares on it."""
+    machine = found.machine
+    system = this_system() if found.is_this_machine else described(machine)
+    packages, findings = _recall_or_examine(prefix.resolve(), machine, system) if prefix else ([], [])
+    findings = sorted([*found.findings, *findings], key=lambda finding: finding.severity)
+    facts = MachineFacts(
+        summary=str(machine),
+        gpus=tuple(map(str, machine.gpus)),
+        driver=show(machine.driver) if machine.driver else None,
+        glibc=show(machine.glibc),
+        platform=machine.platform,
+        rdma=tuple(found.rdma),
+        memlock=found.memlock,
+        others=tuple(found.others),
+    )
+    warnings = tuple(unknown_warnings(machine.gpus))
+    return Diagnosis(facts, prefix, tuple(packages), tuple(findings), install, warnings)
+
+
+def _recall_or_examine(
+    prefix: Path, machine: Machine, system: System
+) -> tuple[list[InstalledPackage], list[Finding]]:
+    tables = [dict(table) for vendor in vendors() for table in vendor.tables]
+    memo = Memo(f"{prefix} {machine}", (machine, system, tables))
+    if kept := memo.recall():
+        return [InstalledPackage(**one) for one in kept[0]], [Finding(**one) for one in kept[1]]
+    started = time.time_ns() - _CLOCK_TICK_NS
+    artifacts = list(read_environment(prefix, lambda name: not name.endswith(_NEVER_LOADED)))
+    examination = examine_environment(str(prefix), artifacts, system)
+    packages, findings = _judged(artifacts, examination.findings, machine)
+    paths = [CACHE_FILE, f"{prefix}/conda-meta", f"{prefix}/pyvenv.cfg", f"{prefix}/lib"]
+    paths += [*map(str, site_folders(prefix)), *examination.paths]
+    for artifact in artifacts:
+        paths += [
+            artifact.path,
+            f"{artifact.path}/RECORD",
+            *(f"{prefix}/{name}" for name in artifact.digests if not name.endswith(".pyc")),
+        ]
+    memo.keep([list(map(asdict, packages)), list(map(asdict, findings))], paths, started)
+    return packages, findings
+
+
+def _judged(
+    artifacts: Sequence[Artifact], loading: dict[Artifact | None, list[Finding]], machine: Machine
+) -> tuple[list[InstalledPackage], list[Finding]]:
+    """Return the packages that hold GPU code or cannot load, the worst first, and all findings."""
+    findings = [finding for found in loading.values() for finding in found]
+    if machine.gpus and (torch := _cpu_only_torch(artifacts)):
+        fix = "Install a GPU build: 'pytorch=*=cuda*' from conda-forge, or pip's for CUDA or ROCm."
+        message = f"it is CPU-only, beside {machine.gpus[0]}"
+        findings.append(Finding("cpu-torch", "warning", torch.label, message, fix))
+    verdicts = {}
+    for artifact in artifacts:
+        for error in artifact.errors:
+            if not error.startswith(tuple(f"{name}: " for name in artifact.damaged)):
+                fix = f"Run `{reinstall(artifact)}`." if artifact.name else "Install it again."
+                findings.append(Finding("unreadable", "warning", artifact.label, error, fix))
+        findings += code_findings(artifact, machine, artifacts)
+        verdict = judge([artifact], machine, every_gpu=False, beside=artifacts)
+        verdicts[artifact] = with_load_errors(verdict, artifact, loading.get(artifact, ()))
+    worst_first = sorted(verdicts.items(), key=lambda pair: -pair[1].rank)
+    packages = [
+        InstalledPackage(one.name, one.version, one.kind, one.label, verdict.kind, verdict.reason)
+        for one, verdict in worst_first
+        if verdict.kind != "cpu"
+    ]
+    return packages, findings
+
+
+def _cpu_only_torch(artifacts: Sequence[Artifact]) -> Artifact | None:
+    # conda keeps torch's libraries in another package than its Python code.
+    gpu_libraries = tuple(filter(None, (vendor.toolkit.torch_library for vendor in vendors())))
+    if any(name.endswith(gpu_libraries) for artifact in artifacts for name in artifact.members):
+        return None
+    return next((artifact for artifact in artifacts if artifact.name in ("torch", "pytorch")), None)

@@ -1,0 +1,102 @@
+"""Remedies for a build that cannot have code for all the architectures that its variant declares."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gpuforge.conda.contents import search
+from gpuforge.facts import Artifact
+from gpuforge.fix.remedy import Edit, Remedy
+from gpuforge.gpu.arch import Arch
+from gpuforge.gpu.registry import vendor_of, vendors
+from gpuforge.init.sources import INCIDENTAL
+from gpuforge.plan.builds import Build
+from gpuforge.recipes.editing import with_scalar_replaced
+from gpuforge.variants.files import scalars
+
+
+def without_architectures(build: Build, refused: Sequence[str]) -> Remedy:
+    """Return the remedy for code that does not compile for some architectures, as CMake spells them."""
+    declared = build.declared_archs
+    if not declared:
+        return Remedy(f"the code does not compile for {' '.join(refused)}", "build for fewer architectures")
+    vendor = vendor_of(declared[0].backend)
+    # In this spelling, one word stands for both the machine code and the PTX.
+    dropped = vendor.parse(" ".join(refused))
+    problem = f"the code does not compile for {_names(_machine_code(dropped))}"
+    return _declaring(build, problem, [arch for arch in declared if arch not in dropped])
+
+
+def for_lacking_code(build: Build, artifact: Artifact, files: Sequence[str]) -> Iterator[Remedy]:
+    """Yield the remedies for a package in which the audit found that `files` lack an architecture."""
+    holders = {binary.path: _machine_code(binary.code.archs) for binary in artifact.binaries if binary.code}
+    if not holders and (sign := _sign_of_compiling_at_run_time(build, artifact)):
+        problem = f"it holds no GPU code, and {sign}"
+        yield _allowing(build, problem, f"{build.output.name}-*", "It compiles its kernels at run time.")
+
+    declared = _machine_code(build.declared_archs)
+    if declared and any(set(holders.get(path, ())) >= set(declared) for path in files):
+        problem = "the build keeps no PTX, as when it links device code, so later GPUs are not served"
+        yield _declaring(build, problem, declared)
+
+    specific = {path: own for path, own in holders.items() if own and all(arch.is_specific for arch in own)}
+    if (
+        specific
+        and specific == holders
+        and (common := sorted(set.intersection(*map(set, specific.values()))))
+    ):
+        yield _declaring(build, f"all its kernels are written for {_names(common)}", common)
+        return
+    for path, own in specific.items():
+        if path in files:
+            glob = re.sub(r"python3\.\d+|cpython-\d+", "*", path)
+            problem = f"{path} is written for {_names(own)}"
+            yield _allowing(build, problem, glob, f"It is written for {_names(own)} alone.")
+
+
+def _sign_of_compiling_at_run_time(build: Build, artifact: Artifact) -> str:
+    """Return what shows that the package compiles its kernels on the user's machine, or nothing."""
+    endings = [vendor.patterns.source_ending for vendor in vendors()]
+    sources = (build.inputs.project.relative(path) for path in build.inputs.sources if path.suffix in endings)
+    kernels = {Path(name).name for name in sources if not INCIDENTAL.search(name)}
+    if not kernels <= {Path(name).name for name in artifact.members}:
+        return ""  # those that it does not ship were meant to be compiled now
+    libraries = tuple(vendor.reader.compiler.library for vendor in vendors() if vendor.reader.compiler)
+    if any(name.startswith(libraries) for binary in artifact.binaries for name in binary.needed):
+        return "links a run-time compiler"
+    programs = [vendor.patterns.compiler.encode() for vendor in vendors()] if kernels else []
+    for program, files in search(Path(artifact.path), "pkg", programs).items():
+        if caller := next((name for name in files if name.endswith(".py")), None):
+            return f"ships its kernels' sources, and {caller} names {program.decode()}"
+    return ""
+
+
+def _declaring(build: Build, problem: str, archs: Sequence[Arch]) -> Remedy:
+    """Return the remedy that sets the variant's list to these architectures."""
+    vendor, variant = vendor_of(build.declared_archs[0].backend), build.variants[0]
+    key, listed = vendor.toolkit.archs_key, vendor.for_cmake(archs)
+    action = f"set {key} to {listed} for {variant.name}"
+    nodes = list(scalars(variant.written[key])) if key in variant.own else []
+    if len(nodes) != 1:
+        return Remedy(problem, action)
+    path = build.inputs.project.root / nodes[0].start_mark.name
+    return Remedy(problem, action, Edit(path, lambda text: with_scalar_replaced(text, nodes[0], listed)))
+
+
+def _allowing(build: Build, problem: str, file: str, reason: str) -> Remedy:
+    """Return the remedy that accepts the audit's finding for a file."""
+    entry = {"rule": "arch-missing", "package": build.output.name, "file": file, "reason": reason}
+    table = "[[allow]]\n"
+    for key, value in entry.items():
+        table += f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
+    edit = Edit(build.inputs.project.settings, lambda text: f"{text.rstrip()}\n\n{table}".lstrip())
+    return Remedy(problem, "allow arch-missing for it", edit)
+
+
+def _machine_code(archs: Sequence[Arch]) -> list[Arch]:
+    return [arch for arch in archs if arch.is_machine_code]
+
+
+def _names(archs: Sequence[Arch]) -> str:
+    return " ".join(map(str, archs))

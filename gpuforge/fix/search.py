@@ -1,0 +1,129 @@
+"""Finds the package that provides a file: by the table and by likely names, proven by its file list."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import cast, get_args
+
+from gpuforge.conda.specs import spec_name
+from gpuforge.gpu.registry import vendors
+from gpuforge.recipes.known_packages import Kind, KnownPackage, known_packages, known_provider
+
+# The forms of a package's name, given the name of what it provides.
+_LIBRARY_NAMES = ["{}", "lib{}", "lib{}-dev", "lib{}-devel", "{}-devel", "{}-cpp"]
+_LIBRARY_NAMES += [f"{form}-dev" for vendor in vendors() for form in vendor.toolkit.package_forms]
+_RUNTIME_NAMES = ["lib{}", "{}", *(form for vendor in vendors() for form in vendor.toolkit.package_forms)]
+_PYTHON_NAMES = ("{}", "python-{}", "py{}", "{}-python", "py-{}")
+_TOOLKITS = {vendor.toolkit.release_package: vendor.backend for vendor in vendors()}
+
+
+@dataclass(frozen=True)
+class Provider:
+    package: str
+    version: str
+    file: str  # the proof
+    backend: str  # the only back end that can have it, if there is one
+    beside: Sequence[str]  # packages that it cannot be used without
+
+    @property
+    def is_tool(self) -> bool:
+        known = known_packages().get(self.package)
+        return known.tool if known else self.file.startswith("bin/")
+
+
+def find_provider(
+    kind: str, name: str, channels: Sequence[str], subdir: str, pins: Sequence[str], series: str = ""
+) -> Provider | None:
+    """Return the first likely package that holds the file, in a release that installs beside `pins`.
+
+    That is a release of `series`, such as 1.9, where the channels have one.
+    """
+    from gpuforge.conda import solver  # slow to load, and a build that passes never gets here
+
+    index = solver.Index(channels, subdir)
+    pins = [pin for pin in pins if index.query([pin])]
+    for package, proof in _candidates(kind, name):
+        if not index.query([package]):
+            continue
+        spec = f"{package} {series}.*" if series and index.query([f"{package} {series}.*"]) else package
+        try:
+            records = {record.name.normalized: record for record in index.solve([spec, *pins])}
+        except solver.Unsolvable:
+            continue
+        own = records[package]
+        # A package to build against often keeps its files in one of its own dependencies.
+        depends = (
+            []
+            if kind == "soname"
+            else [records[one] for one in map(spec_name, own.depends) if one in records]
+        )
+        for record in (own, *depends):
+            files = solver.file_lists([record])[0]
+            if file := next((path for path in files if re.search(proof, path)), None):
+                known = known_packages().get(package, KnownPackage(package))
+                needs = [_TOOLKITS[one] for one in map(spec_name, own.depends) if one in _TOOLKITS]
+                backend = known.backend or next(iter(needs), "")
+                return Provider(package, str(own.version), file, backend, known.beside)
+    return None
+
+
+def _candidates(kind: str, name: str) -> Iterator[tuple[str, str]]:
+    """Yield each package to try, with a pattern for the file that would prove it."""
+    proof = _proof(kind, name)
+    if known := _known(kind, name):
+        if kind == "soname":
+            yield re.sub(r"-dev(el)?$", "", known.name), proof
+        elif kind in ("cmake", "pypi"):
+            # CMake has its own modules for many libraries, and conda renames some distributions.
+            yield known.name, "|".join([proof, *_known_proofs(known)])
+        else:
+            yield known.name, proof
+    forms: Sequence[str] = _LIBRARY_NAMES
+    if kind in ("module", "pypi"):
+        forms = _PYTHON_NAMES
+    elif kind == "soname":
+        forms = _RUNTIME_NAMES
+    for package in dict.fromkeys(form.format(stem) for stem in _stems(kind, name) for form in forms):
+        if re.fullmatch(r"[a-z0-9_][a-z0-9_.-]*", package):
+            yield package, proof
+
+
+def _known(kind: str, name: str) -> KnownPackage | None:
+    if kind == "soname":
+        return known_provider("library", name.removeprefix("lib").partition(".so")[0])
+    return known_provider(cast(Kind, kind), name) if kind in get_args(Kind) else None
+
+
+def _stems(kind: str, name: str) -> list[str]:
+    """Return what the package may be called: `gsl/gsl_math.h` gives gsl, and `libfoo2.so.1` foo2 and foo."""
+    stem = name.lower().partition("/")[0]
+    if kind in ("header", "soname"):
+        stem = stem.partition(".")[0]
+    if kind not in ("module", "pypi", "program"):
+        stem = stem.removeprefix("lib")
+    stems = [stem, stem.replace("_", "-"), stem.replace("-", "_"), stem.rstrip("0123456789.-_")]
+    if kind == "header":
+        stems.append(stem.partition("_")[0])
+    return [one for one in dict.fromkeys(stems) if one]
+
+
+def _proof(kind: str, name: str) -> str:
+    word = re.escape(name)
+    distribution = "[-_.]+".join(map(re.escape, re.split(r"[-_.]+", name)))
+    return {
+        "header": rf"^(targets/[^/]+/|lib/clang/[^/]+/)?include/([^/]+/)?{word}$",
+        "library": rf"(^|/)lib/(stubs/)?lib{word}\.(so|a)$",
+        "soname": rf"^lib/{word}$",
+        "cmake": rf"(?i:/{word}(config|-config)\.cmake$"
+        rf"|^lib/lib{word}\.so$|^include/{word}(\.h$|/)|^bin/{word}$)",
+        "pkg-config": rf"/pkgconfig/{word}\.pc$",
+        "program": rf"^bin/{word}$",
+        "module": rf"site-packages/{word}(/|\.py$|\.[\w.-]*so$)",
+        "pypi": rf"(?i:site-packages/{distribution}-\d[^/]*\.(dist|egg)-info)",
+    }[kind]
+
+
+def _known_proofs(known: KnownPackage) -> Iterator[str]:
+    for kind in ("header", "library", "program", "module"):
+        for glob in known.provides.get(kind, ()):
+            yield _proof(kind, glob).replace(r"\*", ".*")

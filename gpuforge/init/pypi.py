@@ -1,0 +1,54 @@
+"""Turns pip's requirements into conda's."""
+
+from collections.abc import Iterable, Sequence
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from gpuforge.gpu.registry import vendors
+from gpuforge.recipes.known_packages import known_provider
+
+_TOOLS = ("cmake", "ninja")  # those are in the build environment
+
+
+def parse_requirements(lines: Iterable[object], notes: list[str]) -> list[Requirement]:
+    found = []
+    for line in lines:
+        try:
+            found.append(Requirement(str(line)))
+        except InvalidRequirement:
+            notes.append(f"The Python requirement '{line}' is not valid, and is left out.")
+    return found
+
+
+def conda_specs(requirements: Iterable[Requirement], pythons: Sequence[str], notes: list[str]) -> list[str]:
+    """Return a spec for each requirement that applies to any of these Python versions."""
+    specs = []
+    for wanted in requirements:
+        name = canonicalize_name(wanted.name)
+        users = [python for python in pythons if _applies(wanted, python)]
+        if name in _TOOLS or not users:
+            continue
+        known = known_provider("pypi", name)
+        # A toolkit's wheels are versioned for one release, and conda's packages follow the variant.
+        of_toolkit = any(name.startswith(vendor.toolkit.wheel_prefixes) for vendor in vendors())
+        bounds = "" if known and of_toolkit else _bounds(wanted.specifier)
+        spec = f"{known.name if known else name} {bounds}".strip()
+        if wanted.url or wanted.extras:
+            notes.append(f"conda has no URLs or extras, so the requirement '{wanted}' becomes '{spec}'.")
+        if users != list(pythons):
+            versions = "|".join(f"{python}.*" for python in users)
+            spec = "${{ " + f'"{spec}" if match(python, "{versions}")' + " }}"
+        specs.append(spec)
+    return list(dict.fromkeys(specs))
+
+
+def _applies(wanted: Requirement, python: str) -> bool:
+    machine = {"python_version": python, "python_full_version": f"{python}.0", "extra": ""}
+    return not wanted.marker or wanted.marker.evaluate(machine)
+
+
+def _bounds(specifiers: SpecifierSet) -> str:
+    """A local version such as +cu121 names one of pip's builds, and means nothing to conda."""
+    return ",".join(sorted(str(one).partition("+")[0].replace("===", "==") for one in specifiers))

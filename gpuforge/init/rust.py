@@ -1,0 +1,50 @@
+"""A project's Rust parts."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuforge.init.sources import INCIDENTAL, project_files
+
+CRATES = "fetched/crates"
+_NAME = re.compile(r"""(?m)^\s*name\s*=\s*["']([\w-]+)""")
+_BUILDS_RUST = re.compile(r"(?i)\bcargo\b|setuptools.rust|maturin|corrosion")
+
+
+@dataclass(frozen=True)
+class Rust:
+    manifests: Sequence[str]  # each Cargo.toml, from the project's root
+    crates: str = CRATES
+
+
+def find_rust(root: Path, build_texts: Sequence[str], notes: list[str]) -> Rust | None:
+    """Return None unless the project has Rust code, and the texts of its build files speak of building it."""
+    manifests = cargo_manifests(root) if any(map(_BUILDS_RUST.search, build_texts)) else []
+    if not manifests:
+        return None
+    if not any((root / CRATES).glob("*")):
+        notes.append(f"Builds download no Rust crates. If it needs any, run: {vendor_command(manifests)}")
+    return Rust(manifests)
+
+
+def cargo_manifests(root: Path) -> list[str]:
+    names = [os.path.relpath(path, root) for path in project_files(root) if path.name == "Cargo.toml"]
+    own = [name for name in names if not INCIDENTAL.search(name) and not name.startswith("fetched/")]
+    return sorted(own, key=lambda name: (name.count("/"), name))
+
+
+def cargo_libraries(root: Path) -> set[str]:
+    """Return the names that the project's crates and their targets have for a linker."""
+    texts = ((root / name).read_text("utf-8", "replace") for name in cargo_manifests(root))
+    return {name.replace("-", "_") for text in texts for name in _NAME.findall(text)}
+
+
+def vendor_command(manifests: Sequence[str]) -> str:
+    """Return the command that downloads the crates to where build.sh looks for them."""
+    first, *others = manifests or ["Cargo.toml"]
+    return shlex.join(
+        ["cargo", "vendor", f"--manifest-path={first}", *(f"--sync={one}" for one in others), CRATES]
+    )

@@ -1,1 +1,0 @@
-"""Running builds, and letting the packages that pass into the channel."""

@@ -1,0 +1,1 @@
+"""`gpuforge publish`: releases a channel to a folder, a bucket or a server."""

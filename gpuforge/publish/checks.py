@@ -1,0 +1,157 @@
+"""Decides whether a channel may be published, and what of it a target still lacks."""
+
+import logging
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Protocol
+
+from gpuforge.build.finalize import files_with_credentials
+from gpuforge.build.gate import Gate, listed
+from gpuforge.conda.channel import Channel
+from gpuforge.conda.package import Package
+from gpuforge.diff.compare import Diff
+from gpuforge.errors import GpuforgeError
+from gpuforge.facts.archives import read_archive
+from gpuforge.machines import table
+from gpuforge.plan.builds import Build, Plan
+from gpuforge.plan.staleness import UNTRACKED, assess
+from gpuforge.publish.differences import differences
+from gpuforge.pypi.index import Storage
+from gpuforge.util.digest import file_digest
+from gpuforge.util.text import first_few
+
+
+class Target(Protocol):
+    """Where a release goes."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def addresses(self) -> Sequence[str]:
+        """Where a solver can read what it has, if anywhere."""
+
+    def others(self, names: Collection[str]) -> list[Package]:
+        """Return its packages that have none of those names, as far as they can be known."""
+
+    def changes(self, packages: Sequence[Package]) -> Diff | None:
+        """Compare the packages with its last release of their names, if it has one that can be read."""
+
+    def wheel_storage(self) -> AbstractContextManager[Storage | None]:
+        """Give the place for indexes of wheels, if it has one."""
+
+    def ship(self, packages: Sequence[Package]) -> list[Package]:
+        """Publish the packages, and return those that it did not have."""
+
+
+def verified_packages(plan: Plan, dist: Channel, target: Target | None = None) -> list[Package]:
+    """Return the plan's packages, each after those that it needs, if those very files are fit to publish."""
+    packages = _up_to_date(plan, dist)
+    for package in packages.values():
+        if leaks := files_with_credentials(package.path):
+            raise GpuforgeError(
+                f"{package.path.name} holds a credential, in {first_few(leaks)}",
+                "Build it again with --force. If it has left this machine, revoke the credential.",
+            )
+    with _channel_of(packages.values()) as shipped:
+        channels = [shipped, *(target.addresses if target else ())]
+        _audit(plan, packages, channels, target.others(plan.names) if target else [])
+        _verify(plan, channels)
+    return list(packages.values())
+
+
+def _up_to_date(plan: Plan, dist: Channel) -> dict[Build, Package]:
+    packages, stale = {}, []
+    for build, status in assess(plan, plan.builds, dist).items():
+        # No build could make such a package fresh. Nor one that is stale only because it builds against it.
+        if status.state == "stale" and status.reason.startswith(UNTRACKED):
+            logging.getLogger(__name__).warning(
+                "%s may be out of date: %s", build.output.label, status.reason
+            )
+        elif status.state == "stale" and not status.provisional:
+            stale.append(f"{build.output.label}: {status.reason}")
+        elif status.is_skipped and build.output.path in dist.packages:
+            logging.getLogger(__name__).warning(
+                "%s is out of date, and is not published: %s", build.output.label, status.reason
+            )
+        if not status.is_skipped and build.output.path in dist.packages:
+            packages[build] = dist.packages[build.output.path]
+    if stale:
+        raise GpuforgeError("\n".join(["these are stale:", *stale]), "Run gpuforge build first.")
+    return packages
+
+
+@contextmanager
+def _channel_of(packages: Iterable[Package]) -> Iterator[str]:
+    """Give the address of a channel that has these packages and no others."""
+    with tempfile.TemporaryDirectory() as folder:
+        for package in packages:
+            Path(folder, package.key).parent.mkdir(exist_ok=True)
+            Path(folder, package.key).symlink_to(package.path)
+        Channel(Path(folder)).sync()
+        yield Path(folder).as_uri()
+
+
+def _audit(
+    plan: Plan, packages: Mapping[Build, Package], channels: Sequence[str], others: Sequence[Package]
+) -> None:
+    gate = Gate(plan)
+    neighbours = [listed(package) for package in (*packages.values(), *others)]
+    for build, package in packages.items():
+        report = gate.examine(build, read_archive(package.path), channels, neighbours)
+        if report.failed:
+            errors = [one for one in report.findings if one.severity == "error"]
+            lines = [*report.artifact.errors, *(f"{one.rule}: {one.file}: {one.message}" for one in errors)]
+            fix = errors[0].fix if errors else "Build it again with --force."
+            raise GpuforgeError(
+                "\n".join([f"the audit refuses {package.path.name}:", *lines]),
+                f"{fix} Nothing was published.",
+            )
+
+
+def _verify(plan: Plan, channels: Sequence[str]) -> None:
+    if (machines := plan.project.root / table.FILE).exists():
+        from gpuforge.verify.conda import Verifier  # slow to load
+
+        verifier = Verifier([*channels, *plan.project.channels])
+        for outcome in map(verifier.verify, table.load_cases(machines)):
+            if outcome.unmet:
+                raise GpuforgeError(
+                    f"{outcome.case.name}: {'; '.join(outcome.unmet)}", "See gpuforge verify."
+                )
+
+
+def not_yet_in(target: Channel, packages: Sequence[Package]) -> list[Package]:
+    """Return the packages that the folder lacks. Refuse a name that it has with another checksum."""
+    new, taken = [], []
+    for package in packages:
+        if not (theirs := target.folder / package.key).exists():
+            new.append(package)
+        elif file_digest(theirs) != file_digest(package.path):
+            taken.append(package)
+    if taken:
+        changed = differences(taken[0], target.folder / taken[0].key)
+        refuse_taken(str(target.folder), [package.path.name for package in taken], changed)
+    return new
+
+
+def refuse_taken(target: str, names: Sequence[str], changed: str = "") -> None:
+    """`changed` says how the first of the files differs."""
+    if names:
+        detail = f"\n{names[0]} differs in {changed}" if changed else ""
+        raise GpuforgeError(
+            f"{target} already has {', '.join(names)}, with other content{detail}",
+            "Raise the build number, or the version, in the recipe. If that file is damaged, delete it. "
+            "Nothing was published.",
+        )
+
+
+def warn_of_withdrawn(packages: Sequence[Package], withdrawn: Collection[str]) -> None:
+    for package in packages:
+        if package.key in withdrawn:
+            logging.getLogger(__name__).warning(
+                "%s stays unlisted, as the target's index has it under `removed`; raise its build number",
+                package.path.name,
+            )

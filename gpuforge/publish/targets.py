@@ -1,0 +1,134 @@
+"""Where a release goes: a folder, an S3 bucket, or a server by way of one of rattler-build's uploaders."""
+
+import logging
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from gpuforge.conda.channel import Channel, locked
+from gpuforge.conda.package import Package
+from gpuforge.conda.sbom import read_sbom, sbom_name
+from gpuforge.diff.compare import Diff, changes_since, offered_by
+from gpuforge.errors import BadInput, suggest_nearest
+from gpuforge.project import Project
+from gpuforge.publish.checks import Target, not_yet_in, warn_of_withdrawn
+from gpuforge.publish.wheels import WheelIndex, lacking_wheels, ship_wheels
+from gpuforge.pypi.index import FolderStorage, Storage
+from gpuforge.util.globs import is_channel
+from gpuforge.util.secrets import is_secret_name, remember, remember_address
+
+UPLOADERS = ("anaconda", "artifactory", "prefix", "quetz", "s3")
+# How a server's address starts, as in example.org/channel or host:/folder, or a home that no shell expanded.
+_ELSEWHERE = re.compile(r"^~|:|\w\.[a-z]")
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PublishedPackage:
+    """One package of a release."""
+
+    path: str  # within the channel
+    new: bool  # False if the target had it already
+
+
+@dataclass(frozen=True)
+class Release:
+    """The result of `publish`."""
+
+    target: str
+    packages: tuple[PublishedPackage, ...]
+    changes: Diff | None = None  # from the last release, if the target is a folder or a bucket that has one
+
+
+def open_target(target: str, options: Sequence[str], project: Project) -> Target:
+    for option in options:
+        remember_address(option.removeprefix("--url="))
+    for flag, value in pairwise(word for option in options for word in option.split("=", 1)):
+        if flag.startswith("--") and is_secret_name(flag[2:].replace("-", "_")):
+            remember(value)
+    if target == "s3" or target.startswith("s3://"):
+        from gpuforge.publish.s3 import Bucket  # slow to load
+
+        return Bucket(options if target == "s3" else ["--channel", target, *options])
+    if target in UPLOADERS:
+        from gpuforge.publish.uploaders import Uploader  # slow to load
+
+        return Uploader(target, options)
+    return Folder(target, _checked_folder(target, options, project), project)
+
+
+def release_to(target: Target, packages: Sequence[Package], indexes: Sequence[WheelIndex] = ()) -> Release:
+    """A name that is taken stops all of it, so the wheels' names are checked before any package goes."""
+    changes, wheels = target.changes(packages), {}
+    if indexes:
+        with target.wheel_storage() as storage:
+            if storage is None:
+                _log.warning("%s takes no wheels; publish those to a folder or a bucket", target.name)
+            else:
+                wheels = lacking_wheels(target.name, storage, indexes)
+    new = target.ship(packages)
+    if wheels:
+        with target.wheel_storage() as storage:
+            assert storage
+            lacking_wheels(target.name, storage, indexes)  # someone may have published meanwhile
+            ship_wheels(storage, indexes)
+    published = {package.key: package in new for package in packages} | wheels
+    return Release(target.name, tuple(PublishedPackage(*one) for one in published.items()), changes)
+
+
+def _checked_folder(target: str, options: Sequence[str], project: Project) -> Path:
+    remember_address(target)
+    folder = Path(target).resolve()
+    is_folder = target and "://" not in target and not folder.is_file()
+    if not is_folder or options or folder in (project.dist, project.root):
+        raise BadInput(
+            f"cannot publish to '{target}'",
+            f"Give another folder, with no options, or one of {', '.join(UPLOADERS)}.",
+        )
+    first, slash, _ = target.partition("/")
+    if not Path(first).is_dir() and (not slash or _ELSEWHERE.search(first)):
+        raise BadInput(
+            f"{target} is no uploader and no existing folder",
+            f"{suggest_nearest(target, UPLOADERS)}The uploaders are {', '.join(UPLOADERS)}. "
+            f"To make a folder of that name, write ./{target}",
+        )
+    return folder
+
+
+@dataclass(frozen=True)
+class Folder:
+    name: str
+    path: Path
+    project: Project
+
+    @property
+    def addresses(self) -> Sequence[str]:
+        return [self.path.as_uri()] if is_channel(self.path) else []
+
+    def others(self, names: Collection[str]) -> list[Package]:
+        return [package for package in offered_by(self.path) if package.index["name"] not in names]
+
+    def changes(self, packages: Sequence[Package]) -> Diff | None:
+        names = {package.index["name"] for package in packages}
+        earlier = [package for package in offered_by(self.path) if package.index["name"] in names]
+        is_repeat = {one.key for one in packages} <= {one.key for one in earlier}
+        return None if is_repeat else changes_since(earlier, packages)
+
+    @contextmanager
+    def wheel_storage(self) -> Iterator[Storage]:
+        with locked(self.path, lambda: _log.info("Waiting for another writer to %s...", self.path)):
+            yield FolderStorage(self.path)
+
+    def ship(self, packages: Sequence[Package]) -> list[Package]:
+        with locked(self.path, lambda: _log.info("Waiting for another writer to %s...", self.path)):
+            channel = Channel(self.path)
+            warn_of_withdrawn(packages, channel.withdrawn())
+            new = not_yet_in(channel, packages)
+            channel.release(new, [package.key for package in packages])
+            for package in packages:
+                if sbom := read_sbom(channel.packages[package.key].path):
+                    channel.put(sbom_name(package.key), sbom)
+        return new

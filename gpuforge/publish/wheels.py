@@ -1,0 +1,63 @@
+"""Checks a channel's indexes of wheels, and adds them to a target's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuforge.build.wheels.gate import wheel_faults
+from gpuforge.build.wheels.staleness import builds_of, index_name, index_stamp, own_indexes
+from gpuforge.conda.channel import Channel
+from gpuforge.errors import GpuforgeError
+from gpuforge.facts.archives import read_archive
+from gpuforge.plan.builds import Plan
+from gpuforge.publish.checks import refuse_taken
+from gpuforge.pypi.index import Storage, add_wheels
+from gpuforge.pypi.records import FOLDER, IndexRecord, place_of
+
+
+@dataclass(frozen=True)
+class WheelIndex:
+    name: str  # of its folder
+    record: IndexRecord
+    files: list[Path]
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        """By each wheel's path in a channel."""
+        return {f"{FOLDER}/{self.name}/{place_of(name)}": one for name, one in self.record.wheels.items()}
+
+
+def verified_indexes(plan: Plan, dist: Channel) -> list[WheelIndex]:
+    """Return the project's part of each index, if it is up to date and its wheels pass their audit."""
+    indexes = []
+    for variant, record in own_indexes(plan, dist):
+        folder = dist.folder / FOLDER / index_name(plan, variant)
+        builds = {build.output.label: build for build in builds_of(plan, variant)}
+        if not builds or record.stamp != index_stamp(plan, variant, dist) or not record.is_whole_in(folder):
+            raise GpuforgeError(
+                f"the wheels of {variant} are stale or damaged",
+                f"Run gpuforge build --wheels first. Or, if none of its wheels is wanted, delete {folder}.",
+            )
+        wheels = [read_archive(path) for path in record.files_in(folder)]
+        for name, wheel in zip(record.wheels, wheels, strict=True):
+            # The build has checked where each library comes from, and this is the file that it saw.
+            needed = [library for binary in wheel.binaries for library in binary.needed]
+            if faults := wheel_faults(plan, builds[record.sources[name]], wheel, wheels, needed):
+                raise GpuforgeError(
+                    "\n".join([f"the audit refuses {name}:", *faults]), "Nothing was published."
+                )
+        indexes.append(WheelIndex(folder.name, record, record.files_in(folder)))
+    return indexes
+
+
+def lacking_wheels(target: str, storage: Storage, indexes: Sequence[WheelIndex]) -> dict[str, bool]:
+    """Return for each wheel whether the target lacks it. Refuse a name that it has with other content."""
+    ours = {key: checksum for index in indexes for key, checksum in index.checksums.items()}
+    theirs = {key: storage.checksum(key) for key in ours}
+    refuse_taken(target, [key for key in ours if theirs[key] not in (None, ours[key])])
+    return {key: theirs[key] is None for key in ours}
+
+
+def ship_wheels(storage: Storage, indexes: Sequence[WheelIndex]) -> None:
+    for index in indexes:
+        add_wheels(storage, index.name, index.files, index.record)

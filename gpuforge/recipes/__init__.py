@@ -1,0 +1,1 @@
+"""Edits the text of recipes, and knows which package provides what. `init`, `--fix` and `split` share it."""

@@ -1,0 +1,163 @@
+"""Works out the new text of each packaging file that a split changes."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import yaml
+
+from gpuforge.conda.specs import spec_name
+from gpuforge.errors import BadInput
+from gpuforge.gpu.registry import vendors
+from gpuforge.init.render import helper_scripts
+from gpuforge.machines.table import FILE as MACHINES
+from gpuforge.plan.builds import Build
+from gpuforge.split import switched
+from gpuforge.split.dependencies import Dependencies
+from gpuforge.split.original import read_original
+from gpuforge.split.outputs import Rewrite
+from gpuforge.split.own_tests import IMPORT_TEST, LOAD_TEST
+from gpuforge.split.parts import PARTS
+from gpuforge.split.sorting import Sorting
+from gpuforge.split.subject import Subject
+from gpuforge.split.switches import Switch
+from gpuforge.util.text import read_text
+
+_TOOLCHAIN_KEY = re.compile(r"\w+_(compiler|stdlib)(_version)?")
+
+
+class Edits:
+    """`texts` has the new text of each file, or None for one that goes."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._build = subject, subject.builds[0]
+        self._project = self._build.inputs.project
+        self._folder = self._build.recipe.parent
+        self.texts: dict[Path, str | None] = {}
+        self._recipe = self._build.inputs.recipe_text
+        scripts = (self._folder / name for name in self._build.output.scripts)
+        self._script = next((path for path in scripts if path.is_file()), None)
+
+    def pass_on(self, switch: Switch) -> bool:
+        """Have the build script pass a switch to the project. Return False if it has no place for that."""
+        script = self._text_of(self._script) if self._script else self._recipe
+        text = switched.script_with(script, switch, is_file=bool(self._script))
+        if text is not None and self._script:
+            self._change(self._script, text)
+        elif text is not None:
+            self._recipe = text
+        return text is not None
+
+    def split(self, sorting: Sorting, dependencies: Dependencies, switches: Sequence[Switch]) -> None:
+        self._check_python()
+        label, load_test = self._project.relative(self._build.recipe), self._add_load_test()
+        try:
+            original = read_original(self._recipe, self._build.output, label)
+            keys = _variant_keys(self._subject.builds, [switch.part.name for switch in switches])
+            spelling = _spelling(self._subject.builds)
+            recipe = Rewrite(
+                original, sorting, dependencies, keys, spelling, bool(self._script), load_test
+            ).recipe
+            recipe = switched.recipe_with(recipe, switches) if switches else recipe
+        except yaml.YAMLError as error:
+            raise BadInput(
+                f"{label} cannot be cut into pieces: {getattr(error, 'problem', error)}",
+                "Write out what its YAML anchors stand for, and run this again.",
+            ) from None
+        self.texts[self._build.recipe] = recipe
+        self._remove_import_test(recipe)
+        # What the project has accepted of the package holds for its outputs.
+        allowed = rf"""(?m)^(\s*package\s*=\s*["']{re.escape(self._subject.name)})(["'])"""
+        self._change(self._project.settings, re.sub(allowed, r"\1*\2", self._text_of(self._project.settings)))
+        for switch in switches:
+            self._add_variant(switch)
+
+    def _check_python(self) -> None:
+        """A staging step learns where Python's modules go only from the variant."""
+        script = self._text_of(self._script) if self._script else self._recipe
+        used = re.search(r"\b(SP_DIR|STDLIB_DIR|PY_VER)\b", script)
+        if used and "python" not in self._build.output.variant:
+            raise BadInput(
+                f"the build script reads ${used[1]}, which outputs share only if python is a variant key",
+                "List Python's versions in variants/pins.yaml, put plain `python` in host, and build again.",
+            )
+
+    def _add_load_test(self) -> str:
+        """Add the script that tests each output, under a name that no other file has. Return that name."""
+        helper = Path(__file__).parent / "helpers" / LOAD_TEST
+        path, number = self._folder / LOAD_TEST, 1
+        while os.path.lexists(path) and not (path.is_file() and path.read_bytes() == helper.read_bytes()):
+            number += 1
+            path = path.with_stem(f"{helper.stem}_{number}")
+        self._change(path, helper.read_text("utf-8"))
+        return path.name
+
+    def _remove_import_test(self, recipe: str) -> None:
+        path = self._folder / IMPORT_TEST
+        from_init = [one.read_text() for one in helper_scripts() if one.name == IMPORT_TEST]
+        if IMPORT_TEST not in recipe and self._text_of(path) in from_init:
+            self.texts[path] = None
+
+    def _add_variant(self, switch: Switch) -> None:
+        root = self._project.root
+        places = [*root.glob("variants/pins.y*ml"), *filter(Path.exists, self._project.recipe_configs[::-1])]
+        pins = places[0] if places else self._project.recipe_configs[-1]
+        self._change(pins, switched.pins_with(self._text_of(pins), switch))
+        for build in {build.variant_names[0]: build for build in self._subject.builds}.values():
+            choices = [one for one in switch.choices if _can_install(build, switch, one)]
+            for path in (
+                root.glob(f"variants/{build.variant_names[0]}.y*ml") if choices != switch.choices else ()
+            ):
+                self._change(path, switched.variant_with(self._text_of(path), switch, choices))
+        # The build strings that machines expect now start with the choice.
+        machines = self._text_of(root / MACHINES)
+        expected = r"""(?m)^\s*builds\s*=.*"""
+        widened = re.sub(expected, lambda line: re.sub(r'=\s*"(?!\*)', '= "*', line[0]), machines)
+        self._change(root / MACHINES, widened)
+
+    def _text_of(self, path: Path) -> str:
+        if path in self.texts:
+            return self.texts[path] or ""
+        return read_text(path, self._project.relative(path)) if path.exists() else ""
+
+    def _change(self, path: Path, text: str) -> None:
+        if text != self._text_of(path):
+            self.texts[path] = text
+
+
+def _variant_keys(builds: Sequence[Build], more: Sequence[str]) -> list[str]:
+    """Return the keys that the package used, less the compilers' where every build has the same."""
+    keys = {key for build in builds for key in build.output.variant} - {"target_platform", "build_platform"}
+    declared = {key for vendor in vendors() for key in vendor.toolkit.version_keys}
+    kept = set(more)
+    for key in keys:
+        values = {str(build.output.variant[key]) for build in builds if key in build.output.variant}
+        is_pinned = any(key in variant.settings for build in builds for variant in build.variants)
+        if is_pinned and (len(values) > 1 or key in declared or not _TOOLCHAIN_KEY.fullmatch(key)):
+            kept.add(key)
+    return sorted(kept)
+
+
+def _spelling(builds: Sequence[Build]) -> Mapping[str, str]:
+    """Return `${{ mpi }}` for each MPI, if a variant key of that name chooses among them."""
+    keyed = [part for part in PARTS if any(part.name in build.output.variant for build in builds)]
+    return {choice: f"${{{{ {part.name} }}}}" for part in keyed for choice in part.choices}
+
+
+def _can_install(build: Build, switch: Switch, choice: str) -> bool:
+    """A choice is refused only if the variant's toolkit installs without it, and not with it."""
+    from gpuforge.conda import solver  # slow to load
+
+    if choice not in switch.part.choices:
+        return True
+    releases = {vendor.toolkit.release_package for vendor in vendors()}
+    toolkit = [spec for spec in build.output.host_specs if spec_name(spec) in releases]
+    index = solver.Index(build.channels, build.output.subdir)
+    outcomes = []
+    for specs in (toolkit, [*toolkit, f"{choice} {switch.part.choices[choice]}.*"]):
+        try:
+            outcomes.append(bool(index.solve(specs)) if specs else True)
+        except solver.Unsolvable:
+            outcomes.append(False)
+    return outcomes != [True, False]

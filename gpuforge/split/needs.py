@@ -1,0 +1,173 @@
+"""Works out which optional parts each file needs: by itself, through other files, or by dlopen."""
+
+import posixpath
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
+
+from gpuforge.split.contents import SITE, File
+from gpuforge.split.parts import PART_NAMED, PARTS
+from gpuforge.util.graphs import reachable
+
+
+@dataclass(frozen=True)
+class Need:
+    """Why one file needs one part."""
+
+    reason: str
+    origin: str  # the file that has it at first hand
+    package: str = ""  # the one that supplies it
+
+
+@dataclass(frozen=True)
+class Rider:
+    """A dependency that cannot be installed without a part, so that importing it needs the part."""
+
+    package: str
+    part: str
+    modules: frozenset[str]
+
+
+class Needs:
+    def __init__(self, files: Mapping[str, File], package: str, riders: Sequence[Rider] = ()) -> None:
+        self.files, self.riders = files, riders
+        self._by_name: dict[str, list[str]] = {}
+        self._by_module: dict[str, list[str]] = {}
+        for path, file in files.items():
+            if file.is_binary or file.points_to:
+                self._by_name.setdefault(file.name, []).append(path)
+            if file.module:
+                self._by_module.setdefault(file.module, []).append(path)
+        # For each file, the others without which it is of no use, and why.
+        self.requires = {path: dict(self._required_by(file)) for path, file in files.items()}
+        self.of = {path: dict(self._own_needs(file)) for path, file in files.items()}
+        self._spread()
+        self.heart = self._with_requirements(self._main_files(package))
+        for path in files.keys() - self.heart:
+            # A file that can open several parts chooses among them, and needs none.
+            if not self.of[path] and len(optional := self.optional(path)) == 1:
+                self.of[path] = optional
+        self._spread()
+
+    def optional(self, path: str) -> dict[str, Need]:
+        """Return the parts that a binary opens with dlopen, or is a plugin for."""
+        file = self.files[path]
+        found = {
+            part.name: Need(f"is a plugin for {part.title}", path, next(iter(part.modules.values())))
+            for part in PARTS
+            if part.name in file.plugin_for
+        }
+        for library in sorted(file.opens) if file.is_binary else ():
+            reason = f"opens {library} with dlopen"
+            for other in self._by_name.get(library, ()):
+                found |= {part: Need(reason, one.origin, one.package) for part, one in self.of[other].items()}
+            found |= dict(self._for_library(library, reason, path))
+        return found
+
+    def on_demand(self, path: str, required: Collection[str]) -> dict[str, Need]:
+        """Return the parts that a file may use as it runs, and loads without.
+
+        An optional import counts only if it is of one of the packages that have been `required` so far.
+        """
+        file, found = self.files[path], self.optional(path)
+        for library in sorted(file.opens):
+            found = dict(self._for_library(library, f"may open {library}", path)) | found
+        for module in sorted(file.may_import):
+            imported = self._for_module(module, "may import", path)
+            found = {part: need for part, need in imported if need.package in required} | found
+        return found
+
+    def _own_needs(self, file: File) -> Iterator[tuple[str, Need]]:
+        verb = "links" if file.is_binary else "opens"
+        for library in sorted(file.links, reverse=True):
+            yield from self._for_library(library, f"{verb} {library}", file.path)
+        for module in sorted(file.imports, reverse=True):
+            yield from self._for_module(module, "imports", file.path)
+
+    def _for_library(self, library: str, reason: str, path: str) -> Iterator[tuple[str, Need]]:
+        for part in PARTS:
+            if library not in self._by_name and (package := part.package_of_library(library)):
+                yield part.name, Need(reason, path, package)
+
+    def _for_module(self, module: str, verb: str, path: str) -> Iterator[tuple[str, Need]]:
+        top = module.partition(".")[0]
+        for part in PARTS:
+            if top in part.modules and top not in self._by_module:
+                yield part.name, Need(f"{verb} {top}", path, part.modules[top])
+        for rider in self.riders:
+            if top in rider.modules and top not in self._by_module:
+                reason = f"{verb} {top}, which installs {PART_NAMED[rider.part].title}"
+                yield rider.part, Need(reason, path, rider.package)
+
+    def _required_by(self, file: File) -> Iterator[tuple[str, str]]:
+        """Yield other files, each with a reason. Of two reasons for one file, the later one stands."""
+        folder = posixpath.dirname(file.path)
+        while folder.startswith(SITE):
+            if (start := f"{folder}/__init__.py") in self.files and start != file.path:
+                yield start, f"is in the package {self.files[start].module}"
+                break
+            folder = posixpath.dirname(folder)
+        for other in self._companions(file):
+            yield other, f"goes with {posixpath.basename(other)}"
+        for target in sorted(file.points_to & self.files.keys()):
+            yield target, f"points to {posixpath.basename(target)}"
+        for library in sorted(file.links):
+            for other in self._by_name.get(library, ()):
+                yield other, f"{'links' if file.is_binary else 'opens'} {library}"
+        for module in sorted(file.imports):
+            for other in self._by_module.get(module, ()):
+                yield other, f"imports {module}"
+
+    def _companions(self, file: File) -> list[str]:
+        """Return the library of a static one, the module of a stub, and the rest of a CMake package."""
+        stem, ending = posixpath.splitext(file.path)
+        if ending in (".a", ".pyi"):
+            pattern = re.escape(stem) + r"(\.py|(\.[\w-]+)?\.so)"
+        elif ending == ".cmake":
+            pattern = re.escape(posixpath.dirname(file.path)) + r"/[^/]+\.cmake"
+        else:
+            return []
+        return [path for path in self.files if path != file.path and re.fullmatch(pattern, path)]
+
+    def _spread(self) -> None:
+        """Give each file the needs of those that it requires."""
+        is_growing = True
+        while is_growing:
+            is_growing = False
+            for path, required in self.requires.items():
+                for other, reason in reversed(required.items()):
+                    for part in self.of[other].keys() - self.of[path].keys():
+                        need = self.of[other][part]
+                        self.of[path][part] = Need(reason, need.origin, need.package)
+                        is_growing = True
+
+    def _main_files(self, package: str) -> set[str]:
+        """Return the files that users expect of the core: the module and library that have its name."""
+        tops = {file.module: path for path, file in self.files.items() if file.module.isidentifier()}
+        modules = [name for name in tops if canonicalize_name(name) == canonicalize_name(package)]
+        if tops and not modules:
+            modules = [max(tops, key=lambda top: sum(one.startswith(SITE + top) for one in self.files))]
+        names = {canonicalize_name(name.removeprefix("lib")) for name in (package, *modules)}
+        binaries = [path for path, file in self.files.items() if file.is_binary]
+        libraries = [path for path in binaries if ".so" in self.files[path].name]
+        for candidates in (libraries, binaries):
+            if named := [path for path in candidates if _stem(path) in names]:
+                return {*named, *(tops[name] for name in modules)}
+        if modules or not binaries:
+            return {tops[name] for name in modules}
+        return {max(binaries, key=self._centrality)}
+
+    def _centrality(self, path: str) -> tuple[int, bool, int]:
+        users = sum(
+            path in self._with_requirements({other}) for other, file in self.files.items() if file.is_binary
+        )
+        return users, self.files[path].has_gpu_code, -len(self.of[path])
+
+    def _with_requirements(self, paths: set[str]) -> set[str]:
+        return reachable(paths, lambda path: self.requires[path])
+
+
+def _stem(path: str) -> str:
+    return canonicalize_name(posixpath.basename(path).partition(".")[0].removeprefix("lib"))

@@ -1,0 +1,51 @@
+"""Moves the tests that the package had to the outputs in which they still hold."""
+
+from gpuforge.recipes.yaml_text import Piece, entries, entry, item, pieces, value_of
+from gpuforge.split.contents import SITE, common_path
+from gpuforge.split.original import Original
+from gpuforge.split.parts import CORE, WHOLE
+from gpuforge.split.sorting import Sorting
+from gpuforge.util.globs import matches
+
+LOAD_TEST = "test_loads.py"
+IMPORT_TEST = "test_imports.py"  # from `init`. It reads one package's files, so the load test replaces it.
+# The paths that each key of a package_contents test stands for.
+_PLACES = {"files": "{}", "bin": "bin/{}", "include": "include/{}", "lib": "lib/{{,lib}}{}{{,.*}}"}
+
+
+def tests_by_output(original: Original, sorting: Sorting) -> dict[str, str]:
+    """A test of files goes where they go. Any other stays with the output that installs everything."""
+    tests = dict.fromkeys(sorting.requires, "")
+    for test in pieces(value_of(original.sections, "tests")):
+        kinds = entries(test.value)
+        if "package_contents" in kinds:
+            for output, text in _contents_by_output(kinds["package_contents"].value, sorting).items():
+                tests[output] += item(entry("package_contents", text))
+        elif f"python {IMPORT_TEST} " not in value_of(kinds, "script"):
+            tests[WHOLE] += test.text
+    return tests
+
+
+def _contents_by_output(checks: str, sorting: Sorting) -> dict[str, str]:
+    texts: dict[str, str] = {}
+    for key, check in entries(checks).items():
+        if key == "strict":
+            continue
+        shares: dict[str, str] = {}
+        for wanted in pieces(check.value):
+            output = _holder(key, wanted, sorting)
+            shares[output] = shares.get(output, "") + wanted.text
+        for output, share in shares.items():
+            texts[output] = texts.get(output, "") + check.with_value(share)
+    return texts
+
+
+def _holder(key: str, wanted: Piece, sorting: Sorting) -> str:
+    if wanted.scalar is None:
+        return CORE
+    if key in _PLACES:
+        glob = common_path(_PLACES[key].format(wanted.scalar))
+    else:
+        glob = f"{SITE}{wanted.scalar.replace('.', '/')}{{,.*}}"
+    holders = {output for path, output in sorting.output.items() if matches(path, [glob])}
+    return next((output for output in sorting.requires if output in holders), CORE)

@@ -1,0 +1,55 @@
+"""Looks up which of a package's dependencies holds each library and module that its files use."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+
+from gpuforge.audit import NotChecked
+from gpuforge.audit.providers import provider
+from gpuforge.build.gate import listed
+from gpuforge.conda.package import Package
+from gpuforge.conda.specs import spec_name
+from gpuforge.errors import GpuforgeError
+from gpuforge.split.needs import Rider
+from gpuforge.split.parts import PARTS
+from gpuforge.util.graphs import reachable
+
+_TOP_MODULE = re.compile(r"(?:.*/)?site-packages/(\w+)(?:/__init__)?\.py")
+
+
+def library_suppliers(packages: Iterable[Package], channels: Sequence[str]) -> dict[str, str]:
+    """Return, for each library that the packages' own dependencies hold, the dependency's name."""
+    suppliers: dict[str, str] = {}
+    for package in packages:
+        try:
+            suppliers |= provider(channels, offline=False)(listed(package)).direct
+        except NotChecked as error:
+            raise GpuforgeError(
+                f"the dependencies of {package.path.name} cannot be looked up: {error}",
+                "Check the network, and give the channels that it was built with.",
+            ) from None
+    return suppliers
+
+
+def find_riders(packages: Iterable[Package], channels: Sequence[str]) -> list[Rider]:
+    """Return the direct dependencies that install a part's Python package, as optax installs jax."""
+    from gpuforge.conda import solver  # slow to load
+
+    known = {name for part in PARTS for name in part.own_packages}
+    riders: dict[str, Rider] = {}
+    for package in packages:
+        specs = [spec for spec in package.index.get("depends", ()) if not spec.startswith("__")]
+        solved = solver.Index(channels, package.index["subdir"]).solve(specs) if specs else []
+        records = {record.name.normalized: record for record in solved}
+        depends = {name: record.depends for name, record in records.items()}
+        for name in sorted(set(map(spec_name, specs)) - known):
+            installed = reachable([name], partial(_dependencies, depends))
+            if part := next((one for one in PARTS if installed & set(one.modules.values())), None):
+                (files,) = solver.file_lists([records[name]])
+                modules = {found[1] for file in files if (found := _TOP_MODULE.fullmatch(file))}
+                riders[name] = Rider(name, part.name, frozenset(modules))
+    return list(riders.values())
+
+
+def _dependencies(depends: Mapping[str, Sequence[str]], name: str) -> Iterable[str]:
+    return map(spec_name, depends.get(name, ()))

@@ -1,0 +1,143 @@
+"""Turns a project's switch into a build variant, like conda-forge's nompi, mpi_mpich and mpi_openmpi."""
+
+import re
+from collections.abc import Sequence
+
+from gpuforge.recipes.yaml_text import (
+    Piece,
+    entries,
+    entry,
+    item,
+    joined,
+    listed,
+    pieces,
+    value_of,
+    with_entry,
+    with_specs_changed,
+)
+from gpuforge.split.switches import Switch
+
+
+def script_with(script: str, switch: Switch, is_file: bool = True) -> str | None:
+    """Return a script that passes on the variable of the switch's name, or None if it has no place for it."""
+    name = re.escape(switch.name)
+    if not switch.is_cmake:
+        script = re.sub(rf"""(?<![\w-]){name}=(["']?)\w+\1""", f"{switch.name}=${{{switch.name}:-}}", script)
+        if (switch.on and switch.off) or not is_file:
+            return script
+        start = re.match(rf"(?s:.*)\bexport .*\b{name}=.*\n|(#.*\n)*", script)
+        assert start
+        return f'{start[0]}[ -n "${{{switch.name}:-}}" ] || unset {switch.name}\n{script[start.end() :]}'
+    option = f"-D{switch.name}=${switch.name}"
+    for pattern, replacement, count in (
+        (rf"""-D ?{name}(:BOOL)?=(["']?)[\w${{}}]+\2""", option, 0),
+        (r"(?m)^options=\(.*\)$", rf"\g<0>\noptions+=({option})", 1),
+        (r"\$CMAKE_ARGS\b|\$\{CMAKE_ARGS\}", rf"\g<0> {option}", 0),
+    ):
+        changed, found = re.subn(pattern, replacement, script, count=count)
+        if found:
+            return changed
+    return None
+
+
+def recipe_with(recipe: str, switches: Sequence[Switch]) -> str:
+    """Return the split recipe with a build for each choice of each switch."""
+    top = entries(recipe)
+    prefixes = "".join(f"{one.part.name}_prefix: ${{{{ {_prefix(one)} }}}}\n" for one in switches)
+    if "context" in top:
+        recipe = with_entry(recipe, "context", top["context"].value + prefixes)
+    else:
+        first = top.get("recipe") or top["outputs"]
+        recipe = recipe.replace(
+            first.text, f"{first.above}{entry('context', prefixes)}\n{first.text.removeprefix(first.above)}"
+        )
+
+    build = value_of(top, "build")
+    costs = " + ".join(f"(0 if {_is_off(one)} else 1)" for one in switches)
+    preference = "# Unless they are asked for another, solvers take the build with the fewest options.\n"
+    preference += f"down_prioritize_variant: ${{{{ {costs} }}}}\n"
+    build = with_entry(build, "variant", value_of(entries(build), "variant") + preference)
+    recipe = with_entry(recipe, "build", build, before="outputs")
+    outputs = "".join(_output_with(piece, switches, entries(build)) for piece in pieces(top["outputs"].value))
+    return with_entry(recipe, "outputs", outputs)
+
+
+def pins_with(pins: str, switch: Switch) -> str:
+    found = entries(pins)
+    key = switch.part.name
+    choices = f"# Each gives a build, by the project's switch {switch.name}.\n" + entry(
+        key, _list(switch.choices)
+    )
+    if key in found:
+        pins = pins.replace(found[key].text, f"\n{choices}")
+    else:
+        pins = f"{pins.rstrip()}\n\n{choices}".lstrip()
+    for name, version in switch.part.choices.items():
+        if name not in found:
+            pins = f"{pins.rstrip()}\n{entry(name, _list([version]))}"
+    return pins
+
+
+def variant_with(variant: str, switch: Switch, choices: Sequence[str]) -> str:
+    """Return a variant's file with only those choices, because the others do not install with it."""
+    refused = " and ".join(one for one in switch.choices if one not in choices)
+    narrowed = f"# The channel has no {refused} that installs beside this variant's requirements.\n"
+    return f"{variant.rstrip()}\n{narrowed}{entry(switch.part.name, _list(choices))}"
+
+
+def _list(values: Sequence[str]) -> str:
+    return listed(f'"{value}"' for value in values)
+
+
+def _is_off(switch: Switch) -> str:
+    return f'{switch.part.name} == "{switch.without}"'
+
+
+def _prefix(switch: Switch) -> str:
+    key = switch.part.name
+    return f'{key} if {_is_off(switch)} else "{key}_" ~ {key}' if switch.part.choices else key
+
+
+def _output_with(piece: Piece, switches: Sequence[Switch], shared: dict[str, Piece]) -> str:
+    text = piece.value
+    build = value_of(entries(text), "build")
+    if "staging" in entries(text):
+        script = value_of(entries(build), "script")
+        names = {one.name for one in switches}
+        variables = joined(one for one in pieces(value_of(entries(script), "env")) if one.key not in names)
+        for one in switches:
+            variables += f'{one.name}: ${{{{ "{one.off}" if {_is_off(one)} else "{one.on}" }}}}\n'
+        build = with_entry(build, "script", with_entry(script, "env", variables))
+    elif "inherit" in entries(text) or "pin_subpackage" in text:
+        build = _with_prefixed_string(build, switches, shared)
+    else:
+        return piece.text
+    text = with_entry(text, "build", build)
+
+    requirements = value_of(entries(text), "requirements")
+    for section in ("host", "run"):
+        for switch in switches:
+            specs = _only_when_on(value_of(entries(requirements), section), switch)
+            requirements = with_entry(requirements, section, specs)
+    return piece.with_value(with_entry(text, "requirements", requirements))
+
+
+def _with_prefixed_string(build: str, switches: Sequence[Switch], shared: dict[str, Piece]) -> str:
+    settings = entries(build)
+    number = settings.get("number") or shared.get("number")
+    old = settings.get("string") or shared.get("string")
+    string = old.scalar if old else f"h${{{{ hash }}}}_{number.scalar if number else 0}"
+    prefix = "".join(f"${{{{ {one.part.name}_prefix }}}}_" for one in switches)
+    return f"string: {prefix}{string}\n" + joined(one for one in settings.values() if one.key != "string")
+
+
+def _only_when_on(specs: str, switch: Switch) -> str:
+    key = switch.part.name
+
+    def change(name: str, piece: Piece) -> str:
+        if name not in switch.part.own_packages:
+            return piece.text
+        spec = f"${{{{ {key} }}}}\n" if name in switch.part.choices else piece.value
+        return piece.above + item(f'if: {key} != "{switch.without}"\nthen: {spec}')
+
+    return with_specs_changed(specs, change)

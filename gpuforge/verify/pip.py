@@ -1,0 +1,186 @@
+"""Resolves pip's requirements for a described machine with uv, and judges the wheels that it chooses."""
+
+import re
+import tempfile
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
+
+from packaging import tags
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from gpuforge.errors import BadInput
+from gpuforge.facts import Artifact
+from gpuforge.facts.archives import read_archive
+from gpuforge.gpu.registry import unknown_warnings, vendors
+from gpuforge.gpu.verdict import Verdict
+from gpuforge.machines import Machine
+from gpuforge.machines.table import PIP_SOLVER, Case
+from gpuforge.pypi.index import PAGE
+from gpuforge.pypi.remote import open_remote
+from gpuforge.pypi.uv import ONLY_WHEELS, run_uv
+from gpuforge.util.platforms import processor
+from gpuforge.util.secrets import remember_address
+from gpuforge.util.versions import show
+from gpuforge.verdicts.packages import judge
+from gpuforge.verify.results import MachineResult, SolvedPackage, Verification
+
+_UV_LEVELS = (17, 28, *range(31, 41))  # the manylinux_2_N that uv can resolve for
+_OLD_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+
+
+@dataclass(frozen=True)
+class _Wheel:
+    name: str
+    version: str
+    url: str
+
+    @property
+    def file_name(self) -> str:
+        return unquote(urlsplit(self.url).path.rpartition("/")[2])
+
+
+def verify_with_uv(cases: Sequence[Case], indexes: Sequence[str], python: str, deep: bool) -> Verification:
+    """`indexes` come before those of uv's own settings."""
+    if not cases:
+        raise BadInput("no machine is for uv", 'Name a requirement, or add solvers = ["uv"] to a machine.')
+    if not re.fullmatch(r"3\.\d+", python):
+        raise BadInput(f"'{python}' is not a version of Python", "Write it like 3.12.")
+    trials = _UvSolveChecker([_address(index) for index in indexes], python, deep)
+    warnings = unknown_warnings(gpu for case in cases for gpu in case.machine.gpus)
+    return Verification(PIP_SOLVER, tuple(map(trials.attempt, cases)), tuple(warnings))
+
+
+def _address(index: str) -> str:
+    remember_address(index)
+    if "://" in index:
+        return index
+    if not Path(index, PAGE).exists() or Path(index, "noarch").exists():
+        raise BadInput(f"{index} is not an index of wheels", "Name an address, or a folder in dist/wheels/.")
+    return Path(index).resolve().as_uri()
+
+
+class _UvSolveChecker:
+    def __init__(self, indexes: Sequence[str], python: str, deep: bool) -> None:
+        self._indexes, self._python, self._deep = indexes, python, deep
+        self._artifacts: dict[str, Artifact] = {}
+
+    def attempt(self, case: Case) -> MachineResult:
+        named = {_name_in(spec) for spec in case.specs}
+        chosen = self._resolve(case.specs, case.machine)
+        if isinstance(chosen, str):
+            verdict, wheels, unread = Verdict("unsolvable", chosen), [], []
+        else:
+            wheels = chosen
+            read = [one for one in wheels if self._deep or _is_wanted(one, named)]
+            verdict = judge([self._read(one) for one in read], case.machine)
+            unread = [one.name for one in wheels if one not in read and _may_hold_code(one)]
+        if unread and verdict.kind != "fails":
+            verdict = Verdict(
+                verdict.kind, f"{verdict.reason}; not read, without --deep: {', '.join(unread)}"
+            )
+        packages = [
+            SolvedPackage(one.name, one.version, "-".join(one.file_name[:-4].split("-")[2:]))
+            for one in wheels
+        ]
+        unmet = case.unmet(verdict, {one.name: one.version for one in wheels})
+        return MachineResult(
+            case.name, case.specs, tuple(packages), verdict.kind, verdict.reason, tuple(unread), tuple(unmet)
+        )
+
+    def _resolve(self, specs: Sequence[str], machine: Machine) -> list[_Wheel] | str:
+        """Return the wheels that would be installed, or else why none would."""
+        levels = [level for level in _UV_LEVELS if (2, level) <= machine.glibc]
+        if not levels:
+            raise BadInput(f"uv cannot resolve for glibc {show(machine.glibc)}", "Give 2.17 or later.")
+        options = [
+            ONLY_WHEELS,
+            f"--python-version={self._python}",
+            *(f"--index={one}" for one in self._indexes),
+        ]
+        options.append(f"--python-platform={processor(machine.platform)}-manylinux_2_{levels[-1]}")
+        with tempfile.TemporaryDirectory() as folder:
+            wanted, lock = Path(folder, "requirements.in"), Path(folder, "pylock.toml")
+            wanted.write_text("\n".join(specs), "utf-8")
+            done = run_uv("pip", "compile", wanted, f"--output-file={lock}", *options)
+            said = " ".join(re.sub(r"[×╰├│─▶]", " ", done.stderr).split())  # noqa: RUF001
+            if done.returncode and "No solution found" in said:
+                return said
+            if done.returncode:
+                raise BadInput(f"uv failed: {said}", "Check the requirement, the indexes and the network.")
+            if extra := re.search(r"`[^`]*` does not have an extra named `[^`]*`", said):
+                return extra[0].strip()
+            packages = tomllib.loads(lock.read_text("utf-8")).get("packages", ())
+            if not packages:
+                return "its marker leaves nothing to install on this machine"
+            return [self._best(package, machine, Path(folder)) for package in packages]
+
+    def _best(self, package: Mapping[str, Any], machine: Machine, folder: Path) -> _Wheel:
+        """Return the one of a release's wheels that an installer would take."""
+        order = {tag: place for place, tag in enumerate(_tags(self._python, machine))}
+
+        def preference(wheel: _Wheel) -> tuple[int, object]:
+            _, _, build, own = parse_wheel_filename(wheel.file_name)
+            return -min(order.get(tag, len(order)) for tag in own), build
+
+        files = package.get("wheels") or [package["archive"]]
+        urls = [one.get("url") or (folder / one["path"]).resolve().as_uri() for one in files]
+        return max((_Wheel(package["name"], package["version"], url) for url in urls), key=preference)
+
+    def _read(self, wheel: _Wheel) -> Artifact:
+        if wheel.url not in self._artifacts:
+            if wheel.url.startswith("file:"):
+                artifact = read_archive(Path(url2pathname(urlsplit(wheel.url).path)))
+            else:
+                with open_remote(self._with_login(wheel.url)) as stream:
+                    artifact = read_archive(Path(wheel.file_name), stream)
+            if artifact.errors:
+                raise BadInput(
+                    f"cannot read {wheel.url}: {artifact.errors[0]}", "Check the network, and try again."
+                )
+            self._artifacts[wheel.url] = artifact
+        return self._artifacts[wheel.url]
+
+    def _with_login(self, url: str) -> str:
+        """uv leaves an index's password out of the addresses that it writes."""
+        parts = urlsplit(url)
+        for index in map(urlsplit, self._indexes):
+            if (index.scheme, index.netloc.rpartition("@")[2]) == (parts.scheme, parts.netloc):
+                return parts._replace(netloc=index.netloc).geturl()
+        return url
+
+
+def _is_wanted(wheel: _Wheel, named: set[str]) -> bool:
+    """Those that were asked for are read, with their plugins and whatever lies on this machine."""
+    is_plugin = any(wheel.name.startswith(f"{name}-") for name in named)
+    return wheel.name in named or is_plugin or wheel.url.startswith("file:")
+
+
+def _name_in(spec: str) -> str:
+    try:
+        return canonicalize_name(Requirement(spec).name)
+    except InvalidRequirement:
+        raise BadInput(f"'{spec}' is not a requirement for pip", "Write it like torch==2.10.0.") from None
+
+
+def _tags(python: str, machine: Machine) -> list[tags.Tag]:
+    """Return the tags that the machine takes, the best first."""
+    version, cpu, platforms = tuple(map(int, python.split("."))), processor(machine.platform), []
+    for level in range(machine.glibc[1], 4, -1):
+        platforms += [f"{name}_{cpu}" for name in (f"manylinux_2_{level}", _OLD_TAGS.get(level)) if name]
+    platforms.append(f"linux_{cpu}")
+    name = f"cp{python.replace('.', '')}"
+    return [*tags.cpython_tags(version, [name], platforms), *tags.compatible_tags(version, name, platforms)]
+
+
+def _may_hold_code(wheel: _Wheel) -> bool:
+    toolkits = [vendor.toolkit for vendor in vendors()]
+    words = "|".join(word for toolkit in toolkits for word in toolkit.library_words)
+    is_of_toolkit = any(wheel.name.startswith(toolkit.wheel_prefixes) for toolkit in toolkits)
+    is_named = is_of_toolkit or wheel.name == "torch" or re.search(words, f"{wheel.name} {wheel.version}")
+    return bool(is_named) and not wheel.file_name.endswith("-any.whl") and not wheel.version.endswith("+cpu")

@@ -1,0 +1,134 @@
+"""The compiler cache, with the real builder, ccache, compiler and Redis."""
+
+import json
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from gpuforge.build.caches import ccache_variables
+from tests.support import GPUFORGE, ROOT, run, wait_until, write_files
+
+PASSWORD = "Hunter-2-Hunter"
+PROJECT = {
+    "Makefile": "sum: a.o b.o main.o\n\t$(CC) -o $@ $^\nmain.o: wait\nwait: a.o b.o\n\tsh wait.sh\n",
+    "wait.sh": 'if [ -e "$CCACHE_DIR/hold" ]; then touch "$CCACHE_DIR/held"; sleep 600; fi\n',
+    "main.c": "int a(void), b(void);\nint main(void) { return a() + b(); }\n",
+    **{f"{name}.c": f"int {name}(void) {{ return 1; }}\n" for name in "ab"},
+}
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--requirepass", PASSWORD]
+    with subprocess.Popen(
+        [*command, "--save", ""], cwd=tmp_path, stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            assert any("Ready to accept" in line for line in server.stdout)
+            yield f"redis://{PASSWORD}@127.0.0.1:{port}/3"
+        finally:
+            server.terminate()
+
+
+@pytest.mark.slow
+def test_only_what_no_cache_has_is_compiled(tmp_path, redis):
+    root = write_files(tmp_path / "sum", PROJECT)
+    env = {"PYTHONPATH": str(ROOT), "CCACHE_DIR": str(tmp_path / "first")}
+    run(*GPUFORGE, "init", cwd=root, env=env)
+
+    def compiles(cache):
+        settings = env | {"CCACHE_DIR": str(tmp_path / cache), "CCACHE_REMOTE_STORAGE": redis}
+        done = run(*GPUFORGE, "build", "--force", "--json", cwd=root, env=settings)
+        (row,) = json.loads(done.stdout)["builds"]
+        assert PASSWORD not in done.stdout + done.stderr + Path(row["log"]).read_text()
+        return row["compiles"]
+
+    write_files(tmp_path, {"first/hold": ""})
+    with subprocess.Popen([*GPUFORGE, "build"], cwd=root, env=os.environ | env) as killed:
+        wait_until((tmp_path / "first/held").exists, "two units are compiled", 300)
+        killed.kill()
+    # The killed build's two objects are in this machine's cache. The third goes to Redis, from the sandbox.
+    assert compiles("first") == {"hits": 2, "misses": 1}
+
+    write_files(root, {"gpuforge.toml": "sandbox = false"})
+    assert compiles("second") == {"hits": 1, "misses": 2}
+
+    write_files(root, {"gpuforge.toml": "sandbox = true", "a.c": "int a(void) { return 2; }\n"})
+    assert compiles("third") == {"hits": 2, "misses": 1}
+
+    refused = env | {
+        "CCACHE_DIR": str(tmp_path / "fourth"),
+        "CCACHE_REMOTE_STORAGE": redis.replace(PASSWORD, "wrong-word"),
+    }
+    assert (
+        "could not use ccache's remote storage"
+        in run(*GPUFORGE, "build", "--force", cwd=root, env=refused).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("address", "message"),
+    [
+        ("http://127.0.0.1:9/cache", "uses http"),
+        ("redis://h:port", "not an address"),
+        ("127.0.0.1:9", "not an address"),
+        ("file:here", "no whole path"),
+    ],
+)
+def test_storage_that_the_sandbox_cannot_reach_is_refused(toy, address, message):
+    toy.write("gpuforge.toml", "sandbox = true")
+    assert message in toy.run("build", status=2, env={"CCACHE_REMOTE_STORAGE": address}).stderr
+
+
+UNIT = """#include <which.h>
+#if __has_include(<optional.h>)
+#define FOUND 1
+#else
+#define FOUND 0
+#endif
+#if __CUDA_ARCH__ >= 900
+#include "newer.h"
+#elif !defined(__CUDA_ARCH__)
+int on_host() { return 100; }
+#endif
+#ifdef __CUDACC_RDC__
+__device__ int relocatable() { return 300; }
+#endif
+__global__ void kernel(int *value) { *value = WHICH + FOUND; }
+"""
+
+
+@pytest.mark.slow
+def test_ccache_notices_each_edit_that_changes_a_cuda_unit(tmp_path, compilers):
+    files = {"unit.cu": UNIT, "newer.h": "__device__ int newer() { return 200; }\n"}
+    write_files(tmp_path, files | {"first/other.h": "", "second/which.h": "#define WHICH 1\n"})
+    env = ccache_variables(tmp_path) | {"CCACHE_DIR": str(tmp_path / "cache")}
+    env |= {"PATH": f"{compilers.bin}:/usr/bin:/bin", "CCACHE_STATSLOG": str(tmp_path / "log")}
+    targets = [f"-gencode=arch=compute_{number},code=compute_{number}" for number in (80, 90)]
+
+    def is_compiled_after(edits):
+        write_files(tmp_path, edits | {"log": ""})
+        run("ccache", "nvcc", *targets, "-Ifirst", "-Isecond", "-MD", "-dc", "unit.cu", cwd=tmp_path, env=env)
+        results = (tmp_path / "log").read_text().split()
+        assert ("cache_miss" in results) != ("preprocessed_cache_hit" in results), results
+        return "cache_miss" in results
+
+    assert is_compiled_after({}) and not is_compiled_after({})
+    assert is_compiled_after({"first/which.h": "#define WHICH 2\n"})
+    assert is_compiled_after({"second/optional.h": ""})
+    assert is_compiled_after({"newer.h": files["newer.h"].replace("200", "201")})
+    assert is_compiled_after({"unit.cu": UNIT.replace("100", "101")})
+    assert is_compiled_after({"unit.cu": UNIT.replace("300", "301")})
+
+
+@pytest.mark.parametrize("sandbox", ["true", "false"])
+def test_every_script_gets_those_settings(toy, sandbox):
+    toy.only('echo "$CCACHE_NODIRECT $("$CCACHE_PREFIX_CPP" echo preprocessed)"')
+    toy.write("gpuforge.toml", f"sandbox = {sandbox}")
+    toy.build()
+    assert toy.said() == "1 preprocessed"

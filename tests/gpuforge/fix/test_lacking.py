@@ -1,0 +1,105 @@
+"""Advice where the channels, the toolkit's release or the checkout lack something."""
+
+import pytest
+
+from gpuforge.conda.channel import Channel
+from gpuforge.fix.causes import find_causes
+from gpuforge.fix.submodules import for_submodules
+from tests.gpuforge.binaries import conda
+from tests.gpuforge.fix.test_fixer import RECIPE, needs, offer
+from tests.support import commit_all, write_files
+
+
+def advice(toy):
+    return toy.report("build", "toy-base", status=1)["toy-base"]["advice"]
+
+
+def test_every_lacking_requirement_is_named_at_once(toy):
+    offer(toy, "frob", "include/frob.h")
+    wanted = "    requirements:\n      host: [frob, pciutils, absent]\n      run: [gone >=2]\n"
+    toy.edit(RECIPE, "    about:", f"{wanted}    about:")
+    (one,) = advice(toy)
+    assert one["cause"].endswith("has none of these: pciutils (for libpci), absent, gone >=2")
+
+
+def require(toy, *specs):
+    """Give toy-base these requirements in host and in run, and return the recipe's lines."""
+    items = "".join(f"        - {spec}\n" for spec in specs)
+    toy.edit(RECIPE, "    about:", f"    requirements:\n      host:\n{items}      run:\n{items}    about:")
+    return (toy.root / RECIPE).read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("pin", "nearest"), [("1.2", "1.2.*"), ("1.3", "1.10.*"), ("1.4.0", "1.10.*"), ("3.0", "2.0.*")]
+)
+def test_an_exact_pin_that_cannot_be_met_gets_the_nearest_release_that_installs(toy, pin, nearest):
+    releases = {"1.2.3": [], "1.4.0": ["absent"], "1.10.1": [], "2.0": []}
+    for version, depends in releases.items():
+        Channel(toy.upstream).add(conda({"frob": b"x"}, "frob", depends, toy.root.parent, version=version))
+    lines = require(toy, f"frob =={pin}")
+    first = lines.index(f"        - frob =={pin}") + 1
+    (one,) = toy.report("build", "--fix", "toy-base", status=1)["toy-base"]["advice"]
+    assert one["action"].endswith(f"write frob {nearest} in {RECIPE} (lines {first} and {first + 2})")
+    assert (toy.root / RECIPE).read_text().splitlines() == lines
+
+
+def test_a_pin_that_conflicts_with_another_requirement_is_named(toy):
+    for name, version, depends in (("frob", "1.0", []), ("frob", "2.0", []), ("user", "1", ["frob >=2"])):
+        Channel(toy.upstream).add(conda({name: b"x"}, name, depends, toy.root.parent, version=version))
+    require(toy, "frob ==1.0", "user")
+    (one,) = advice(toy)
+    assert "write frob 2.0.* in" in one["action"]
+
+
+def test_a_run_requirement_that_only_pip_has_comes_with_the_files_that_import_it(toy):
+    toy.write("halve/trace.py", "from pip_only import Trace\n")
+    toy.write("tests/check.py", "import pip_only\n")
+    wanted = "    requirements:\n      host: [absent]\n      run:\n        - pip-only ==1\n"
+    toy.edit(RECIPE, "    about:", f"{wanted}    about:")
+    (one,) = advice(toy)
+    assert f"to do without pip-only, delete it from {RECIPE} (line " in one["action"]
+    assert one["action"].endswith("with pip, as it is imported by halve/trace.py")
+
+
+def test_a_function_of_a_later_toolkit_and_a_crate_are_explained(toy):
+    lines = [
+        "k.cpp:1:1: error: use of undeclared identifier 'hipMemGetHandleForAddressRange'",
+        "k.cpp:2:1: error: use of undeclared identifier 'typo'",
+        "k.cpp:3:1: error: 'HIP_R_FROB' was not declared in this scope",
+        "error: no matching package named `frob` found",
+    ]
+    toy.write("core/Cargo.toml", "")
+    needs(toy, "never", "\n".join(lines))
+    crate, function, constant = advice(toy)
+    assert constant["cause"] == "no header declares HIP_R_FROB"
+    assert crate["action"] == "run cargo vendor --manifest-path=core/Cargo.toml fetched/crates"
+    assert function["cause"] == "the code calls hipMemGetHandleForAddressRange, which needs ROCm 7.0 or later"
+
+
+def test_a_library_that_cargo_failed_to_build_is_not_looked_for_in_the_channels(toy):
+    lines = [
+        "error: failed to run custom build command for `frob v1.0.0`",
+        "ld: cannot find -lhalve_core: No such file or directory",
+    ]
+    toy.write("core/Cargo.toml", '[package]\nname = "halve-core"\n')
+    needs(toy, "never", "\n".join(lines))
+    (one,) = advice(toy)
+    assert one["cause"] == "cargo could not build the crate frob"
+
+
+def test_protobuf_is_pinned_to_the_generation_that_cmakes_module_knows(toy):
+    pins = (toy.root / "variants/pins.yaml").read_text()
+    toy.write("variants/pins.yaml", f'{pins}libgrpc:\n  - "1.80"\nlibprotobuf:\n  - "6.33.5"\n')
+    toy.edit(RECIPE, "summary: The base", "summary: The base ${{ libprotobuf }} ${{ libgrpc }}")
+    needs(toy, "never", "CMake Error at a:1:\n  Targets not yet defined: protobuf::libupb")
+    said = toy.run("build", "--fix", "toy-base", status=1).stderr
+    assert "fix variants/pins.yaml: pin libgrpc 1.54, libprotobuf 3.21, because" in said
+
+
+def test_a_submodule_that_the_project_changes_must_be_checked_out(tmp_path):
+    modules = [f'[submodule "{name}"]\npath = deps/{name}\nurl = ../{name}\n' for name in ("spdlog", "odd")]
+    error = 'CMake Error:\n  Cannot specify compile options for target "spdlog" which is not built by\n'
+    write_files(tmp_path, {".gitmodules": "".join(modules), "log": f"{error}  this project."})
+    commit_all(tmp_path)
+    (remedy,) = for_submodules(tmp_path, find_causes(tmp_path / "log"), tmp_path / "log")
+    assert remedy.action == "run git submodule update --init --recursive deps/spdlog"

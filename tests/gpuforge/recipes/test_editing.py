@@ -1,0 +1,122 @@
+"""An edit adds its own lines to a recipe, and changes no other."""
+
+import pytest
+import yaml
+
+from gpuforge.recipes.editing import CannotEdit, RecipeText
+
+OUTPUTS = """context:
+  name: x
+outputs:
+  - staging:
+      name: compiled
+  - package:
+      name: ${{ name }}
+    requirements:
+      host:
+        - a  # why
+        - if: backend == "cuda"
+          then:
+            - b
+
+      # What users get.
+      run:
+      - c
+  - package:
+      name: ${{ name }}-tools
+    inherit: compiled
+    build:
+      script: |
+        make
+
+"""
+META = """{% set name = "x" %}
+package:
+  name: {{ name }}-split
+requirements:
+  host:
+    - a {{ version }}  # [linux]
+outputs:
+  - name: {{ name|lower }}
+    script: install.sh
+  - name: lib{{ name }}
+"""
+CONDITIONAL = "requirements:\n  host:\n    {% if gpu %}\n    - a\n    {% endif %}\n"
+
+
+def after(text, line, added):
+    assert text.count(line) == 1
+    return text.replace(line, line + added)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("text", "package", "change", "line", "added"),
+    [
+        (OUTPUTS, "x", ("host", "new"), "- b\n", "        - new\n"),
+        (OUTPUTS, "x", ("host", "new", "cuda", False), "- b\n", "            - new\n"),
+        (OUTPUTS, "x", ("run", "new 1.*"), "- c\n", "      - new 1.*\n"),
+        (OUTPUTS, "x", ("build", "new"), "- c\n", "      build:\n        - new\n"),
+        (
+            OUTPUTS,
+            "x",
+            ("run", "new", "rocm", False),
+            "- c\n",
+            '      - if: rocm_version != "None"\n        then:\n          - new\n',
+        ),
+        (OUTPUTS, "x-tools", ("run", "new"), "make\n", "    requirements:\n      run:\n        - new\n"),
+        (
+            OUTPUTS,
+            "x-tools",
+            ("host", "new"),
+            "name: compiled\n",
+            "    requirements:\n      host:\n        - new\n",
+        ),
+        (
+            "requirements:\n  build: &same\n    - a\n  host: *same\n",
+            "x",
+            ("host", "new"),
+            "- a\n",
+            "    - new\n",
+        ),
+        (CONDITIONAL, "x", ("host", "new"), "host:\n", "    - new\n"),
+        ("requirements:\n  host:  # none yet\n", "x", ("host", "new"), "yet\n", "    - new\n"),
+        (
+            META,
+            "libx",
+            ("host", "new", "cuda", False),
+            "[linux]\n",
+            '    - new  # [cuda_compiler_version != "None"]\n',
+        ),
+        (META, "x", ("host", "new"), "install.sh\n", "    requirements:\n      host:\n        - new\n"),
+    ],
+)
+def test_a_requirement_goes_where_it_belongs(text, package, change, line, added, newline):
+    recipe = RecipeText(text.replace("\n", newline), package, "{%" in text)
+    assert recipe.with_requirement(*change) == after(text, line, added).replace("\n", newline)
+
+
+@pytest.mark.parametrize(
+    ("text", "host"),
+    [
+        ("requirements: {host: [a, b,]}", ["a", "b", "new"]),
+        ("requirements: {host: []}", ["new"]),
+        ("{about: {}}", ["new"]),
+    ],
+)
+def test_flow_style_stays_flow_style(text, host):
+    edited = RecipeText(text, "x", False).with_requirement("host", "new")
+    assert yaml.safe_load(edited)["requirements"]["host"] == host and "\n" not in edited
+
+
+def test_a_variable_is_added_and_extended_but_never_replaced():
+    text = RecipeText("build:\n  script:\n    file: b.sh\n", "x", False).with_word_added("FLAGS", "-a")
+    text = RecipeText(text, "x", False).with_word_added("FLAGS", "-b")
+    assert yaml.safe_load(text)["build"]["script"] == {"file": "b.sh", "env": {"FLAGS": "-a -b"}}
+    with pytest.raises(CannotEdit):
+        RecipeText(text, "x", False).with_variable("FLAGS", "other")
+
+
+def test_a_package_is_renamed_only_in_requirements():
+    text = 'about: {summary: a-b}\nrequirements:\n  run: ["a-b >=1", a-bc]\n'
+    assert RecipeText(text, "x", False).with_package_renamed("a-b", "a_b") == text.replace('"a-b', '"a_b')

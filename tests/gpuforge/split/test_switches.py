@@ -1,0 +1,41 @@
+"""The values that a build gives a project's switch, as the project's own code sees them."""
+
+import sys
+
+import pytest
+
+from gpuforge.split.parts import PART_NAMED
+from gpuforge.split.switched import script_with
+from gpuforge.split.switches import Switch, find_switch
+from tests.support import run
+
+MPI = PART_NAMED["mpi"]
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "os.environ.get('USE_MPI')",
+        "'USE_MPI' in os.environ",
+        "not os.getenv('NO_MPI')",
+        "os.getenv('USE_MPI') != '0'",
+        "int(os.getenv('USE_MPI', '1'))",
+        "os.getenv('HALVE_MPI', 'ON') == 'ON'",
+    ],
+)
+@pytest.mark.parametrize("before", ["", "export USE_MPI=1 NOTE='USE_MPI=1'\n"])
+def test_setup_py_sees_the_switch_on_and_off(tmp_path, condition, before):
+    (tmp_path / "setup.py").write_text(f"import os\nprint(bool({condition}))\n")
+    switch = find_switch(tmp_path, MPI)
+    script = script_with(f"#!/bin/bash\nset -u\n{before}{sys.executable} setup.py\n", switch)
+    runs = (
+        run("bash", "-c", script, cwd=tmp_path, env={switch.name: one}) for one in (switch.on, switch.off)
+    )
+    assert [done.stdout.strip() for done in runs] == ["True", "False"]
+
+
+def test_the_scripts_own_cmake_option_is_replaced():
+    switch = Switch(MPI, "WITH_MPI", is_cmake=True, on="ON", off="OFF")
+    assert (
+        script_with("cmake $CMAKE_ARGS -DWITH_MPI=${ON}", switch) == "cmake $CMAKE_ARGS -DWITH_MPI=$WITH_MPI"
+    )
