@@ -18,16 +18,18 @@ from gpuforge.util.locks import lock_beside, try_lock
 
 IDLE_DAYS = 30
 _PROJECTS = "work"
-_BUILD_FOLDER = re.compile(r".+-[0-9a-f]{8}(_+|-staged)?")
-_DIGEST = r"[0-9a-f]{8,}(\.json)?"
+_BUILD_FOLDER = re.compile(r".+-[0-9a-f]{8}_{8,}")
+_DIGEST = r"[0-9a-f]{16,}(\.json)?"
 # The parts that all projects share, with the names of their entries. With none, the part is freed as a whole.
 _SHARED = {
-    "tools": r"[\w-]+-(\d[\d.]*|[0-9a-f]{12})",
+    "tools": r".+",
     "rattler/pkgs": r".+(?<!\.lock)",
     **dict.fromkeys(
         ("packages", "files", "renders", "solves", "environments", "checksums", "records"), _DIGEST
     ),
-    **dict.fromkeys(("ccache", "uv", "conda-packages", "stand-ins", "conda-forge-pinning", "sources"), ""),
+    **dict.fromkeys(
+        ("ccache", "uv", "conda-packages", "stand-ins", "conda-forge-pinning", "source-cache"), ""
+    ),
     **dict.fromkeys(("conda-indexes", "micromamba-indexes", "rattler/repodata"), ""),
 }
 
@@ -82,10 +84,12 @@ def _unused(folder: Path, name: str, is_idle: bool) -> Iterator[Path]:
     elif name == _PROJECTS:
         for path in _entries(folder, _DIGEST):
             with ExitStack() as locks:
-                if _hold(path / ".lock", locks):
+                if (path / ".lock").exists() and _hold(path / ".lock", locks):
                     yield from _unused_in_project(path)
     elif is_idle:
-        yield from filter(_has_lain_idle, _entries(folder, _SHARED[name]) if _SHARED[name] else [folder])
+        for path in _entries(folder, _SHARED[name]) if _SHARED[name] else [folder]:
+            if (name != "tools" or (path / ".complete").exists()) and _has_lain_idle(path):
+                yield path
 
 
 def _unused_in_project(scratch: Path) -> list[Path]:
@@ -96,7 +100,7 @@ def _unused_in_project(scratch: Path) -> list[Path]:
         is_gone = _has_lain_idle(scratch / "logs")
     if is_gone:
         return [scratch]
-    left = [path for path in _entries(scratch, _BUILD_FOLDER.pattern) if not path.name.startswith("before-")]
+    left = _entries(scratch, r"(?!before-split).+-[0-9a-f]{8}(-staged)?")
     return [*left, *filter(_is_folder, [scratch / "wheels/making"])]
 
 
@@ -144,7 +148,7 @@ def _has_lain_idle(path: Path) -> bool:
 def _remove(path: Path) -> None:
     """A rename comes first, so that a kill leaves nothing half removed under a name that a build trusts."""
     if path.is_dir():
-        doomed = cache_folder() / BUILDS / f"removed-{os.urandom(4).hex()}"
+        doomed = cache_folder() / BUILDS / f"removed-{os.urandom(4).hex()}________"
         doomed.parent.mkdir(exist_ok=True)
         remove_folder(path.rename(doomed))
     else:

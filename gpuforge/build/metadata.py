@@ -26,7 +26,8 @@ _JSON_FILES = (INDEX, "info/about.json", "info/hash_input.json", "info/run_expor
 _TEST_SCRIPTS = "info/test/run_test."
 # These say what the package is, and what it is built with and needs.
 _NEEDED = {"package", "string", "requirements", "subpackages", "channels", "directories"}
-_NEEDED |= {"finalized_dependencies", "finalized_cache_dependencies"}
+_NEEDED |= {"finalized_dependencies", "finalized_cache_dependencies", "cwd", "interpreter", "root_pkgs"}
+_OUR_KEYS = {RECORD_KEY, f"{RECORD_KEY}_built_with", f"{RECORD_KEY}_records"}
 # The builders write these lists in the order of a hash table.
 _UNORDERED = {"depends", "constrains", "constraints", "specs", "resolved", "root_pkgs", "extend_keys"}
 _UNORDERED |= {"ignore_build_only_deps", "ignore_version", "weak", "strong", f"{RECORD_KEY}_records"}
@@ -78,7 +79,9 @@ def normalize_metadata(
     if _RENDERED in trees:
         _forget_machine(trees[_RENDERED], timestamp)
 
-    private = private.extended(list(trees.values()), json.dumps(trees[INDEX]))
+    scripts = (files[name] for name in files.keys() - trees.keys() if name.startswith(_RECIPE))
+    public = json.dumps(trees[INDEX]) + b"\n".join(scripts).decode(errors="replace")
+    private = private.extended(list(trees.values()), public)
     for name, tree in trees.items():
         tree = _in_order(tree if name in (INDEX, "info/run_exports.json") else _hidden(tree, private))
         if name in _JSON_FILES:
@@ -88,7 +91,7 @@ def normalize_metadata(
     for name in files:
         if name.startswith(_TEST_SCRIPTS):
             text = files[name].decode(errors="surrogateescape")
-            files[name] = private.hide(text).encode(errors="surrogateescape")
+            files[name] = private.hide(text, "${{{}}}".format).encode(errors="surrogateescape")
 
 
 def _forget_machine(rendered: dict[str, Any], timestamp: int) -> None:
@@ -99,15 +102,16 @@ def _forget_machine(rendered: dict[str, Any], timestamp: int) -> None:
     rendered.pop("extra_meta", None)  # a copy of the stamp
 
 
-def _hidden(tree: Any, private: PrivateValues, key: str = "") -> Any:
-    if key in _NEEDED or key.startswith(RECORD_KEY):
+def _hidden(tree: Any, private: PrivateValues, key: str = "", needed: Collection[str] = _NEEDED) -> Any:
+    if key in needed:
         return tree
     if isinstance(tree, list):
-        return [_hidden(item, private, key) for item in tree]
+        return [_hidden(item, private, key, needed) for item in tree]
     if isinstance(tree, dict) and key in ("context", "env"):
         return {name: _hidden_setting(name, value, private) for name, value in tree.items()}
     if isinstance(tree, dict):
-        return {name: _hidden(value, private, name) for name, value in tree.items()}
+        needed = _OUR_KEYS if key == "extra" else needed  # where the recipe chooses the keys
+        return {name: _hidden(value, private, name, needed) for name, value in tree.items()}
     if not isinstance(tree, str):
         return tree
     hidden = private.hide(tree)
@@ -118,7 +122,7 @@ def _hidden(tree: Any, private: PrivateValues, key: str = "") -> Any:
 
 def _hidden_setting(name: str, value: Any, private: PrivateValues) -> Any:
     """Hide a value that is too short to be looked for, unless it is a word of the recipe or the index."""
-    hidden = _hidden(value, private)
+    hidden = _hidden(value, private, needed=())
     if name in private.keys and hidden == value and isinstance(value, str):
         return value if re.search(rf"(?<!\w){re.escape(value)}(?!\w)", private.public) else _Quoted(MASK)
     return hidden

@@ -62,7 +62,7 @@ def share_sources(job: Job) -> None:
     """Keep what it downloads, which would go with the build's folder. What is not pinned is fetched anew."""
     downloads, link = job.output.downloads, job.channel / "src_cache"
     if downloads and all(source.is_pinned and not source.path for source in downloads) and not link.exists():
-        shared = cache_folder() / "sources"
+        shared = cache_folder() / "source-cache"
         shared.mkdir(parents=True, exist_ok=True)
         link.symlink_to(shared)
 

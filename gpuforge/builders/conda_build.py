@@ -132,7 +132,10 @@ class CondaBuild:
             run = capture(command, _isolated(env, request["channels"]), folder)
             if run.returncode:
                 raise type(failure)(f"{failure.cause}:\n{closing_error(run.stderr)}", failure.fix)
-            return json.loads(Path(folder, "answer.json").read_bytes())
+            # A recipe may name {{ PREFIX }}, which lies in this temporary folder.
+            answer = Path(folder, "answer.json").read_text("utf-8")
+            answer = answer.replace(json.dumps(str(Path(folder).resolve()))[1:-1], "/croot")
+            return json.loads(re.sub(r"_h_env_placehold\w*", "_h_env", answer))
 
 
 def _is_pinned_release(path: Path) -> bool:

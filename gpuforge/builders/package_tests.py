@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from gpuforge.conda.package import read_info
+from gpuforge.util.secrets import MASK
 
 _FILE = "tests/tests.yaml"
 _PASSED_ON = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "SSH_AUTH_SOCK", "DISPLAY")
@@ -69,7 +70,8 @@ def _script_test(test: Mapping[str, Any], variables: Mapping[str, str]) -> Packa
     script = test["script"] if isinstance(test["script"], dict) else {"content": test["script"]}
     content = _filled_in("\n".join(_listed(script.get("content"))))
     interpreter = script.get("interpreter", "bash")
-    if "file" in script or interpreter not in ("bash", "python"):
+    # The mask hides a value that was computed from the environment when the package was built.
+    if "file" in script or MASK in str(script) or interpreter not in ("bash", "python"):
         return PackageTest(None)
     secrets = {name: os.environ[name] for name in script.get("secrets", ()) if name in os.environ}
     requirements = test.get("requirements", {})

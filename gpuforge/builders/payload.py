@@ -56,10 +56,10 @@ def normalize_payload(job: Job, stamp: str, threads: int) -> None:
             header, entry = plain_header(member, mtime), entries.get(member.name, {})
             if not member.size or not (content := old.extractfile(member)):
                 new.addfile(header)
-            elif member.name.endswith(".pyc"):
-                bytecode = _with_relative_name(content.read(), actual, member.name).replace(actual, neutral)
-                add_bytes(new, header, bytecode)
-                entry.update(sha256=hashlib.sha256(bytecode).hexdigest(), size_in_bytes=len(bytecode))
+            elif member.name.endswith((".pyc", ".dist-info/RECORD")):
+                whole = _portable(content.read(), actual, member.name).replace(actual, neutral)
+                add_bytes(new, header, whole)
+                entry.update(sha256=hashlib.sha256(whole).hexdigest(), size_in_bytes=len(whole))
             else:
                 with _mapped_copy(content, folder) as data:
                     if "prefix_placeholder" in entry or _is_patchable(data):
@@ -70,9 +70,12 @@ def normalize_payload(job: Job, stamp: str, threads: int) -> None:
 
     def rewrite_info(files: dict[str, bytes]) -> None:
         files["info/paths.json"] = json.dumps(paths, indent=2, sort_keys=True).encode()
-        files.update({name: content.replace(actual, neutral) for name, content in files.items()})
+        for spelling in (actual, json.dumps(str(folder))[1:-1].encode()):
+            files.update({name: content.replace(spelling, neutral) for name, content in files.items()})
 
     rewrite(package, change_info(rewrite_info), rewrite_payload, threads)
+    for index in job.channel.glob("*/current_repodata.json"):  # conda-build's
+        index.unlink()
     Channel(job.channel).sync()
 
 
@@ -95,6 +98,13 @@ def _replace(data: mmap.mmap, old: bytes, new: bytes) -> None:
     while (start := data.find(old, start)) >= 0:
         data[start : start + len(old)] = new
         start += len(old)
+
+
+def _portable(content: bytes, folder: bytes, path: str) -> bytes:
+    if path.endswith(".pyc"):
+        return _with_relative_name(content, folder, path)
+    # pip's digests are of files that named the build's folder. conda has its own, in paths.json.
+    return re.sub(rb"(?m),sha256=[\w-]+,\d+(?=\r?$)", b",,", content)
 
 
 def _with_relative_name(bytecode: bytes, folder: bytes, path: str) -> bytes:

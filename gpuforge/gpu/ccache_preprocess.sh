@@ -2,6 +2,8 @@
 # ccache finds an object by the output of this command: ccache_preprocess.sh COMPILER ARGUMENT... -E SOURCE
 # `nvcc -E` shows a unit as one architecture sees it. An edit to the host's part, or to another
 # architecture's, would go unnoticed. So this prints every preprocessing pass of the real compile.
+# On a failure, ccache compiles the unit and stores nothing. No preprocessor sees the assembler's includes.
+case ${*: -1} in *.S | *.sx) exit 1 ;; esac
 [[ ${1##*/} == *nvcc* ]] || exec "$@"
 set -eo pipefail
 
@@ -29,5 +31,4 @@ while IFS= read -r step; do
       ;;
   esac
 done <<<"$steps"
-# On a failure, ccache compiles the unit and stores nothing.
 ((passes))

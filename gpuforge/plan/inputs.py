@@ -142,7 +142,7 @@ def find_inputs(project: Project, recipe_text: str, outputs: Sequence[Output]) -
     readers = {path for own in scripts.values() for path in own if ignored and path.suffix in SCRIPTS}
     text = "\n".join([recipe_text, *(path.read_text("utf-8", "replace") for path in readers)])
     named = {path for output in outputs for path in recipe.named([*output.scripts, *output.extras])}
-    unshipped = [path for path in ignored if path not in named and path.name not in text]
+    unshipped = [path for path in ignored if path not in named and not _names(text, path.name)]
 
     found = []
     for output in outputs:
@@ -160,6 +160,13 @@ def find_inputs(project: Project, recipe_text: str, outputs: Sequence[Output]) -
         )
         found.append(inputs)
     return found
+
+
+def _names(script: str, file_name: str) -> bool:
+    """Return whether the script names the file outside its comments. A bare word counts only in a path."""
+    before = r"(?<![\w.-])" if "." in file_name else "/"
+    code = re.sub(r"(?m)(^|\s)#.*", "", script)
+    return bool(re.search(rf"{before}{re.escape(file_name)}(?![\w.-])", code))
 
 
 def _checkouts(project: Project, output: Output, listings: Sequence[Listing]) -> tuple[Path, ...]:

@@ -1,6 +1,5 @@
 """What a build depends on beyond the project's files: variables, channels, downloads and links' targets."""
 
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from gpuforge.builders.environment import HOST_SETTINGS
 from gpuforge.conda.specs import spec_name
 from gpuforge.plan.builds import Build
 from gpuforge.util import git
-from gpuforge.util.digest import digest, file_digest
+from gpuforge.util.digest import digest, file_digest, slow_digest
 from gpuforge.util.secrets import is_secret_name
 from gpuforge.util.text import without_secrets
 
@@ -32,8 +31,10 @@ def outside_inputs(build: Build) -> Outside:
     for name in build.output.variables:
         if name not in HOST_SETTINGS:
             # A token that is renewed gives the same package.
-            value = name in os.environ if is_secret_name(name) else os.environ.get(name)
-            found.digests[f"${name}"] = digest(value)
+            if is_secret_name(name):
+                found.digests[f"${name}"] = digest(name in os.environ)
+            else:
+                found.digests[f"${name}"] = slow_digest(os.environ.get(name), build.output.project)
     if takes_from_channels(build):
         channels = [without_secrets(channel).rstrip("/") for channel in build.channels]
         found.digests["the channel list"] = digest(channels)
@@ -41,11 +42,9 @@ def outside_inputs(build: Build) -> Outside:
         found.digests["the sandbox setting"] = "on"
         if shown := build.inputs.project.show_host_at:
             found.digests["the show_host_at setting"] = digest(shown)
-    # Earlier releases could leave old objects in such packages, and the variables' values in their metadata.
+    # Earlier releases could leave old objects in such packages.
     if build.uses_ccache:
         found.digests["how ccache finds objects"] = "by every preprocessing pass"
-    if any(value in json.dumps(build.output.recipe) for value in build.private_values.values):
-        found.digests["how the environment's values are recorded"] = "hidden"
     if build.sdk:
         found.digests[SDK] = build.sdk.fingerprint
     for download in build.output.downloads:

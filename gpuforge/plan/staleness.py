@@ -17,7 +17,7 @@ from gpuforge.plan.history import state_of
 from gpuforge.plan.outside import SDK, outside_inputs, takes_from_channels
 from gpuforge.plan.superseded import superseded
 from gpuforge.plan.workspace import prepare
-from gpuforge.util.digest import digest
+from gpuforge.util.digest import slow_digest
 from gpuforge.util.text import first_few
 
 UNTRACKED = "cannot be tracked: "  # how the reason starts where nothing is known to have changed
@@ -40,9 +40,17 @@ def record_for(plan: Plan, build: Build, dist: Channel, root: Path) -> BuildReco
     hosts = ((host.output, dist.packages.get(host.output.path)) for host in build.against)
     against = {output.name: package.content for output, package in hosts if package}
     stamp = build.inputs.stamp(root, against, build.variant_names, plan.names_beside(build))
-    hide = build.private_values.hide
-    variant = {key: value if hide(value) == value else digest(value) for key, value in stamp.variant.items()}
-    return replace(stamp, variant=variant)
+    if not build.private_values.values:
+        return stamp
+
+    def guarded(recorded: Mapping[str, str], values: Mapping[str, object]) -> dict[str, str]:
+        """Keep a value from the environment from being read, or quickly guessed."""
+        texts = {key: str(values[key]) for key in recorded}
+        private = [key for key, text in texts.items() if build.private_values.hide(text) != text]
+        return {**recorded, **{key: slow_digest(recorded[key], build.output.project) for key in private}}
+
+    recipe = guarded(stamp.recipe, {**build.output.recipe, **build.output.context})
+    return replace(stamp, recipe=recipe, variant=guarded(stamp.variant, build.output.variant))
 
 
 def changes(plan: Plan, build: Build, dist: Channel) -> list[str]:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 from base64 import urlsafe_b64encode
+from functools import cache
 from pathlib import Path
 
 from gpuforge.util.secrets import redact
@@ -15,6 +17,13 @@ def digest(value: object) -> str:
     """
     data = value if isinstance(value, bytes) else redact(json.dumps(value, sort_keys=True)).encode()
     return hashlib.sha256(data).hexdigest()[:24]
+
+
+@cache
+def slow_digest(value: str | None, salt: str) -> str:
+    """Return a hash of what may be a password, from which each guess takes long to check."""
+    data = json.dumps(value).encode()
+    return hashlib.scrypt(data, salt=os.fsencode(salt), n=1 << 15, r=8, p=1, maxmem=1 << 26, dklen=12).hex()
 
 
 def file_digest(path: Path, algorithm: str = "sha256") -> str:

@@ -35,7 +35,9 @@ def test_a_running_build_keeps_all_that_it_uses(toy, cache, tmp_path, monkeypatc
     toy.only(
         f"touch {tmp_path}/started; until [ -e {tmp_path}/go ]; do sleep 0.05; done; cat base/header.txt"
     )
-    write_files(cache, {"tools/python-3.1/file": "old", "builds/other-01234567____/file": "left by a kill"})
+    write_files(
+        cache, {"tools/python-3.1/.complete": "old", "builds/other-01234567________/file": "left by a kill"}
+    )
     with toy.start("build", log=tmp_path / "log") as build:
         try:
             wait_until((tmp_path / "started").exists, "the script runs")
@@ -44,13 +46,14 @@ def test_a_running_build_keeps_all_that_it_uses(toy, cache, tmp_path, monkeypatc
                 cleaned = api.clean()
         finally:
             (tmp_path / "go").touch()
-    assert cleaned.in_use and cleaned.removed == (cache / "builds/other-01234567____",)
+    assert cleaned.in_use and cleaned.removed == (cache / "builds/other-01234567________",)
     assert build.returncode == 0 and toy.said()
 
 
 def test_what_projects_share_goes_after_a_month_and_other_peoples_files_never(cache, monkeypatch):
-    ours = ["ccache/0/object", "tools/torch-0123456789ab/file"]
+    ours = ["ccache/0/object", "tools/torch-0123456789ab/.complete"]
     theirs = ["notes.txt", "tools/hammer/file", "work/thesis/file", "builds/nightly/file", "files/photo"]
+    theirs += ["work/20240115/file", "builds/thesis-20240115/file", "tools/saw-1.0/file", "sources/file"]
     write_files(cache, dict.fromkeys([*ours, *theirs], "content"))
     assert api.clean().removed == ()
     later = time.time() + 31 * 86400

@@ -38,6 +38,7 @@ while (($#)); do
   case $word in
     -o) output=${1:-} ;;
     -*) ;;
+    *.s | *.S | *.sx) CCACHE_DIR="" ;; # ccache does not know the files that the assembler includes
     *.cu | *.hip | *.cpp | *.cc | *.cxx | *.c) sources+=("$word") ;;
   esac
   arguments+=("$word")

@@ -109,6 +109,7 @@ def test_ccache_notices_each_edit_that_changes_a_cuda_unit(tmp_path, compilers):
     write_files(tmp_path, files | {"first/other.h": "", "second/which.h": "#define WHICH 1\n"})
     env = ccache_variables(tmp_path) | {"CCACHE_DIR": str(tmp_path / "cache")}
     env |= {"PATH": f"{compilers.bin}:/usr/bin:/bin", "CCACHE_STATSLOG": str(tmp_path / "log")}
+    env["CCACHE_SLOPPINESS"] = "include_file_ctime"  # other tests link the same headers meanwhile
     targets = [f"-gencode=arch=compute_{number},code=compute_{number}" for number in (80, 90)]
 
     def is_compiled_after(edits):

@@ -34,13 +34,21 @@ tests:
   - script:
       env: {CODE: "${{ code }}"}
       content: test $CODE = "$(echo emases-nepo | rev)"
-extra: {built_by: "${{ env.get('WHO') }}"}
+  - script: true ${{ (env.get("LOGIN") | split(":"))[1] }}
+about:
+  description: ${{ env.get("S_" ~ "JOINED") }}
+  homepage: https://example.org/?key=${{ env.get("WITH_SPACE") }}
+  summary: ${{ env.get("LOGIN") | upper }}
+extra: {built_by: "${{ env.get('WHO') }}", string: "${{ env.get('PGPASSWORD') }}"}
 """
 ENVIRONMENT = {
     "RELEASE": "3.1.4",
     "DOOR_CODE": "open-sesame",
     "DOOR_PIN": "7q",
     "PGPASSWORD": "madeUp1234",
+    "LOGIN": "me:madeUpPair",
+    "S_JOINED": "madeUpJoined",
+    "WITH_SPACE": "madeup pw{1}",
     "WHO": "a person: 'quoted'",
 }
 
@@ -72,14 +80,14 @@ def test_only_the_values_that_the_index_needs_are_recorded(toy, monkeypatch):
     "script", ["cat $RECIPE_DIR/named.key", "cat $RECIPE_DIR/named.key $RECIPE_DIR/*.txt"]
 )
 def test_a_file_that_git_ignores_is_shipped_only_if_the_recipe_names_it(toy, script):
-    toy.only(script)
-    toy.write(".gitignore", "dist/\n*.key\nnotes/\n")
-    for name in ("named.key", "deploy.key", "notes/todo.md", "tracked.txt"):
+    toy.only(f"cd $RECIPE_DIR; echo no token >&2; {script}")
+    toy.write(".gitignore", "dist/\n*.key\nnotes/\ntoken\n")
+    for name in ("token", "named.key", "deploy.key", "notes/todo.md", "tracked.txt"):
         toy.write(f"recipe/{name}", name)
     commit_all(toy.root)
     toy.build()
     shipped = {name.removeprefix("info/recipe/") for name in payload(only_package(toy.dist), "info")}
-    assert {"named.key", "tracked.txt"} <= shipped and not {"deploy.key", "notes/todo.md"} & shipped
+    assert {"named.key", "tracked.txt"} <= shipped and not {"token", "deploy.key", "notes/todo.md"} & shipped
 
 
 def checksums(dist):
@@ -102,7 +110,9 @@ def test_another_checkout_cache_and_umask_give_the_same_bytes(built, tmp_path):
 
 
 def test_the_builds_folder_and_time_reach_no_file_and_the_prefix_is_still_replaced(toy, tmp_path):
-    links = "ln -s said $PREFIX/share/link"
+    toy.env["GPUFORGE_CACHE"] = str(tmp_path / "josé")
+    record = "$PREFIX/one-1.dist-info/RECORD"
+    links = f"ln -s said $PREFIX/share/link; mkdir $(dirname {record}); echo a,sha256=x-y,1 > {record}"
     toy.only(
         f"echo $PREFIX $SRC_DIR $SOURCE_DATE_EPOCH; {links}",
         tests=[{"script": "grep $PREFIX $PREFIX/share/link"}],
@@ -113,7 +123,8 @@ def test_the_builds_folder_and_time_reach_no_file_and_the_prefix_is_still_replac
     assert prefix.startswith("/gpuforge/build_") and sources.startswith("/gpuforge/build_")
     assert epoch == "315532800"
     assert toy.env["GPUFORGE_CACHE"].encode() not in b"".join(payload(package, "info").values())
-    entries = json.loads(payload(package, "info")["info/paths.json"])["paths"]
+    assert payload(package)["one-1.dist-info/RECORD"] == b"a,,\n"
+    entries = json.loads(payload(package, "info")["info/paths.json"])["paths"][1:]
     assert {entry["sha256"] for entry in entries} == {
         hashlib.sha256(payload(package)["share/said"]).hexdigest()
     }
@@ -127,6 +138,21 @@ def test_an_edit_that_keeps_a_files_size_changes_its_time(toy):
         toy.build()
         times |= {member.mtime for _, member in stream_conda_component(str(only_package(toy.dist)))}
     assert len(times) == 2
+
+
+@pytest.mark.slow
+def test_a_meta_yaml_that_names_its_prefix_stays_fresh_and_hides_the_environment(toy):
+    shutil.rmtree(toy.root / "recipe")
+    shutil.rmtree(toy.root / "variants")
+    script = "echo 1 > {{ PREFIX }}/file; true {{ environ['DOOR'] | trim }}"
+    recipe = f"package: {{name: one, version: '1'}}\nbuild:\n  script: {script}\n"
+    toy.write("recipe/meta.yaml", recipe + "test:\n  commands:\n    - true {{ environ['DOOR'] }}\n")
+    del toy.env["GPUFORGE_CACHE"]  # the usual one has conda-build
+    env = {"DOOR": "open-sesame\n"}
+    assert toy.build(env=env) == {"one/default": "built"}
+    assert toy.build(env=env) == {"one/default": "fresh"}
+    info = payload(only_package(toy.dist), "info")
+    assert b"sesame" not in b"".join(info.values()) and b"true ${DOOR}" in info["info/test/run_test.sh"]
 
 
 KERNEL = """#include <cassert>

@@ -123,6 +123,7 @@ def test_a_killed_release_lists_nothing_goes_on_and_then_installs(bucket, tmp_pa
 
 
 def test_a_rebuild_counts_as_there_and_other_content_is_refused(bucket, built):
+    built.build("--force")  # against this test's own channel, whose address a package records
     bucket.publish()
     before = bucket.get("linux-64/repodata.json").read()
     built.build("--force")
