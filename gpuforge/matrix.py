@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpuforge.conda.channel import Channel
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.staleness import assess
-from gpuforge.plan.superseded import leftovers, protect_early_releases, unneeded
+from gpuforge.plan.superseded import protect_early_releases, superseded_packages, unneeded
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,6 @@ def list_builds(plan: Plan, selectors: Sequence[str], update: bool) -> Matrix:
 def _to_remove(plan: Plan, dist: Channel) -> list[str]:
     """Packages under the plan's own file names are about to be rebuilt, so what they need now is no guide."""
     protect_early_releases(plan, dist)
-    old = leftovers(plan, dist)
+    old = superseded_packages(plan, dist)
     rebuilt = [build.output.path for build in plan.builds if build.output.path in dist.packages]
     return [key for key in unneeded(dist, [*old, *rebuilt]) if key in old] if old else []

@@ -1,4 +1,4 @@
-"""Finishes a package that its builder has written: no credentials, the whole stamp, a bill of materials."""
+"""Finalizes a new package: removes credentials, and adds the build record and a bill of materials."""
 
 import json
 import re
@@ -31,10 +31,10 @@ _STATIC_RUNTIMES = {
 }
 
 
-def seal(
+def finalize(
     build: Build,
     artifact: Artifact,
-    stamp: BuildRecord,
+    record: BuildRecord,
     dependencies: Sequence[Dependency],
     own: Collection[str],
 ) -> None:
@@ -46,7 +46,7 @@ def seal(
 
     def change(files: dict[str, bytes]) -> None:
         about = json.loads(files["info/about.json"])
-        about["extra"] = {**(about.get("extra") or {}), RECORD_KEY: stamp.dumps()}
+        about["extra"] = {**(about.get("extra") or {}), RECORD_KEY: record.dumps()}
         files["info/about.json"] = json.dumps(about).encode()
         normalize_metadata(files, build.private_values, timestamp, build.inputs.unshipped)
         # Installers go by these two, so a credential there must stop the package.
@@ -101,7 +101,10 @@ def _without_credentials(name: str, content: bytes) -> bytes:
 
 
 def _ingredient(package: Dependency, is_own: bool) -> sbom.Ingredient:
-    """The project's own packages get no checksum, which changes with each rebuild. Stamps follow those."""
+    """Return a build dependency's entry in the bill of materials.
+
+    The project's own packages get no checksum, which changes with each rebuild. Build records track those.
+    """
     return sbom.Ingredient(
         package.name,
         package.version,

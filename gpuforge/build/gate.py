@@ -21,7 +21,7 @@ from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
 from gpuforge.gpu.registry import vendors
 from gpuforge.plan.builds import Build, Plan
-from gpuforge.plan.superseded import leftovers
+from gpuforge.plan.superseded import superseded_packages
 
 
 class Gate:
@@ -41,7 +41,7 @@ class Gate:
     ) -> Report:
         """`pending` builds will be checked as they enter; till then, each may hold a file that has moved."""
         artifact = artifact or read_archive(job.channel / build.output.path)
-        going = {*leftovers(self._plan, dist), *(other.output.path for other in pending)}
+        going = {*superseded_packages(self._plan, dist), *(other.output.path for other in pending)}
         neighbours = [listed(one) for key, one in dist.packages.items() if key not in going]
         # Users will not have the stand-ins, so they must not satisfy anything here.
         private = Channel(job.channel)

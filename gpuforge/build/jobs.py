@@ -84,5 +84,5 @@ def prepared_job(
     settings = variables | ccache_variables(workspace.folder) | {"SOURCE_DATE_EPOCH": source_date()}
     program = write_hook(workspace.folder / "hook", emulation.SCRIPT if emulator else None, settings, program)
     return replace(
-        workspace.job, compiler_cache=caches.attach(workspace.folder), sandbox=program, variables=variables
+        workspace.job, compiler_cache=caches.attach(workspace.folder), launcher=program, variables=variables
     )

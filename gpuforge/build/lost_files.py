@@ -35,8 +35,8 @@ def _packages_of(plan: Plan, build: Build, packages: Sequence[Package]) -> list[
         if (package.index["name"], package.index["subdir"]) == (build.output.name, build.output.subdir)
         and package.key not in planned
         and is_own(plan, package)
-        and package.stamp
-        and not set(package.stamp.variants).isdisjoint(build.variant_names)
+        and package.build_record
+        and not set(package.build_record.variants).isdisjoint(build.variant_names)
     ]
 
 

@@ -99,7 +99,7 @@ def _forget_machine(rendered: dict[str, Any], timestamp: int) -> None:
     configuration["timestamp"] = datetime.fromtimestamp(timestamp // 1000, UTC).isoformat()
     for platform in ("host_platform", "build_platform"):
         configuration[platform]["virtual_packages"] = []
-    rendered.pop("extra_meta", None)  # a copy of the stamp
+    rendered.pop("extra_meta", None)  # a copy of the build record
 
 
 def _hidden(tree: Any, private: PrivateValues, key: str = "", needed: Collection[str] = _NEEDED) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpuforge.conda.channel import Channel
 from gpuforge.plan.builds import Plan
-from gpuforge.plan.superseded import leftovers, obsolete, unneeded
+from gpuforge.plan.superseded import obsolete, superseded_packages, unneeded
 
 
 def prune(plan: Plan, dist: Channel, after_full_build: bool = False) -> None:
@@ -16,7 +16,7 @@ def prune(plan: Plan, dist: Channel, after_full_build: bool = False) -> None:
     """
     _remove(dist, obsolete(plan, dist), "which a newer build replaces")
     if after_full_build:
-        _remove(dist, unneeded(dist, leftovers(plan, dist)), "which no variant gives any more")
+        _remove(dist, unneeded(dist, superseded_packages(plan, dist)), "which no variant gives any more")
 
 
 def _remove(dist: Channel, keys: Sequence[str], why: str) -> None:

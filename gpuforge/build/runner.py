@@ -10,7 +10,7 @@ from typing import IO, Literal, Protocol
 
 from gpuforge.audit.report import Report
 from gpuforge.build.caches import Caches, Compiles, count_compiles, warn_of_remote_errors
-from gpuforge.build.finalize import files_with_credentials, need_of, seal
+from gpuforge.build.finalize import files_with_credentials, finalize, need_of
 from gpuforge.build.gate import Gate
 from gpuforge.build.jobs import check_scratch, folder_for, job_name, lock_folder, new_log, prepared_job
 from gpuforge.build.logs import excerpt
@@ -27,7 +27,7 @@ from gpuforge.facts.archives import read_archive
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.outside import outside_inputs, takes_from_channels
 from gpuforge.plan.staleness import Status, changes, record_for
-from gpuforge.plan.superseded import superseded
+from gpuforge.plan.superseded import superseded_by
 from gpuforge.plan.workspace import Workspace, make_workspace
 from gpuforge.util.folders import remove_folder
 from gpuforge.util.locks import lock_beside, try_lock
@@ -62,7 +62,7 @@ class _Running:
     memory: int  # what its heaviest units took before
     is_held_back: bool  # by that
     workspace: Workspace
-    stamp: BuildRecord
+    record: BuildRecord
     log: Path
     start: float
     lock: IO[bytes]  # of its folder
@@ -162,16 +162,16 @@ class Runner:
         self._waiting.remove(build)
         log = new_log(self._plan, build)
         start = time.monotonic()
-        # The stamp must never describe something newer than the builder is given. So what lies outside the
+        # The record must never describe something newer than the builder is given. So what lies outside the
         # project is recorded first, and the files are recorded from their copy.
         outside = outside_inputs(build).digests
         workspace = make_workspace(build, self._dist, folder)
-        stamp = replace(record_for(self._plan, build, self._dist, workspace.root), outside=outside)
-        stamp = self._staged.restore(build, workspace, stamp)
+        record = replace(record_for(self._plan, build, self._dist, workspace.root), outside=outside)
+        record = self._staged.restore(build, workspace, record)
         builder, job = self._plan.builder_for(build), prepared_job(self._plan, build, workspace, self._caches)
-        future = pool.submit(builder.build, job, stamp.dumps(), cores, log, children)
+        future = pool.submit(builder.build, job, record.dumps(), cores, log, children)
         memory = peaks.memory_for(cores)
-        running = _Running(build, cores, memory, cores < offered, workspace, stamp, log, start, held)
+        running = _Running(build, cores, memory, cores < offered, workspace, record, log, start, held)
         self._running[future] = running
         self._observer.started(build, self._statuses[build].reason, log)
         return cores
@@ -180,9 +180,9 @@ class Runner:
         build, package = running.build, running.workspace.job.channel / running.build.output.path
         used = [history for history in running.workspace.histories if history.was_used]
         history = {self._plan.project.relative(one.checkout): one.state for one in used}
-        stamp = replace(running.stamp, history={**(running.stamp.history or {}), **history})
-        running = replace(running, stamp=stamp)
-        self._staged.keep(build, running.workspace, stamp)
+        record = replace(running.record, history={**(running.record.history or {}), **history})
+        running = replace(running, record=record)
+        self._staged.keep(build, running.workspace, record)
         folder, name = running.workspace.folder, job_name(self._plan, build)
         compiles, units = count_compiles(folder), tuple(self._watcher.take(folder))
         self._caches.peaks(name).add(units, is_whole=passed)
@@ -210,7 +210,7 @@ class Runner:
         artifact = read_archive(package)
         if artifact.complete:
             artifact.sdk = need_of(artifact, build.sdk)
-            self._seal(running, artifact)
+            self._finalize(running, artifact)
             artifact.size = package.stat().st_size
             if leaks := files_with_credentials(package):
                 remove_folder(workspace.folder)
@@ -220,17 +220,19 @@ class Runner:
         report = self._gate.check(build, workspace.job, self._dist, pending, artifact)
         if report.failed:
             return Result("failed", f"The audit refused {package}: {', '.join(report.faults)}", audit=report)
-        replaced = build.output.path in self._dist.packages or bool(superseded(self._plan, build, self._dist))
+        replaced = build.output.path in self._dist.packages or bool(
+            superseded_by(self._plan, build, self._dist)
+        )
         self._dist.add(package)
         prune(self._plan, self._dist)
         remove_folder(workspace.folder)
         return Result("built", self._statuses[build].reason, replaced=replaced, audit=report)
 
-    def _seal(self, running: _Running, artifact: Artifact) -> None:
+    def _finalize(self, running: _Running, artifact: Artifact) -> None:
         dependencies = self._plan.builder_for(running.build).dependencies(Path(artifact.path))
         keep_records(running.build.channels, dependencies)
         own = {package.index["name"] for package in Channel(running.workspace.job.channel).packages.values()}
-        seal(running.build, artifact, running.stamp, dependencies, own)
+        finalize(running.build, artifact, running.record, dependencies, own)
 
     def _record(self, build: Build, result: Result) -> None:
         self._results[build] = result

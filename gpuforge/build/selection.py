@@ -50,9 +50,9 @@ def build_selection(
 def _refuse_to_overwrite(plan: Plan, builds: Sequence[Build], dist: Channel) -> None:
     for build in builds:
         there = dist.packages.get(build.output.path)
-        if there and there.stamp and there.stamp.project and not is_own(plan, there):
+        if there and there.build_record and there.build_record.project and not is_own(plan, there):
             raise GpuforgeError(
-                f"{dist.folder} has {build.output.path} from another project, {there.stamp.project}",
+                f"{dist.folder} has {build.output.path} from another project, {there.build_record.project}",
                 "Give one of them another name, version or build string. Or replace it, with --force.",
             )
 

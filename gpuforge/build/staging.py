@@ -23,7 +23,7 @@ _CACHE = "build_cache"  # in the builder's output folder
 class _Kept:
     folder: Path
     build: Build  # the last one that was made from it
-    stamp: BuildRecord
+    record: BuildRecord
 
 
 class StagedFiles:
@@ -31,22 +31,22 @@ class StagedFiles:
         self._plan, self._dist = plan, dist
         self._kept: dict[Path, _Kept] = {}  # by workspace
 
-    def keep(self, build: Build, workspace: Workspace, stamp: BuildRecord) -> None:
+    def keep(self, build: Build, workspace: Workspace, record: BuildRecord) -> None:
         """Take the builder's cache out of a workspace, if another output is still to be made from it."""
         cache = workspace.job.channel / _CACHE
         if cache.exists() and build is not self._plan.compiled_with(build)[-1]:
             folder = self._place_for(build)
             cache.rename(folder)
-            self._kept[workspace.folder] = _Kept(folder, build, stamp)
+            self._kept[workspace.folder] = _Kept(folder, build, record)
 
-    def restore(self, build: Build, workspace: Workspace, stamp: BuildRecord) -> BuildRecord:
-        """Put the cache into a new workspace. Return the build's stamp, with what the compile has read."""
+    def restore(self, build: Build, workspace: Workspace, record: BuildRecord) -> BuildRecord:
+        """Put the cache into a new workspace. Return the build record, with what the compile has read."""
         kept = self._kept.pop(workspace.folder, None)
         if kept and self._is_current(kept):
             kept.folder.rename(workspace.job.channel / _CACHE)
-            return replace(stamp, history=kept.stamp.history)
+            return replace(record, history=kept.record.history)
         remove_folder(self._place_for(build))  # a run that was killed may have left one, too
-        return stamp
+        return record
 
     def discard(self) -> None:
         while self._kept:
@@ -54,8 +54,8 @@ class StagedFiles:
 
     def _is_current(self, kept: _Kept) -> bool:
         now = record_for(self._plan, kept.build, self._dist, self._plan.project.root)
-        now = replace(now, outside=outside_inputs(kept.build).digests, history=kept.stamp.history)
-        return not now.changes_since(kept.stamp)
+        now = replace(now, outside=outside_inputs(kept.build).digests, history=kept.record.history)
+        return not now.changes_since(kept.record)
 
     def _place_for(self, build: Build) -> Path:
         return self._plan.project.scratch / f"{job_name(self._plan, build)}-staged"

@@ -18,7 +18,7 @@ from typing import Self
 import psutil
 
 from gpuforge.gpu.registry import vendors
-from gpuforge.util.cache import keep_json
+from gpuforge.util.cache import cache_json
 
 HOST_ENDINGS = (".c", ".cc", ".cpp", ".cxx")
 _ENDINGS = (*HOST_ENDINGS, ".f90", *(vendor.patterns.source_ending for vendor in vendors()))
@@ -135,7 +135,7 @@ class Peaks:
         old = _read(file)
         kept = (one for one in units if is_whole or one.path not in old or one.memory > old[one.path].memory)
         if new := {unit.path: unit for unit in kept}:
-            keep_json(file, [asdict(unit) for unit in (old | new).values()])
+            cache_json(file, [asdict(unit) for unit in (old | new).values()])
 
     def memory_for(self, jobs: int) -> int:
         """Return the bytes that it needs if its heaviest units run at once, or 0 if none is known."""

@@ -84,7 +84,7 @@ class Job:
     channel: Path
     cuda: str  # the driver version that solves assume, or "" for none
     root: Path | None = None  # the project's root within the copy
-    sandbox: Path | None = None  # the program that build scripts run through, in the sandbox or not
+    launcher: Path | None = None  # the program that build scripts run through, in the sandbox or not
     compiler_cache: Path | None = None  # in place of the usual CCACHE_DIR
     is_tested: bool = True  # False where the package will be thrown away
     variables: Mapping[str, str] = field(default_factory=dict)  # for its tests too, such as an SDK's
@@ -115,5 +115,5 @@ class Builder(Protocol):
     def script_needs(self) -> Sequence[Path]:
         """The folders of its own that a build script must be able to read."""
 
-    def build(self, job: Job, stamp: str, cores: int, log: Path, children: Children) -> bool:
-        """Builds and tests the output into `job.channel`, with `stamp` in its metadata."""
+    def build(self, job: Job, build_record: str, cores: int, log: Path, children: Children) -> bool:
+        """Builds and tests the output into `job.channel`, with `build_record` in its metadata."""

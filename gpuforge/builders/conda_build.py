@@ -83,18 +83,18 @@ class CondaBuild:
         """Each script starts by having conda activate its environments."""
         return [self._python.parent.parent]
 
-    def build(self, job: Job, stamp: str, cores: int, log: Path, children: Children) -> bool:
+    def build(self, job: Job, build_record: str, cores: int, log: Path, children: Children) -> bool:
         request: dict[str, Any] = self._job_request(job) | {
-            "extra": {RECORD_KEY: stamp},
+            "extra": {RECORD_KEY: build_record},
             "packages_key": _PACKAGES_KEY,
             "records_key": _RECORDS_KEY,
             "is_tested": job.is_tested,
-            "sandbox": job.sandbox and str(job.sandbox),
+            "launcher": job.launcher and str(job.launcher),
         }
         env = _isolated(build_environment(job, cores), request["channels"])
         if children.run(self._command("build", request, job.folder), env, log):
             return False
-        normalize_payload(job, stamp, cores)
+        normalize_payload(job, build_record, cores)
         return True
 
     def _request(self, recipe: Path, variant: Variant) -> dict[str, Any]:

@@ -187,15 +187,15 @@ def _collect_records() -> dict[str, Any]:
     return records
 
 
-def _in_sandbox(program: Any) -> Any:
+def _through_launcher(program: Any) -> Any:
     """Return a context in which build scripts run through that program, if there is one."""
     call = utils.check_call_env
 
-    def call_in_sandbox(command: Sequence[str], **options: Any) -> Any:
+    def call_through_launcher(command: Sequence[str], **options: Any) -> Any:
         is_script = "PREFIX" in (options.get("env") or {})
         return call([program, *command] if program and is_script else command, **options)
 
-    return patch.object(utils, "check_call_env", call_in_sandbox)
+    return patch.object(utils, "check_call_env", call_through_launcher)
 
 
 def _build(request: Request) -> None:
@@ -203,8 +203,8 @@ def _build(request: Request) -> None:
     records = _collect_records()
     write_about = build.write_about_json
 
-    def write_stamped(recipe: Any) -> None:
-        """--extra-meta would also put the stamp in the packaged recipe, where it is read as a template."""
+    def write_with_record(recipe: Any) -> None:
+        """--extra-meta would also put the record in the packaged recipe, where it is read as a template."""
         write_about(recipe)
         path = Path(recipe.config.info_dir, "about.json")
         about = json.loads(path.read_bytes())
@@ -212,12 +212,12 @@ def _build(request: Request) -> None:
         about["extra"][request["records_key"]] = list(records.values())
         path.write_text(json.dumps(about, indent=2, sort_keys=True))
 
-    build.write_about_json = write_stamped
+    build.write_about_json = write_with_record
     build.expand_outputs = lambda _: [(section, output)]
     if empty := _is_empty(top, section, output):
         source.provide(top)  # for its licence and tests
         top.get_output_metadata_set = lambda **_: [(section, output)]
-    with _in_sandbox(request["sandbox"]):
+    with _through_launcher(request["launcher"]):
         built = build.build(top, stats={}, post=empty or None)
     for package in built if request["is_tested"] else ():
         build.test(package, config=top.config.copy(), stats={})

@@ -37,16 +37,16 @@ def neutral_folder(folder: Path) -> str:
     return _NEUTRAL.ljust(len(os.fsencode(folder)), "_")
 
 
-def normalize_payload(job: Job, stamp: str, threads: int) -> None:
+def normalize_payload(job: Job, build_record: str, threads: int) -> None:
     """Take the build's folder, user and time out of the package's files, and compress them.
 
-    The files' time is derived from the stamp. Were it constant, Python could keep the bytecode of an earlier
-    build's file that has the same size.
+    The files' time is derived from the build record. Were it constant, Python could keep the bytecode of an
+    earlier build's file that has the same size.
     """
     package, folder = job.channel / job.output.path, job.folder
     if not package.exists():
         return
-    mtime = _EARLIEST_MTIME + int(hashlib.sha256(stamp.encode()).hexdigest(), 16) % _MTIME_RANGE
+    mtime = _EARLIEST_MTIME + int(hashlib.sha256(build_record.encode()).hexdigest(), 16) % _MTIME_RANGE
     actual, neutral = os.fsencode(folder), neutral_folder(folder).encode()
     paths = json.loads(read_info(package, ["paths.json"])["paths.json"])
     entries = {entry["_path"]: entry for entry in paths["paths"]}

@@ -19,7 +19,7 @@ from gpuforge.builders import Dependency, Job, Output, caching, closing_error
 from gpuforge.builders.environment import build_environment, environment, network_environment
 from gpuforge.builders.payload import normalize_payload
 from gpuforge.builders.rattler_render import read_output
-from gpuforge.builders.renders import KeptRender
+from gpuforge.builders.renders import CachedRender
 from gpuforge.builders.testing import Tester
 from gpuforge.conda.package import RECORD_KEY, read_info
 from gpuforge.conda.tools import program
@@ -68,7 +68,7 @@ class RattlerBuild:
     def render(self, variant: Variant) -> list[Output]:
         recipe, settings = self._project.recipe, variant.to_yaml()
         options = [self._project.channels, self._project.target_platform]
-        kept = KeptRender.of(self._program, recipe, variant.name, settings, options)
+        kept = CachedRender.of(self._program, recipe, variant.name, settings, options)
         earlier = kept.read() if kept else None
         render = earlier or self._render(variant, settings)
         outputs = [read_output(rendered, recipe.parent, self._name) for rendered in json.loads(render)]
@@ -131,7 +131,7 @@ class RattlerBuild:
     def script_needs(self) -> Sequence[Path]:
         return []
 
-    def build(self, job: Job, stamp: str, cores: int, log: Path, children: Children) -> bool:
+    def build(self, job: Job, build_record: str, cores: int, log: Path, children: Children) -> bool:
         from_cache = caching.offline_variables(job, job.variant.channels or self._project.channels)
         from_cache = from_cache or caching.fresh_index_variables(job, self._started)
         caching.share_sources(job)
@@ -142,17 +142,17 @@ class RattlerBuild:
             "--package-format=conda:1",  # it is compressed again, once its files are final
             "--test=skip",  # which still checks package_contents
         ]
-        command += [f"--extra-meta={RECORD_KEY}={stamp}", f"--compression-threads={cores}"]
+        command += [f"--extra-meta={RECORD_KEY}={build_record}", f"--compression-threads={cores}"]
         env = build_environment(job, cores) | from_cache
-        if job.sandbox:
+        if job.launcher:
             # With these flags the builder runs each build script through the rattler-sandbox on its PATH.
             command += ["--sandbox", "--overwrite-default-sandbox-config"]
-            _write_launcher(job.sandbox, job.output)
-            env["PATH"] = f"{job.sandbox.parent}{os.pathsep}{env.get('PATH', os.defpath)}"
+            _write_launcher(job.launcher, job.output)
+            env["PATH"] = f"{job.launcher.parent}{os.pathsep}{env.get('PATH', os.defpath)}"
         if children.run(command, env, log, job.root):
             caching.explain_failure(log)
             return False
-        normalize_payload(job, stamp, cores)
+        normalize_payload(job, build_record, cores)
         package = job.channel / job.output.path
         if not job.is_tested or not package.exists():
             return True

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from gpuforge.builders.rattler_render import READS_THE_MACHINE
-from gpuforge.util.cache import cache_folder, keep_json
+from gpuforge.util.cache import cache_folder, cache_json
 from gpuforge.util.digest import digest
 from gpuforge.util.secrets import redact
 
@@ -25,7 +25,7 @@ def _variables_in(text: str) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class KeptRender:
+class CachedRender:
     file: Path
     key: str  # a digest of all that the render depends on
 
@@ -56,4 +56,4 @@ class KeptRender:
 
     def write(self, render: str) -> None:
         if redact(render) == render:
-            keep_json(self.file, {self.key: render})
+            cache_json(self.file, {self.key: render})

@@ -28,11 +28,11 @@ from gpuforge.util.text import without_secrets
 BUILD_PREFIX = "standin_"
 HEADERS_VARIABLE = "STAND_IN_HEADERS"  # in the environment of a recipe's build script
 # Each package that can be stood in for, with its vendor's description of the stand-in.
-_STAND_INS = {
-    name: vendor.toolkit.stand_in
+_SHIMS = {
+    name: vendor.toolkit.shim
     for vendor in vendors()
-    if vendor.toolkit.stand_in
-    for name in vendor.toolkit.stand_in.packages
+    if vendor.toolkit.shim
+    for name in vendor.toolkit.shim.packages
 }
 
 
@@ -40,15 +40,15 @@ def replaceable(specs: Iterable[str]) -> dict[str, str]:
     """Return those of the specs that a stand-in could serve, each with its toolkit's release."""
     releases = {}
     for spec in specs:
-        if stand_in := _STAND_INS.get(spec_name(spec)):
+        if shim := _SHIMS.get(spec_name(spec)):
             version = re.search(r"\d+(\.\d+)?", spec)
-            release = version[0] if version else stand_in.default_release
-            if re.fullmatch(stand_in.releases, release):
+            release = version[0] if version else shim.default_release
+            if re.fullmatch(shim.releases, release):
                 releases[spec] = release
     return releases
 
 
-def stood_in_for(output: Output, channels: Sequence[str]) -> dict[str, str]:
+def shimmed_packages(output: Output, channels: Sequence[str]) -> dict[str, str]:
     """Return the release of each requirement that the channels lack and that we can supply."""
     wanted = replaceable([*output.build_specs, *output.host_specs])
     if not wanted:
@@ -72,15 +72,15 @@ def chosen_headers(output: Output) -> str:
 
 def shims_for(output: Output, channels: Sequence[str]) -> list[Path]:
     """Return a package for each requirement of the output that the channels lack and that we can supply."""
-    lacking, newer = stood_in_for(output, channels), chosen_headers(output)
+    lacking, newer = shimmed_packages(output, channels), chosen_headers(output)
     for name in lacking:
-        if newer and newer not in (known := _STAND_INS[name].newer_headers):
+        if newer and newer not in (known := _SHIMS[name].newer_headers):
             raise BadInput(
                 f"{HEADERS_VARIABLE} is '{newer}' in the recipe, and the stand-in has no such headers",
-                f"Set it to {' or '.join(known)}, or remove it for the {_STAND_INS[name].description}.",
+                f"Set it to {' or '.join(known)}, or remove it for the {_SHIMS[name].description}.",
             )
     if lacking:
-        described = ", ".join(dict.fromkeys(_STAND_INS[name].description for name in lacking))
+        described = ", ".join(dict.fromkeys(_SHIMS[name].description for name in lacking))
         logging.getLogger(__name__).info(
             "%s has no %s, so %s is built with gpuforge's stand-in (%s), which is not published",
             " and ".join(map(without_secrets, channels)),
@@ -92,10 +92,10 @@ def shims_for(output: Output, channels: Sequence[str]) -> list[Path]:
 
 
 def _package(name: str, release: str, subdir: str, channels: Sequence[str], newer: str = "") -> Path:
-    stand_in = _STAND_INS[name]
+    shim = _SHIMS[name]
     major, minor = release.split(".")
-    templates = {path: (stand_in.folder / Path(path).name).read_text() for path in stand_in.packages[name]}
-    overlay = stand_in.newer_headers[newer] if newer and name == stand_in.headers_for else ""
+    templates = {path: (shim.folder / Path(path).name).read_text() for path in shim.packages[name]}
+    overlay = shim.newer_headers[newer] if newer and name == shim.headers_for else ""
     # Installers cache a package by its file name, so other content needs another name.
     build = BUILD_PREFIX + digest([templates, overlay] if overlay else templates)[:8]
     path = cache_folder() / "stand-ins" / subdir / f"{name}-{release}.0-{build}{formats.LEGACY}"
@@ -107,23 +107,23 @@ def _package(name: str, release: str, subdir: str, channels: Sequence[str], newe
                 place: text.replace("@MAJOR@", major).replace("@MINOR@", minor).encode()
                 for place, text in templates.items()
             }
-            if name == stand_in.headers_for:
-                files |= _headers(stand_in, stand_in.headers_from, channels)
+            if name == shim.headers_for:
+                files |= _headers(shim, shim.headers_from, channels)
             if overlay:
-                files |= _headers(stand_in, overlay, channels)
+                files |= _headers(shim, overlay, channels)
             index = {
                 "name": name,
                 "version": f"{release}.0",
                 "build": build,
                 "build_number": 0,
                 "subdir": subdir,
-                "depends": [f"{stand_in.runtime} {release}.*"],
+                "depends": [f"{shim.runtime} {release}.*"],
             }
             write_package(path, index, files)
     return path
 
 
-def _headers(stand_in: Shim, carrier: str, channels: Sequence[str]) -> dict[str, bytes]:
+def _headers(shim: Shim, carrier: str, channels: Sequence[str]) -> dict[str, bytes]:
     from gpuforge.conda import solver
 
     records = solver.Index(channels, "linux-64").query([carrier])
@@ -131,12 +131,12 @@ def _headers(stand_in: Shim, carrier: str, channels: Sequence[str]) -> dict[str,
     if records:
         smallest = min(records, key=lambda record: record.size or 0)
         for archive, member in stream_conda_component(str(solver.fetch(smallest))):
-            name = member.name.partition(stand_in.headers_below)[2]
-            if name.startswith(stand_in.headers_folder) and (content := archive.extractfile(member)):
+            name = member.name.partition(shim.headers_below)[2]
+            if name.startswith(shim.headers_folder) and (content := archive.extractfile(member)):
                 headers[f"include/{name}"] = content.read()
     if not headers:
         raise GpuforgeError(
-            f"the channels have no {stand_in.headers_for}, and no {carrier} to take its headers from",
+            f"the channels have no {shim.headers_for}, and no {carrier} to take its headers from",
             "Add a channel that has one of them with -c.",
         )
     return headers

@@ -9,7 +9,7 @@ from gpuforge.util.digest import digest
 from gpuforge.util.text import first_few
 
 SCHEMA = 1
-_ROOM = 40_000  # characters for one list of files: the stamp travels as one command-line argument
+_ROOM = 40_000  # characters for one list of files: the build record travels as one command-line argument
 
 
 def condense(files: Mapping[str, str]) -> dict[str, str]:
@@ -26,7 +26,7 @@ def condense(files: Mapping[str, str]) -> dict[str, str]:
 
 
 def schema_of(text: object) -> int:
-    """Return the schema that a stamp says it has, or 0 if the text is no stamp."""
+    """Return the schema that a build record says it has, or 0 if the text is no build record."""
     try:
         return int(json.loads(str(text))["schema"])
     except (ValueError, KeyError, TypeError):
@@ -53,7 +53,7 @@ class BuildRecord:
 
     @classmethod
     def loads(cls, text: object) -> Self | None:
-        """Return None for what is not a stamp, and for one of a schema that this gpuforge cannot read."""
+        """Parse a build record. Return None for other text, and for a schema that is not this release's."""
         if schema_of(text) != SCHEMA:
             return None
         try:

@@ -19,7 +19,7 @@ from typing import Any
 import rattler
 from rattler.exceptions import GatewayError
 
-from gpuforge.conda import formats, gateway, kept_records, offline
+from gpuforge.conda import cached_records, formats, gateway, offline
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput
 from gpuforge.util.cache import download_cache
@@ -40,10 +40,10 @@ class _Subdir:
         settings = rattler.SourceConfig(cache_action="force-cache-only")
         self._cache = rattler.Gateway(gateway.repodata_folder(), settings, client=gateway.connection().client)
         self._kept: dict[str, list[_Entry]] = {}
-        for entry in kept_records.entries(channel, name):
+        for entry in cached_records.entries(channel, name):
             self._kept.setdefault(entry["name"], []).append(entry)
         self._has_index = self._query(["_"]) is not None
-        is_absent = name != "noarch" and kept_records.has_read(channel, name) and not self._kept
+        is_absent = name != "noarch" and cached_records.has_read(channel, name) and not self._kept
         if not self._has_index and not is_absent:
             raise BadInput(
                 f"cannot read {channel}: {cause}, and the cache has no index of its {name}", offline.NEXT_STEP
@@ -61,7 +61,9 @@ class _Subdir:
             entries = [entry for name in new for entry in self._kept.get(name, ())]
             self.lacking.update(new)
         else:
-            entries = [kept_records.entry_of(record) for record in records if self._counts(record.file_name)]
+            entries = [
+                cached_records.entry_of(record) for record in records if self._counts(record.file_name)
+            ]
         for entry in entries:
             if self._counts(entry["fn"]):
                 self.entries[entry["fn"]] = entry

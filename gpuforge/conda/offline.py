@@ -98,14 +98,14 @@ def _outage(channel: str) -> str:
     from rattler.exceptions import GatewayError, InvalidChannelError
     from rattler.package_streaming import download_to_path
 
-    from gpuforge.conda import gateway, kept_records
+    from gpuforge.conda import cached_records, gateway
 
     try:
         address = rattler.Channel(channel).base_url
     except InvalidChannelError:
         return ""  # the request that follows explains it
     connection = gateway.connection()
-    tries = 1 if kept_records.has_read(channel, "noarch") else gateway.TRIES
+    tries = 1 if cached_records.has_read(channel, "noarch") else gateway.TRIES
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         try:

@@ -45,10 +45,10 @@ def read_info_from(file_name: str, stream: IO[bytes], names: Collection[str]) ->
 class Package:
     path: Path
     index: Mapping[str, Any]
-    stamp: BuildRecord | None  # None if gpuforge did not build it
+    build_record: BuildRecord | None  # None if gpuforge did not build it
     files: tuple[str, ...]
     content: str  # a digest of all that a package built against this one can see
-    record_schema: int = 0  # also where the stamp is too new to read
+    record_schema: int = 0  # also where the build record is too new to read
 
     @classmethod
     def read(cls, path: Path, stream: IO[bytes] | None = None) -> Self | None:
@@ -59,7 +59,7 @@ class Package:
             info = {name: load_json(data) for name, data in files.items()}
             index = info["index.json"]
             paths = tuple(entry["_path"] for entry in info.get("paths.json", {}).get("paths", ()))
-            stamp = info.get("about.json", {}).get("extra", {}).get(RECORD_KEY)
+            build_record = info.get("about.json", {}).get("extra", {}).get(RECORD_KEY)
             seen = [
                 info.get("paths.json"),
                 info.get("run_exports.json"),
@@ -70,7 +70,7 @@ class Package:
             raise
         except Exception:  # zip, zstd, bzip2, tar and JSON each fail in their own way
             return None
-        return cls(path, index, BuildRecord.loads(stamp), paths, digest(seen), schema_of(stamp))
+        return cls(path, index, BuildRecord.loads(build_record), paths, digest(seen), schema_of(build_record))
 
     @property
     def key(self) -> str:

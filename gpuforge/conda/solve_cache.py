@@ -12,7 +12,7 @@ from rattler import PackageRecord, RepoDataRecord
 from gpuforge.conda import offline
 from gpuforge.conda.solver import ANY_MACHINE, Index, Unsolvable, accepts, path_in
 from gpuforge.conda.specs import spec_name
-from gpuforge.util.cache import cache_folder, keep_json
+from gpuforge.util.cache import cache_folder, cache_json
 from gpuforge.util.digest import digest
 from gpuforge.util.text import without_secrets
 
@@ -61,7 +61,7 @@ class CachingIndex(Index):
         return [self._restore(file_name) for file_name in solves[key]]
 
     def save(self) -> None:
-        keep_json(self._file, self._memory)
+        cache_json(self._file, self._memory)
 
     @cached_property
     def _memory(self) -> dict[str, Any]:

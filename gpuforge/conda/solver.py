@@ -17,7 +17,7 @@ from rattler import exceptions as faults
 from rattler.package_streaming import download_to_path
 from rattler.shell import ActivationVariables, Shell, activate
 
-from gpuforge.conda import formats, gateway, kept_records, offline
+from gpuforge.conda import cached_records, formats, gateway, offline
 from gpuforge.conda.cached_index import cached_indexes
 from gpuforge.conda.event_loop import map_in_threads
 from gpuforge.conda.package import Package, read_info
@@ -86,7 +86,7 @@ class Index:
     def keep(self, records: Sequence[RepoDataRecord]) -> None:
         """Keep the records for a time when their channel is out of reach."""
         outages = offline.known_outages()
-        kept_records.keep([name for name in self.channels if name not in outages], self._subdirs, records)
+        cached_records.keep([name for name in self.channels if name not in outages], self._subdirs, records)
 
     def kind_of(self, machine: Mapping[str, str]) -> Hashable:
         """Return a value that is equal for two machines only if every solve gives them the same."""
@@ -254,7 +254,7 @@ def fetch(record: RepoDataRecord) -> Path:
 
 
 def _is_out_of_reach(record: RepoDataRecord) -> bool:
-    return any(kept_records.is_from(record, channel) for channel in offline.known_outages())
+    return any(cached_records.is_from(record, channel) for channel in offline.known_outages())
 
 
 def _is_intact(path: Path, record: RepoDataRecord) -> bool:

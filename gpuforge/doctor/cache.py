@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gpuforge.util.cache import cache_folder, keep_json
+from gpuforge.util.cache import cache_folder, cache_json
 from gpuforge.util.digest import digest
 
 
@@ -34,7 +34,7 @@ class Memo:
         if any(state and state[0] >= started_ns for state in states):
             return
         kept = {"question": self._question, "paths": paths, "state": _summary(states), "result": result}
-        keep_json(self._file, kept)
+        cache_json(self._file, kept)
 
 
 def _states(paths: Iterable[str]) -> list[tuple[int, int, int] | None]:

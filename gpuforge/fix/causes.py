@@ -117,7 +117,7 @@ def find_causes(log: Path) -> list[Cause]:
     report = " ".join(re.sub(r"[│├└─]", " ", " ".join(lines[closing:])).split())
     found = [*_search(_CMAKE, errors, in_test), *_search(_FATAL, [*lines[:closing], report], in_test)]
     newer = {name for vendor in vendors() for name in vendor.toolkit.function_releases}
-    prefixes = tuple(vendor.toolkit.package_prefix for vendor in vendors() if vendor.toolkit.stand_in)
+    prefixes = tuple(vendor.toolkit.package_prefix for vendor in vendors() if vendor.toolkit.shim)
     for cause in _search(_FUNCTIONS, lines, in_test):
         if cause.name in newer or (cause.kind == "undeclared" and cause.name.lower().startswith(prefixes)):
             found.append(cause)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from gpuforge.builders.shims import HEADERS_VARIABLE, chosen_headers, stood_in_for
+from gpuforge.builders.shims import HEADERS_VARIABLE, chosen_headers, shimmed_packages
 from gpuforge.fix.remedy import Edit, Remedy
 from gpuforge.gpu.registry import vendors
 from gpuforge.plan.builds import Build
@@ -33,9 +33,9 @@ def for_undeclared_name(build: Build, name: str, recipe: Callable[[str], RecipeT
         for one in toolkits
         if name in one.function_releases or name.lower().startswith(one.package_prefix)
     )
-    stand_in, first = toolkit.stand_in, toolkit.function_releases.get(name, ())
-    if stand_in and not chosen_headers(build.output) and stood_in_for(build.output, build.channels):
-        for release in stand_in.newer_headers:
+    shim, first = toolkit.shim, toolkit.function_releases.get(name, ())
+    if shim and not chosen_headers(build.output) and shimmed_packages(build.output, build.channels):
+        for release in shim.newer_headers:
             if (parse_version(release) or ()) >= first:
                 since = f", which came with {toolkit.name} {dotted(first)}" if first else ""
                 return Remedy(

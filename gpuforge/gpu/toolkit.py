@@ -66,7 +66,7 @@ class Toolkit:
     torch_library: str = ""  # the file that only a torch for these GPUs has
     torch_build: str = ""  # how the build string of conda-forge's pytorch for them starts, if it has one
     wheel_prefixes: tuple[str, ...] = ()  # pip packages whose versions are tied to one release
-    stand_in: Shim | None = None
+    shim: Shim | None = None
     system_folder: str = ""  # where the vendor's installer puts it, if that is laid out as an environment is
     # The release that each of its runtime's newer functions came with.
     function_releases: Mapping[str, Version] = field(default_factory=dict)

@@ -66,7 +66,7 @@ class Inputs:
         else:
             shutil.copy2(path, target)  # with its time, or make would regenerate what is up to date
 
-    def stamp(
+    def record(
         self, root: Path, against: Mapping[str, str], variants: list[str], outputs: list[str]
     ) -> BuildRecord:
         """Describe the files as they are under `root`, which is the project or a copy of it."""

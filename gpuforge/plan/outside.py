@@ -17,7 +17,7 @@ from gpuforge.util.text import without_secrets
 
 _MOST_LINKED_FILES = 20_000
 
-SDK = "the SDK"  # its key in a stamp
+SDK = "the SDK"  # its key in a build record
 
 
 @dataclass

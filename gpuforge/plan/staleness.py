@@ -15,7 +15,7 @@ from gpuforge.plan.availability import why_unavailable
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.history import state_of
 from gpuforge.plan.outside import SDK, outside_inputs, takes_from_channels
-from gpuforge.plan.superseded import superseded
+from gpuforge.plan.superseded import superseded_by
 from gpuforge.plan.workspace import prepare
 from gpuforge.util.digest import slow_digest
 from gpuforge.util.text import first_few
@@ -36,12 +36,12 @@ class Status:
 
 
 def record_for(plan: Plan, build: Build, dist: Channel, root: Path) -> BuildRecord:
-    """Return the stamp of the files under `root`, and of the project's packages that it is built against."""
+    """Return the build record for the files under `root` and the packages that are now in the channel."""
     hosts = ((host.output, dist.packages.get(host.output.path)) for host in build.against)
     against = {output.name: package.content for output, package in hosts if package}
-    stamp = build.inputs.stamp(root, against, build.variant_names, plan.names_beside(build))
+    record = build.inputs.record(root, against, build.variant_names, plan.names_beside(build))
     if not build.private_values.values:
-        return stamp
+        return record
 
     def guarded(recorded: Mapping[str, str], values: Mapping[str, object]) -> dict[str, str]:
         """Keep a value from the environment from being read, or quickly guessed."""
@@ -49,29 +49,33 @@ def record_for(plan: Plan, build: Build, dist: Channel, root: Path) -> BuildReco
         private = [key for key, text in texts.items() if build.private_values.hide(text) != text]
         return {**recorded, **{key: slow_digest(recorded[key], build.output.project) for key in private}}
 
-    recipe = guarded(stamp.recipe, {**build.output.recipe, **build.output.context})
-    return replace(stamp, recipe=recipe, variant=guarded(stamp.variant, build.output.variant))
+    recipe = guarded(record.recipe, {**build.output.recipe, **build.output.context})
+    return replace(record, recipe=recipe, variant=guarded(record.variant, build.output.variant))
 
 
 def changes(plan: Plan, build: Build, dist: Channel) -> list[str]:
     """Return how its inputs, as they are now, differ from those of the package in the channel."""
     current = dist.packages.get(build.output.path)
-    package = current or next((dist.packages[key] for key in superseded(plan, build, dist)), None)
+    package = current or next((dist.packages[key] for key in superseded_by(plan, build, dist)), None)
     if package is None:
         return ["not built yet"]
     if package.record_schema > SCHEMA:
         return [
-            f"built by a newer gpuforge (stamp schema {package.record_schema}, and this one reads {SCHEMA}); "
+            f"built by a newer gpuforge (schema {package.record_schema}, and this one reads {SCHEMA}); "
             "upgrade gpuforge to keep it"
         ]
-    if package.stamp is None:
+    if package.build_record is None:
         return ["not built by gpuforge"]
     root, outside = plan.project.root, outside_inputs(build)
-    history = {name: state_of(root / name) for name in package.stamp.history or () if (root / name).is_dir()}
+    history = {
+        name: state_of(root / name) for name in package.build_record.history or () if (root / name).is_dir()
+    }
     now = replace(record_for(plan, build, dist, root), outside=outside.digests, history=history)
     if build.sdk and build.sdk.absence:  # so that it can be published from a machine that has none
-        now = replace(now, outside={**outside.digests, SDK: (package.stamp.outside or {}).get(SDK, "")})
-    if found := now.changes_since(package.stamp):
+        now = replace(
+            now, outside={**outside.digests, SDK: (package.build_record.outside or {}).get(SDK, "")}
+        )
+    if found := now.changes_since(package.build_record):
         return found
     if not current:
         return ["not built yet"]

@@ -11,16 +11,17 @@ from gpuforge.util.cache import cache_folder
 
 
 def is_own(plan: Plan, package: Package) -> bool:
-    """Return whether its stamp says that it came from one of the plan's recipes.
+    """Return whether its build record says that it came from one of the plan's recipes.
 
     A recipe is known by its name, or else by having just the same outputs, as after it has been renamed.
     """
-    stamp = package.stamp
-    if stamp is None:
+    record = package.build_record
+    if record is None:
         return False
     one_of_each = {build.recipe: build for build in plan.builds}.values()
     return any(
-        (stamp.project and stamp.project == build.output.project) or stamp.outputs == plan.names_beside(build)
+        (record.project and record.project == build.output.project)
+        or record.outputs == plan.names_beside(build)
         for build in one_of_each
     )
 
@@ -35,11 +36,11 @@ def protect_early_releases(plan: Plan, dist: Channel) -> None:
     logs = cache_folder() / "work" / hashlib.sha256(bytes(dist.folder)).hexdigest()[:8] / "logs"
     for key, package in dist.packages.items():
         log = logs / "{name}-{version}-{build}.log".format_map(package.index)
-        if package.stamp and package.stamp.outside is None and not log.exists():
+        if package.build_record and package.build_record.outside is None and not log.exists():
             dist.published.add(key)
 
 
-def leftovers(plan: Plan, dist: Channel) -> list[str]:
+def superseded_packages(plan: Plan, dist: Channel) -> list[str]:
     """Return the project's packages for the plan's platform whose file names the plan no longer has."""
     planned = {build.output.path for build in plan.builds}
     subdirs = {build.output.subdir for build in plan.builds}
@@ -50,12 +51,12 @@ def leftovers(plan: Plan, dist: Channel) -> list[str]:
     ]
 
 
-def superseded(plan: Plan, build: Build, dist: Channel) -> list[str]:
+def superseded_by(plan: Plan, build: Build, dist: Channel) -> list[str]:
     """Return the leftovers that `build` takes the place of."""
     keys = []
-    for key in leftovers(plan, dist):
+    for key in superseded_packages(plan, dist):
         old = dist.packages[key]
-        variants = old.stamp.variants if old.stamp else ()
+        variants = old.build_record.variants if old.build_record else ()
         if old.index["name"] == build.output.name and set(variants) & set(build.variant_names):
             keys.append(key)
     return keys
@@ -64,7 +65,7 @@ def superseded(plan: Plan, build: Build, dist: Channel) -> list[str]:
 def obsolete(plan: Plan, dist: Channel) -> list[str]:
     """Return the leftovers whose successor is there, and that nothing needs."""
     built = (build for build in plan.builds if build.output.path in dist.packages)
-    return unneeded(dist, (key for build in built for key in superseded(plan, build, dist)))
+    return unneeded(dist, (key for build in built for key in superseded_by(plan, build, dist)))
 
 
 def unneeded(dist: Channel, candidates: Iterable[str]) -> list[str]:

@@ -44,8 +44,8 @@ def make_workspace(build: Build, dist: Channel, folder: Path) -> Workspace:
     for need in build.needs:
         if package := dist.packages.get(need.output.path):
             channel.add(package.path)
-    for stand_in in shims_for(build.output, build.channels):
-        channel.add(stand_in)
+    for shim in shims_for(build.output, build.channels):
+        channel.add(shim)
     recipe = root / project.relative(project.recipe)
     platform = build.platform if is_foreign(build.platform) else ""
     job = Job(

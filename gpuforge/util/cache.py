@@ -27,7 +27,7 @@ def download_cache() -> Path:
     return _user_caches() / "rattler/cache"
 
 
-def keep_json(file: Path, value: object) -> None:
+def cache_json(file: Path, value: object) -> None:
     """Replace a file of the cache in one step. A cache that cannot be written costs only time."""
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)

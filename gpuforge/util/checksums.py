@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from gpuforge.util.cache import cache_folder, keep_json
+from gpuforge.util.cache import cache_folder, cache_json
 from gpuforge.util.digest import digest, file_digest
 
 _SMALL = 256 << 10  # bytes, which are hashed as quickly as they are looked up
@@ -25,5 +25,5 @@ def cached_sha256(path: Path) -> str:
         if known_version == version:
             return str(checksum)
     checksum = file_digest(path)
-    keep_json(memo, [version, checksum])
+    cache_json(memo, [version, checksum])
     return checksum

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuforge.errors import BadInput
-from gpuforge.util.cache import keep_json
+from gpuforge.util.cache import cache_json
 
 _IGNORE_FILES = (".gitignore", ".condapackageignore")
 _PARTS = ("objects", "times", *_IGNORE_FILES)
@@ -32,7 +32,7 @@ class Store:
     def add_times(self, job: str, shard: str, seconds: Mapping[str, float]) -> None:
         """They count only after the final build, so that all the shards of a run divide the units alike."""
         file = self.folder / "times" / f"{job}.{shard}.new"
-        keep_json(file, _read(file) | dict(seconds))
+        cache_json(file, _read(file) | dict(seconds))
 
     def settle_times(self, job: str, own: Mapping[str, float]) -> None:
         """Take in the shards' times, and those of the units that the final build has compiled itself."""
@@ -40,7 +40,7 @@ class Store:
         seconds = self.times(job) | dict(own)
         for file in news:
             seconds |= _read(file)
-        keep_json(self.folder / "times" / f"{job}.json", seconds)
+        cache_json(self.folder / "times" / f"{job}.json", seconds)
         for file in news:
             with suppress(OSError):
                 file.unlink()

@@ -88,10 +88,10 @@ class Rebuilder:
         if inputs_of(plan, build, self._dist, workspace.root) != inputs:
             raise WheelFailure(build, "its files have changed meanwhile")
         job = prepared_job(plan, build, workspace, self._caches, [torch.folder] if torch else [])
-        for stand_in in torch.packages if torch else ():
-            Channel(job.channel).add(stand_in)
+        for shim in torch.packages if torch else ():
+            Channel(job.channel).add(shim)
         job = replace(
-            job, is_tested=False, sandbox=write_hook(workspace.folder / "relink", _RELINK, {}, job.sandbox)
+            job, is_tested=False, launcher=write_hook(workspace.folder / "relink", _RELINK, {}, job.launcher)
         )
         cores = max(1, self._caches.peaks(job_name(plan, build)).jobs_within(free_memory(), self._cores))
         with Children() as children:

@@ -8,7 +8,7 @@ from gpuforge.gpu.toolkit import DefaultVariant, DetectionPatterns, Shim, Toolki
 
 _TARGETS = "gfx908;gfx90a;gfx942;gfx1030;gfx1100;gfx1101;gfx1102;gfx1151;gfx1200;gfx1201"
 
-_STAND_IN = Shim(
+_SHIM = Shim(
     description="HIP 6.2 headers",
     folder=Path(__file__).with_name("shim"),
     packages={
@@ -54,7 +54,7 @@ TOOLKIT = Toolkit(
     library_words=("rocm", "hip", "rccl"),
     runtime_library="libamdhip64",
     torch_library="libtorch_hip.so",
-    stand_in=_STAND_IN,
+    shim=_SHIM,
     system_folder="/opt/rocm",
     function_releases=FUNCTIONS,
     wheel_label="rocm{major}.{minor}",

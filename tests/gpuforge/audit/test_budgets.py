@@ -29,7 +29,7 @@ def test_the_gate_holds_the_budget(toy):
     assert [package.index["name"] for package in Channel(toy.dist).packages.values()] == ["toy-base"]
 
 
-def test_the_budget_counts_what_sealing_adds(toy):
+def test_the_budget_counts_what_finalizing_adds(toy):
     toy.run("build", "toy-base")
     (package,) = Channel(toy.dist).packages.values()
     toy.write("gpuforge.toml", f'[size_budget]\ntoy-base = "{package.path.stat().st_size - 100} B"\n')

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from gpuforge import api
-from gpuforge.conda import stamp
+from gpuforge.conda import build_record
 from gpuforge.conda.channel import Channel
 from gpuforge.util.zstd import ZstdFile
 from tests.support import indexed, unavailable, wait_until
@@ -121,12 +121,12 @@ def test_a_full_disk_loses_nothing(built, small_disk):
     assert built.build("-o", dist)["toy-tool"] == "built"
 
 
-def test_a_package_with_a_stamp_of_a_later_schema_is_stale_and_says_why(built, monkeypatch):
-    monkeypatch.setattr(stamp, "SCHEMA", 2)
+def test_a_package_with_a_build_record_of_a_later_schema_is_stale_and_says_why(built, monkeypatch):
+    monkeypatch.setattr(build_record, "SCHEMA", 2)
     monkeypatch.setenv("GPUFORGE_CACHE", built.env["GPUFORGE_CACHE"])
     monkeypatch.setenv("RATTLER_CACHE_DIR", built.env["RATTLER_CACHE_DIR"])
     built.edit("src/kernels/kernel.txt", "kernel", "kernel 2")
     assert api.build(built.root, "cuda129", channels=str(built.upstream)).ok
 
     reason = built.stale()["toy-gpu/cuda129"]
-    assert "built by a newer gpuforge (stamp schema 2, and this one reads 1); upgrade" in reason
+    assert "built by a newer gpuforge (schema 2, and this one reads 1); upgrade" in reason

@@ -218,7 +218,7 @@ def test_a_test_that_only_the_builder_can_run_is_reported(toy, upstream):
     assert not build(toy, upstream).ok
 
 
-def test_a_shard_that_has_changed_since_it_was_read_is_replaced_by_the_kept_records(toy, upstream):
+def test_a_shard_that_has_changed_since_it_was_read_is_replaced_by_the_cached_records(toy, upstream):
     upstream.write_shards()
     assert build(toy, upstream).ok and verify(upstream).ok
     upstream.add("dep", version="2")

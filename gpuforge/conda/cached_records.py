@@ -13,7 +13,7 @@ from typing import Any
 
 from rattler import Channel, RepoDataRecord
 
-from gpuforge.util.cache import cache_folder, keep_json
+from gpuforge.util.cache import cache_folder, cache_json
 from gpuforge.util.digest import digest
 from gpuforge.util.text import without_secrets
 
@@ -30,7 +30,7 @@ def keep(channels: Sequence[str], subdirs: Sequence[str], records: Iterable[Repo
                 name = f"{digest([record.file_name, (record.sha256 or b'').hex()])}.json"
                 path = folders[_key(record.channel or "")] / record.subdir / name
                 if not path.exists():
-                    keep_json(path, entry_of(record))
+                    cache_json(path, entry_of(record))
 
 
 def is_from(record: RepoDataRecord, channel: str) -> bool:
