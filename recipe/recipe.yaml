@@ -1,7 +1,7 @@
 schema_version: 1
 
 context:
-  version: "0.1.0"
+  version: "0.3.0"
   # The rebuild count: raise it to publish a version again, and reset it with each new version.
   rebuild: 0
 

@@ -11,12 +11,12 @@ target_compile_definitions(moeferry PRIVATE MOEFERRY_IN_WHEEL=$<BOOL:${SKBUILD}>
 # Hidden visibility alone still exports the standard library's template instances.
 target_link_options(moeferry PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 set_target_properties(moeferry PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-# Before 1.0 a minor release may change the ABI. A wheel cannot hold the links that versioned names need.
+# The soname changes only when the C ABI breaks, so programs linked against earlier releases still load.
+# A wheel cannot hold the links that versioned names need.
 if(NOT SKBUILD)
-  set_target_properties(
-    moeferry PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  set_target_properties(moeferry PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0.1)
 endif()
-write_basic_package_version_file(moeferry-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(moeferry-config-version.cmake COMPATIBILITY SameMajorVersion)
 
 set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/moeferry)
 install(TARGETS moeferry EXPORT moeferry-targets)

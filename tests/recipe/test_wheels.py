@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 
+from gpuforge import __version__ as VERSION
 from gpuforge.conda import tools
 from tests.browser import Page
 from tests.server import served
@@ -63,14 +64,15 @@ def test_pip_installs_from_the_folder_alone_and_the_librarys_tests_pass(channel,
 def test_the_pages_command_for_uv_installs_the_torch_ops(channel, prefix, tmp_path, small_torch):
     with served(channel) as url:
         words = Page(f"{url}/index.html#gpu=h100&driver=12.4&with=moeferry,moeferry-torch&tool=uv").words
-        assert words[3:] == ["--index", f"{url}/wheels/cuda129", "moeferry[torch]==0.1.0+cu129"]
+        assert words[3:] == ["--index", f"{url}/wheels/cuda129", f"moeferry[torch]=={VERSION}+cu129"]
         run(tools.program("uv"), *words[1:], "--python", virtual_environment(prefix), *TOOLS, env=small_torch)
     run_library_tests(prefix, tmp_path, "test_torch_ops.py")
 
 
 def test_the_page_offers_pip_and_says_what_has_no_wheel(channel):
     link = f"{channel.as_uri()}/index.html#tool=pip&gpu=mi300x&with="
-    assert Page(f"{link}moeferry-rocm").words[2::2] == ["--extra-index-url", "moeferry[rocm]==0.1.0+rocm6.3"]
+    words = Page(f"{link}moeferry-rocm").words
+    assert words[2::2] == ["--extra-index-url", f"moeferry[rocm]=={VERSION}+rocm6.3"]
     assert "must be the MPI" in Page(f"{link}moeferry-mpi").text["notes"]
 
 
@@ -81,7 +83,7 @@ def test_the_wheels_pass_the_audit_and_auditwheel_and_name_no_environment(channe
     for wheel in channel.glob("wheels/cuda129/*/*manylinux*.whl"):
         with zipfile.ZipFile(wheel) as archive:
             assert not [name for name in archive.namelist() if b"placehold" in archive.read(name)]
-    for wheel in channel.glob("wheels/cuda129/*/[lm]*[ya]-0.1.0+cu129-*py3*manylinux*.whl"):
+    for wheel in channel.glob("wheels/cuda129/*/[lm]*[ya]-*+cu129-*py3*manylinux*.whl"):
         assert '"manylinux_2_' in run(tools.program("auditwheel"), "show", wheel).stdout.split("tag:")[1][:20]
 
 
