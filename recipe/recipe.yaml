@@ -515,6 +515,7 @@ outputs:
         - pip
       run:
         - python >=${{ python_min }}
+        - auditwheel >=6.2,<7
         - backports.zstd >=1
         - boto3 >=1.36
         - conda-package-streaming >=0.11
@@ -530,6 +531,7 @@ outputs:
         - typer >=0.16
         - wcmatch >=10.1
         - webencodings >=0.5
+        - wheel >=0.45
     tests:
       - python:
           imports: gpuforge.cli.app
