@@ -1,12 +1,15 @@
-"""The list of a project's builds and their states, as `matrix` gives it."""
+"""The `matrix` verb: list a project's builds and their states."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuforge.conda.channel import Channel
-from gpuforge.plan.builds import Build, Plan
+from gpuforge.conda.offline import fall_back_to_cache
+from gpuforge.plan.builds import Build, Plan, make_plan
 from gpuforge.plan.staleness import assess
 from gpuforge.plan.superseded import protect_early_releases, superseded_packages, unneeded
+from gpuforge.project import Project
+from gpuforge.variants.feedstock import forget_global_pins
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,16 @@ def identify(build: Build) -> BuildId:
     return BuildId(output.name, output.version, output.build, output.subdir, tuple(build.variant_names))
 
 
-def list_builds(plan: Plan, selectors: Sequence[str], update: bool) -> Matrix:
+def run_matrix(project: Project, selectors: Sequence[str], update: bool) -> Matrix:
+    """List the selected builds. Without `update`, cached indexes will do if a channel cannot be reached."""
+    with fall_back_to_cache(not update) as cache_warnings:
+        if update:
+            forget_global_pins()
+        result = _list_builds(make_plan(project), selectors, update)
+    return replace(result, warnings=(*result.warnings, *cache_warnings))
+
+
+def _list_builds(plan: Plan, selectors: Sequence[str], update: bool) -> Matrix:
     dist = Channel(plan.project.dist)
     statuses = assess(plan, plan.select(selectors), dist, update)
     rows = tuple(
@@ -59,7 +71,10 @@ def list_builds(plan: Plan, selectors: Sequence[str], update: bool) -> Matrix:
 
 
 def _to_remove(plan: Plan, dist: Channel) -> list[str]:
-    """Packages under the plan's own file names are about to be rebuilt, so what they need now is no guide."""
+    """Return the superseded packages that a full build would remove.
+
+    Packages under the plan's own file names are about to be rebuilt, so what they need now is no guide.
+    """
     protect_early_releases(plan, dist)
     old = superseded_packages(plan, dist)
     rebuilt = [build.output.path for build in plan.builds if build.output.path in dist.packages]

@@ -14,11 +14,10 @@ from gpuforge.init.origin import find_origin
 from gpuforge.init.pyproject import PyProject, read_pyproject
 from gpuforge.init.python import PYTORCH
 from gpuforge.init.render import helper_scripts, render
-from gpuforge.init.results import Initialised, ProjectFacts
+from gpuforge.init.results import ProjectFacts
 from gpuforge.init.vendored import cmake_names
 from gpuforge.project import SETTINGS, Project, find_recipes
 from gpuforge.util import git
-from gpuforge.util.atomic import finish_writes, write_files
 from gpuforge.util.platforms import native_platform
 from gpuforge.util.text import read_text
 
@@ -31,20 +30,6 @@ class Packaging:
     found: ProjectFacts | None
     recipes: tuple[str, ...]  # those that the project has already
     notes: list[str]
-
-
-def initialise(project: Project, wishes: InitOptions) -> Initialised:
-    """Write those of the files that are not there yet."""
-    finish_writes(project.root)
-    packaging = draft_packaging(project, wishes)
-    kept = tuple(name for name in packaging.files if os.path.lexists(project.root / name))
-    result = Initialised(
-        packaging.found, packaging.recipes, tuple(packaging.files), kept, tuple(packaging.notes)
-    )
-    # The recipe comes last, so that no other program finds it without the files that it needs.
-    files = {project.root / name: packaging.files[name].encode() for name in reversed(result.written)}
-    write_files(project.root, files)
-    return result
 
 
 def draft_packaging(project: Project, wishes: InitOptions) -> Packaging:

@@ -50,6 +50,24 @@ class Machine:
         return [gpu for gpu in self.gpus if gpu.backend == registry.driver_vendor().backend]
 
 
+@dataclass(frozen=True)
+class MachineOptions:
+    """A machine as the user described it, with --gpu, --driver and so on. Any part may be missing."""
+
+    gpu: str = ""
+    driver: str | None = None
+    glibc: str | None = None
+    platform: str | None = None
+    archspec: str | None = None
+
+    @property
+    def is_given(self) -> bool:
+        return any((self.gpu, self.driver, self.glibc, self.platform, self.archspec))
+
+    def machine(self) -> Machine:
+        return describe(self.gpu, self.driver, self.glibc, self.platform, self.archspec)
+
+
 def describe(
     gpu: str | None,
     driver: str | None,

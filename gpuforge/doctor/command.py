@@ -1,0 +1,50 @@
+"""The `doctor` verb."""
+
+import platform
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gpuforge.conda.offline import fall_back_to_cache
+from gpuforge.doctor.diagnosis import active_environment, diagnose
+from gpuforge.doctor.results import Diagnosis
+from gpuforge.errors import BadInput
+from gpuforge.facts.folders import is_environment
+from gpuforge.gpu.registry import project_hardware
+from gpuforge.machines import MachineOptions
+from gpuforge.machines.detect import Detected, detect
+from gpuforge.machines.table import append_machine
+from gpuforge.project import nearest_settings
+
+
+def run_doctor(
+    package: str | None,
+    machine: MachineOptions,
+    *,
+    environment: Path | None,
+    channels: Sequence[str],
+    deep: bool,
+    save: Path | None,
+) -> Diagnosis:
+    """Diagnose a machine and an environment, and find the command that installs `package` there."""
+    if environment and not is_environment(environment):
+        raise BadInput(
+            f"{environment} is not a conda or virtual environment", "Give the folder that holds its bin/."
+        )
+    if machine.is_given and not machine.gpu:
+        raise BadInput(
+            "--driver and --glibc describe another machine, and need --gpu", "Add it; it may be none."
+        )
+    if not environment and not package:
+        environment = active_environment()
+    with fall_back_to_cache() as cache_warnings, project_hardware(nearest_settings(Path())):
+        detected = Detected(machine.machine()) if machine.gpu else detect()
+        if save:
+            append_machine(save, str(detected.machine) if machine.gpu else platform.node(), detected.machine)
+        command = None
+        if package:
+            from gpuforge.advice.adviser import install_command  # slow to load
+
+            command = install_command(package, channels, detected.machine, deep)
+        result = diagnose(detected, environment, command)
+    return replace(result, warnings=(*result.warnings, *cache_warnings))
