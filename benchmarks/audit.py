@@ -21,7 +21,7 @@ REPEATS = 7
 
 
 def tenfold(package: Path, unpacked: Path, folder: Path) -> Path:
-    """The package with only its CUDA library, whose fat binary is repeated ten times."""
+    """Return a copy of the package with only its CUDA library, whose fat binary is repeated ten times."""
     section, library, result = folder / "section", folder / "large.so", folder / "large-1-0.conda"
     objcopy = folder / "tools/bin/objcopy"
     subprocess.run([objcopy, "-O", "binary", "-j", ".nv_fatbin", unpacked / LIBRARY, section], check=True)

@@ -19,13 +19,16 @@ NO_NETWORK = dict.fromkeys(("https_proxy", "HTTPS_PROXY"), "http://127.0.0.1:9")
 
 
 def plain(folder: Path) -> float:
-    """One run for each variant that can be built, into one folder, so that shared outputs are built once."""
+    """Return the seconds that rattler-build takes for all variants that can be built.
+
+    They go into one folder, so that shared outputs are built once.
+    """
     listed = subprocess.check_output([sys.executable, "-m", "gpuforge", "matrix", "--json"], cwd=ROOT)
     rows = json.loads(listed)["builds"]
-    passed_over = {name for row in rows if row["state"] == "unavailable" for name in row["variants"]}
+    skipped = {name for row in rows if row["state"] == "unavailable" for name in row["variants"]}
     total = 0.0
     for variant in load_variants(Project(ROOT, folder)):
-        if variant.name not in passed_over and not variant.on_request:
+        if variant.name not in skipped and not variant.on_request:
             command = ["rattler-build", "build", "-r", "recipe", "-c", "conda-forge", "--skip-existing=local"]
             command += ["-m", "variants/pins.yaml", "-m", f"variants/{variant.name}.yaml"]
             cuda = variant.values("cuda_compiler_version")[0].replace(OFF, "")

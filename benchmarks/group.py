@@ -31,7 +31,10 @@ def exchange(rows: Tensor, send: list[int], receive: list[int]) -> Tensor:
 
 
 def with_gloo(x: Tensor, ids: Tensor, weights: Tensor, experts: int) -> Tensor:
-    """As ours, it sends a token to a rank once and gets one sum back; but that sum is only 16 bits wide."""
+    """Dispatch and combine with torch and Gloo.
+
+    Like ours, it sends a token to a rank once and gets one sum back, but that sum is only 16 bits wide.
+    """
     block = experts // dist.get_world_size()
     wanted = (ids // block == torch.arange(dist.get_world_size())[:, None, None]).any(-1)
     tokens, counts = wanted.nonzero()[:, 1], wanted.sum(1)
@@ -39,14 +42,14 @@ def with_gloo(x: Tensor, ids: Tensor, weights: Tensor, experts: int) -> Tensor:
     dist.all_to_all_single(incoming, counts)
     send, receive = counts.tolist(), incoming.tolist()
     visitors, their_ids, their_weights = (
-        exchange(one.index_select(0, tokens), send, receive) for one in (x, ids, weights)
+        exchange(tensor.index_select(0, tokens), send, receive) for tensor in (x, ids, weights)
     )
-    own = their_ids // block == dist.get_rank()
-    order = their_ids[own].argsort(stable=True)
-    rows = visitors.index_select(0, own.nonzero()[:, 0][order])
+    is_local = their_ids // block == dist.get_rank()
+    order = their_ids[is_local].argsort(stable=True)
+    rows = visitors.index_select(0, is_local.nonzero()[:, 0][order])
 
-    starts = own.sum(1).cumsum(0) - own.sum(1)
-    factors = their_weights[own].to(x.dtype)
+    starts = is_local.sum(1).cumsum(0) - is_local.sum(1)
+    factors = their_weights[is_local].to(x.dtype)
     sums = torch.nn.functional.embedding_bag(
         order.argsort(), rows, starts, mode="sum", per_sample_weights=factors
     )

@@ -50,7 +50,7 @@ class Case:
 
 
 def sort_route(ids: Tensor, experts: int) -> Tensor:
-    """Counts, offsets and slots from torch. Not by bincount, which waits and so cannot be captured."""
+    """Compute counts, offsets and slots with torch. bincount is avoided, since it cannot be captured."""
     ordered, order = ids.flatten().sort(stable=True)
     torch.searchsorted(ordered, torch.arange(experts + 1, device=ids.device)).diff()
     return (
@@ -67,7 +67,7 @@ def weighted_sum(rows: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
 
 
 def backward(combine: Callable[..., Tensor], case: Case, index: object) -> Call:
-    """The gradients of one call for its rows and weights."""
+    """Return a call that computes the gradients of one combine for its rows and weights."""
     rows, weights = case.rows.detach().requires_grad_(), case.weights.detach().requires_grad_()
     return partial(
         torch.autograd.grad, combine(rows, index, weights), (rows, weights), case.x, retain_graph=True
@@ -128,7 +128,10 @@ def cpu_calls(case: Case) -> dict[str, dict[str, Call]]:
 
 
 def check(operation: str, calls: Mapping[str, Call]) -> None:
-    """Sums may be taken in another order, and so differ by bfloat16's rounding. The rest must be equal."""
+    """Exit if a peer's result differs from ours.
+
+    Sums may differ by bfloat16's rounding, and nothing else may.
+    """
     tolerance = 1e-2 if operation.startswith("combine") else 0
     results = {name: out if isinstance(out := call(), tuple) else (out,) for name, call in calls.items()}
     for name, result in results.items():
@@ -150,14 +153,14 @@ def print_table(title: str, columns: Sequence[object], cells: Mapping[str, Seque
 
 
 def copy_bandwidth(repeats: int) -> float:
-    """Bytes read and written in a microsecond. It is timed eagerly: a graph runs a copy more slowly."""
+    """Return the bytes that a copy reads and writes in a microsecond. A graph would run it more slowly."""
     source = torch.randn(1 << 28, device="cuda")
     copy = {"copy": partial(torch.empty_like(source).copy_, source)}
     return float(2 * source.nbytes / on_gpu(copy, repeats)["copy"])
 
 
 def host_costs(repeats: int) -> None:
-    """The inputs are tiny, so the GPU keeps up and the host never waits for it."""
+    """Print the host's time for each call. The inputs are tiny, so the host never waits for the GPU."""
     case = Case(Shape(16, 256, 8, 256), "cuda")
     cells: dict[str, list[str]] = {}
     for grad in (False, True):

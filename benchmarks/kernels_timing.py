@@ -11,7 +11,7 @@ FLUSH_BYTES = 256 << 20
 
 
 def captured(call: Call) -> Call:
-    """The replay of a graph that holds one call."""
+    """Return the replay of a graph that holds one call."""
     call()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
@@ -21,7 +21,7 @@ def captured(call: Call) -> Call:
 
 
 def on_gpu(calls: Mapping[str, Call], repeats: int, *, idle: bool = False) -> dict[str, float]:
-    """Between two events, with L2 flushed. An `idle` GPU waits for the host, whose time then counts too."""
+    """Time each call between two events, with L2 flushed. With `idle`, the host's time counts too."""
     flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     events = {
         name: [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeats)]
@@ -38,14 +38,15 @@ def on_gpu(calls: Mapping[str, Call], repeats: int, *, idle: bool = False) -> di
             end.record()
     torch.cuda.synchronize()
     return {
-        name: 1e3 * statistics.median(a.elapsed_time(b) for a, b in pairs) for name, pairs in events.items()
+        name: 1e3 * statistics.median(begun.elapsed_time(ended) for begun, ended in pairs)
+        for name, pairs in events.items()
     }
 
 
 def on_host(
     calls: Mapping[str, Call], repeats: int, *, batch: int = 1, settle: Call = lambda: None
 ) -> dict[str, float]:
-    """By the wall clock, for each of `batch` calls in a row. `settle` runs before each batch, untimed."""
+    """Time each call by the wall clock, in batches. `settle` runs before each batch, untimed."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(repeats):
         for name, call in calls.items():

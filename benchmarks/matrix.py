@@ -53,7 +53,7 @@ def main() -> None:
                     folder,
                 ]
                 theirs = sum(
-                    measure([*render, "-m", root / "variants/pins.yaml", "-m", one])[0] for one in paths
+                    measure([*render, "-m", root / "variants/pins.yaml", "-m", path])[0] for path in paths
                 )
                 print(
                     f"{make.__name__:9} {count:5} {builds:7} {first:5.2f} s {ours:5.2f} s {theirs:5.2f} s",

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def measure(command: Sequence[object], env: Mapping[str, str] | None = None) -> tuple[float, int]:
-    """Wall seconds, and the peak resident bytes of the process itself. Exits if the command fails."""
+    """Return a command's wall seconds and its own peak resident bytes. Exit if it fails."""
     settings = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **(env or {})}
     start, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile("w+") as log:

@@ -39,7 +39,7 @@ def main(project: Path, variant: str) -> None:
         shutil.rmtree(shards / "objects")
         each = [timed(project, *options, "--shard", f"{index}/4")[0] for index in range(1, 5)]
         final, row = timed(project, *options)
-        print(f"4 shards: {[round(one) for one in each]} s; final build: {final:.0f} s, {row['compiles']}")
+        print(f"4 shards: {list(map(round, each))} s; final build: {final:.0f} s, {row['compiles']}")
         print(f" 4: {max(each):.0f} s + {final:.0f} s is {(max(each) + final) / whole:.0%}", flush=True)
 
         times = max((json.loads(path.read_bytes()) for path in shards.glob("times/*.json")), key=len)

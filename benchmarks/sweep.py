@@ -86,8 +86,8 @@ def main() -> None:
             ratios.setdefault(operation, []).append((ours / best, shape))
 
     cells = {}
-    for operation, found in ratios.items():
-        values, (worst, where) = [ratio for ratio, _ in found], max(found)
+    for operation, measured in ratios.items():
+        values, (worst, where) = [ratio for ratio, _ in measured], max(measured)
         cells[operation] = [
             str(len(values)),
             str(sum(ratio <= 1.02 for ratio in values)),

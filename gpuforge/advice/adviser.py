@@ -23,6 +23,8 @@ from gpuforge.util.versions import Version, show
 
 @dataclass(frozen=True)
 class Advice:
+    """What to install on one machine, and what that leaves unmet."""
+
     specs: Specs  # none if nothing that works can be installed
     outcome: CheckedSolve  # what they give, or else the nearest miss
     problem: str = ""  # why the machine does not get all that was asked for
@@ -31,14 +33,19 @@ class Advice:
 
 
 class Adviser:
-    """For machines of one platform. Builds in remote channels are tried only with `everywhere`."""
+    """Chooses what to install on machines of one platform.
 
-    def __init__(self, trials: SolveChecker, platform: str, everywhere: bool = False) -> None:
-        self._trials, self._offers = trials, Candidates(trials, platform, everywhere)
-        self._search = Search(trials, self._offers)
+    Builds in remote channels are tried only with `everywhere`.
+    """
+
+    def __init__(self, checker: SolveChecker, platform: str, everywhere: bool = False) -> None:
+        self._checker = checker
+        self._candidates = Candidates(checker, platform, everywhere)
+        self._search = Search(checker, self._candidates)
         self._summaries: dict[str, str] = {}
 
     def advise(self, case: Case) -> Advice:
+        """Return the specs that serve the case's machine best, or else why none do and the next steps."""
         if miss := self._nearest_miss(case):
             return self._fallback(case, miss)
         best = self._search.best(case)
@@ -56,33 +63,37 @@ class Adviser:
             return self._fallback(case, first.verdict)
         if _is_broken(best):
             return self._refusal(case, best)
-        if self._holders(case):
+        if self._gpu_packages(case):
             return self._fallback(case, Verdict("unsolvable", "those with code for it cannot be installed"))
         if best.cpu_builds:
             return self._fallback(case, Verdict("cpu", _cpu_only(best.cpu_builds)))
         return self._working(case, best)  # it has no GPU code to miss
 
-    def _holders(self, case: Case) -> list[Artifact]:
-        families = (self._offers.family(spec_name(spec)) for spec in case.specs)
-        return list(dict.fromkeys(holder for family in families for holder in family.holders))
+    def _gpu_packages(self, case: Case) -> list[Artifact]:
+        """Return the local builds with GPU code that the case's specs could install."""
+        groups = (self._candidates.related(spec_name(spec)) for spec in case.specs)
+        return list(dict.fromkeys(package for related in groups for package in related.gpu_packages))
 
     def _nearest_miss(self, case: Case) -> Verdict | None:
         """Return why the likeliest build fails, if no build's code runs on the GPU. That takes no solve."""
-        machine, holders = case.machine, self._holders(case)
-        if not machine.gpus or not holders:
+        machine, gpu_packages = case.machine, self._gpu_packages(case)
+        if not machine.gpus or not gpu_packages:
             return None
-        if any(self._trials.judge((one,), machine).kind != "fails" for one in holders):
+        if any(self._checker.judge((package,), machine).kind != "fails" for package in gpu_packages):
             return None
         backend = machine.gpus[0].backend
-        own = [one for one in holders if any(binary.code.of(backend) for binary in one.binaries)]
+        for_this_vendor = [
+            package for package in gpu_packages if any(binary.code.of(backend) for binary in package.binaries)
+        ]
         if machine.driven_gpus:  # a lack of code says more than an old driver, which is looked into later
             updated = replace(machine, driver=versioned_driver().newest)
-            if all(self._trials.judge((one,), updated).kind == "fails" for one in holders):
+            if all(self._checker.judge((package,), updated).kind == "fails" for package in gpu_packages):
                 machine = updated
-        return self._trials.judge(((own or holders)[0],), machine)
+        return self._checker.judge(((for_this_vendor or gpu_packages)[0],), machine)
 
     def _working(self, case: Case, outcome: CheckedSolve) -> Advice:
-        specs = self._search.held(outcome)
+        """Return the advice for a solve that runs, with its builds pinned and any caveats."""
+        specs = self._search.pinned_specs(outcome)
         steps = []
         if outcome.verdict.kind == "partial":
             steps.append(f"If you need the kernels that are missing: {_ask_for_a_build(case.machine)}")
@@ -91,7 +102,9 @@ class Adviser:
         return Advice(specs, outcome, steps=tuple(steps), notes=self._notes(case, outcome, specs))
 
     def _notes(self, case: Case, outcome: CheckedSolve, specs: Specs) -> tuple[str, ...]:
-        asked, given = [spec_name(spec) for spec in case.specs], [spec_name(spec) for spec in specs]
+        """Return sentences that explain why the advised specs differ from those that were asked for."""
+        asked = [spec_name(spec) for spec in case.specs]
+        given = [spec_name(spec) for spec in specs]
         notes = []
         if added := " and ".join(name for name in given if name not in asked):
             if dropped := " and ".join(name for name in asked if name not in given):
@@ -111,7 +124,7 @@ class Adviser:
         return tuple(notes)
 
     def _without_cpu_builds(self, case: Case, best: CheckedSolve) -> Advice | None:
-        """Return the parts of a bundle that use the GPU, where the bundle itself brings a CPU build."""
+        """Advise the parts of a metapackage that use the GPU, where the whole would bring a CPU build."""
         parts, left_out = self._unbundled(case.specs, best)
         if not left_out:
             return None
@@ -125,21 +138,28 @@ class Adviser:
         return replace(advice, problem=problem, steps=(step, *advice.steps), notes=notes)
 
     def _unbundled(self, specs: Specs, outcome: CheckedSolve) -> tuple[Specs, list[str]]:
-        """Return the specs with each empty package that brings a CPU build replaced by its other parts."""
+        """Replace each metapackage that brings a CPU build by its other dependencies.
+
+        Returns the new specs, and the names of the CPU builds that are left out.
+        """
         empty = {artifact.name: artifact for artifact in outcome.read if not artifact.members}
         parts: list[str] = []
         left_out: list[str] = []
         for spec in specs:
-            bundle = empty.get(spec_name(spec))
-            needed = {spec_name(one): one for one in bundle.depends if one[:2] != "__"} if bundle else {}
+            metapackage = empty.get(spec_name(spec))
+            depends = metapackage.depends if metapackage else []
+            needed = {spec_name(written): written for written in depends if not written.startswith("__")}
             on_cpu = [
                 name
                 for name, written in needed.items()
                 if name in outcome.cpu_builds or built_for(" ".join(written.split()[2:])) == CPU
             ]
             others = [name for name in needed if name not in on_cpu]
-            parts += others if on_cpu and others else [spec]
-            left_out += on_cpu if others else []
+            if on_cpu and others:
+                parts += others
+                left_out += on_cpu
+            else:
+                parts.append(spec)
         return merged(tuple(parts)), left_out
 
     def _fallback(self, case: Case, miss: Verdict) -> Advice:
@@ -153,17 +173,17 @@ class Adviser:
         on_cpu = self._search.best(Case(case.name, no_gpu, None, case.specs))
         if _is_broken(on_cpu):
             return Advice((), CheckedSolve(case, (), miss), problem, (step,))
-        advice = Advice(self._search.held(on_cpu), on_cpu, problem, (step,))
+        advice = Advice(self._search.pinned_specs(on_cpu), on_cpu, problem, (step,))
         return advice if driver else self._from_sources(case, advice) or advice
 
     def _from_sources(self, case: Case, on_cpu: Advice) -> Advice | None:
-        """Return the CPU's answer with the package that holds the GPU sources, if there is one."""
-        found = (self._offers.sources(spec_name(spec)) for spec in case.specs)
-        if not (sources := next(filter(None, found), None)):
+        """Return the CPU advice plus the package with the GPU sources, if the channels have one."""
+        source_packages = (self._candidates.sources(spec_name(spec)) for spec in case.specs)
+        if not (sources := next(filter(None, source_packages), None)):
             return None
-        clues = vendor_of(case.machine.gpus[0].backend).patterns
-        endings = (clues.source_ending, *clues.also_compiles)
-        if not any(file.endswith(endings) for file in self._trials.artifact(sources).members):
+        patterns = vendor_of(case.machine.gpus[0].backend).patterns
+        endings = (patterns.source_ending, *patterns.also_compiles)
+        if not any(file.endswith(endings) for file in self._checker.artifact(sources).members):
             return None
         name = sources.name.normalized
         parts, left_out = self._unbundled(on_cpu.specs, on_cpu.outcome)
@@ -189,8 +209,8 @@ class Adviser:
             return verdict.runs or verdict.kind == "partial"
 
         # Trying a remote build means downloading it.
-        is_offered = any(self._offers.records(spec_name(spec)) for spec in case.specs)
-        if not case.machine.driven_gpus or not is_offered:
+        has_candidates = any(self._candidates.records(spec_name(spec)) for spec in case.specs)
+        if not case.machine.driven_gpus or not has_candidates:
             return None
         later = [release for release in _releases() if release > (case.machine.driver or (0, 0))]
         if not later or not works(later[-1]):
@@ -203,7 +223,7 @@ class Adviser:
             step = "Choose a package that suits this machine, or ask the maintainers for a build that does."
         elif driver := self._driver_that_works(case):
             step = _update_driver(driver)
-        elif missing := [name for name in map(spec_name, case.specs) if not self._offers.records(name)]:
+        elif missing := [name for name in map(spec_name, case.specs) if not self._candidates.records(name)]:
             step = f"Check the name and the channels, or build {missing[0]} for {case.machine.platform}."
         elif len(case.specs) > 1:
             step = "Install them in separate environments, or leave one out."
@@ -243,8 +263,8 @@ def _ask_for_a_build(machine: Machine) -> str:
 def install_command(name: str, channels: Sequence[str], machine: Machine, deep: bool) -> str:
     """Return the conda command that gives each of the machine's GPUs a build that runs on it."""
     channels = with_conda_forge(channels)
-    trials = SolveChecker(channel_names(channels), deep)
-    adviser = Adviser(trials, machine.platform, everywhere=True)
+    checker = SolveChecker(channel_names(channels), deep)
+    adviser = Adviser(checker, machine.platform, everywhere=True)
     answers = [
         adviser.advise(Case(name, replace(machine, gpus=gpus), machine.driver, (name,)))
         for gpus in _by_vendor(machine.gpus) or [()]
@@ -256,10 +276,11 @@ def install_command(name: str, channels: Sequence[str], machine: Machine, deep: 
         raise GpuforgeError(f"{name} on {machine}: {answers[0].problem}", " ".join(answers[0].steps))
     flags = [word for channel in channels for word in ("-c", without_secrets(channel))]
     command = shlex.join(["conda", "install", *flags, *specs])
-    return command + "".join(f"  # {printable(remark)}" for one in answers for remark in _remarks(one))
+    return command + "".join(f"  # {printable(remark)}" for advice in answers for remark in _remarks(advice))
 
 
 def _remarks(advice: Advice) -> list[str]:
+    """Return the comments that follow an install command."""
     verdict = advice.outcome.verdict
     remarks = [advice.problem] if advice.problem else []
     if advice.specs and verdict.kind in ("partial", "unknown"):
@@ -270,5 +291,6 @@ def _remarks(advice: Advice) -> list[str]:
 
 
 def _by_vendor(gpus: Sequence[Arch]) -> list[tuple[Arch, ...]]:
+    """Return the GPUs in one group for each vendor."""
     groups = [sorted((gpu for gpu in gpus if gpu.backend == backend), key=str) for backend in backends()]
     return sorted((tuple(group) for group in groups if group), key=lambda group: str(group[0]))

@@ -20,32 +20,35 @@ _SOURCE_ENDINGS = ("src", "source", "sources")
 
 @dataclass(frozen=True)
 class Candidate:
-    """A spec for some builds of a package."""
+    """A spec that selects some builds of a package."""
 
     spec: str
     backend: str | None  # that their build strings name
-    holders: tuple[Artifact, ...]  # the builds, if each is at hand and holds GPU code
+    gpu_packages: tuple[Artifact, ...]  # the builds, if each is local and holds GPU code
 
 
 @dataclass(frozen=True)
 class RelatedPackages:
-    """What goes with a package, by any of its builds."""
+    """The plugins and the GPU builds that belong with a package, over all of its recent builds."""
 
     plugins: Sequence[str]  # named like NAME-cuda, for every back end
-    holders: Sequence[Artifact]  # the builds at hand with GPU code: its own, its parts' and its plugins'
-    has_flavours: bool  # whether the choice of its build can bear on a GPU
+    gpu_packages: Sequence[Artifact]  # the local builds with GPU code: its own, its parts' and its plugins'
+    has_gpu_variants: bool  # whether the choice of its build can bear on a GPU
 
 
 def holds_code(artifact: Artifact) -> bool:
+    """Return whether the package has GPU code outside static libraries."""
     return any(binary.code and binary.kind != "static" for binary in artifact.binaries)
 
 
 def holds_only_sources(artifact: Artifact) -> bool:
+    """Return whether the package has GPU source files and no binary."""
     endings = tuple(vendor.patterns.source_ending for vendor in vendors())
     return not artifact.binaries and any(name.endswith(endings) for name in artifact.members)
 
 
 def summary_of(record: RepoDataRecord) -> str:
+    """Return the summary in the package's about.json, or an empty string."""
     about = read_info(solver.fetch(record), ["about.json"]).get("about.json", b"{}")
     try:
         return str(load_json(about).get("summary") or "")
@@ -54,21 +57,28 @@ def summary_of(record: RepoDataRecord) -> str:
 
 
 class Candidates:
-    """Those of one platform. Trying a remote build means downloading it, so that needs `everywhere`."""
+    """Lists the builds and related packages of one platform that could be installed instead.
 
-    def __init__(self, trials: SolveChecker, platform: str, everywhere: bool) -> None:
-        self._trials, self._platform, self._everywhere = trials, platform, everywhere
+    Trying a remote build means downloading it, so those are listed only with `everywhere`.
+    """
+
+    def __init__(self, checker: SolveChecker, platform: str, everywhere: bool) -> None:
+        self._checker = checker
+        self._platform = platform
+        self._everywhere = everywhere
         self._records: dict[str, list[RepoDataRecord]] = {}
         self._builds: dict[str, list[Candidate]] = {}
-        self._families: dict[str, RelatedPackages] = {}
+        self._related: dict[str, RelatedPackages] = {}
         self._sources: dict[str, RepoDataRecord | None] = {}
 
     def records(self, name: str) -> list[RepoDataRecord]:
         """Return the package's builds, the newest version and the highest number first."""
         if name not in self._records:
-            found = self._trials.index(self._platform).query([name])
-            own = [one for one in found if self._everywhere or self._trials.is_at_hand(one)]
-            self._records[name] = sorted(own, key=lambda one: (one.version, one.build_number), reverse=True)
+            listed = self._checker.index(self._platform).query([name])
+            usable = [record for record in listed if self._everywhere or self._checker.is_local(record)]
+            self._records[name] = sorted(
+                usable, key=lambda record: (record.version, record.build_number), reverse=True
+            )
         return self._records[name]
 
     def builds(self, spec: str) -> list[Candidate]:
@@ -76,54 +86,65 @@ class Candidates:
         if spec not in self._builds:
             name, allowed = spec_name(spec), MatchSpec(spec).version
             bound = MatchSpec(f"{name} {allowed or '*'}")
-            records = [one for one in self.records(name) if bound.matches(one)]
-            versions = list(dict.fromkeys(str(one.version) for one in records))
+            records = [record for record in self.records(name) if bound.matches(record)]
+            versions = list(dict.fromkeys(str(record.version) for record in records))
             builds: dict[str, list[RepoDataRecord]] = {}
             for version in versions[:_VERSIONS_TRIED]:
                 # A solver takes the newest by itself, unless the user has bounded the version.
                 pin = "*" if version == versions[0] and not allowed else version
-                own = [one for one in records if str(one.version) == version]
-                builds[name if pin == "*" else f"{name}={pin}"] = own
-                for one in own if len(own) > 1 else ():
-                    builds.setdefault(build_spec(name, one.build, pin), []).append(one)
-            self._builds[spec] = [self._offer(*pair) for pair in builds.items()]
+                of_version = [record for record in records if str(record.version) == version]
+                builds[name if pin == "*" else f"{name}={pin}"] = of_version
+                if len(of_version) > 1:
+                    for record in of_version:
+                        builds.setdefault(build_spec(name, record.build, pin), []).append(record)
+            self._builds[spec] = [self._candidate(narrowed, matches) for narrowed, matches in builds.items()]
         return self._builds[spec]
 
-    def _offer(self, spec: str, records: Sequence[RepoDataRecord]) -> Candidate:
-        made_for, holders = {built_for(one.build) for one in records}, self._holders(records)
+    def _candidate(self, spec: str, records: Sequence[RepoDataRecord]) -> Candidate:
+        made_for = {built_for(record.build) for record in records}
+        gpu_packages = self._gpu_packages(records)
         backend = made_for.pop() if len(made_for) == 1 else None
-        return Candidate(spec, backend, holders if len(holders) == len(records) else ())
+        return Candidate(spec, backend, gpu_packages if len(gpu_packages) == len(records) else ())
 
-    def _holders(self, records: Iterable[RepoDataRecord]) -> tuple[Artifact, ...]:
-        at_hand = filter(self._trials.is_at_hand, records)
-        return tuple(filter(holds_code, map(self._trials.artifact, at_hand)))
+    def _gpu_packages(self, records: Iterable[RepoDataRecord]) -> tuple[Artifact, ...]:
+        """Return those of the builds that are local and hold GPU code."""
+        local = filter(self._checker.is_local, records)
+        return tuple(filter(holds_code, map(self._checker.artifact, local)))
 
-    def family(self, name: str) -> RelatedPackages:
-        if name not in self._families:
+    def related(self, name: str) -> RelatedPackages:
+        """Return the package's plugins, and the GPU builds among it, its dependencies and those plugins."""
+        if name not in self._related:
             parts = self._parts(name)
             plugins = self._plugins(name, parts)
-            own = [record for part in parts for record in self._recent(part)]
-            added = [record for plugin in plugins if plugin not in parts for record in self._recent(plugin)]
-            has_flavours = bool(self._holders(own)) or any(
-                built_for(one.build) or not self._trials.is_at_hand(one) for one in own
+            part_builds = [record for part in parts for record in self._recent(part)]
+            plugin_builds = [
+                record for plugin in plugins if plugin not in parts for record in self._recent(plugin)
+            ]
+            has_gpu_variants = bool(self._gpu_packages(part_builds)) or any(
+                built_for(record.build) or not self._checker.is_local(record) for record in part_builds
             )
-            self._families[name] = RelatedPackages(plugins, self._holders([*own, *added]), has_flavours)
-        return self._families[name]
+            self._related[name] = RelatedPackages(
+                plugins, self._gpu_packages([*part_builds, *plugin_builds]), has_gpu_variants
+            )
+        return self._related[name]
 
     def _recent(self, name: str) -> list[RepoDataRecord]:
-        versions = list(dict.fromkeys(str(one.version) for one in self.records(name)))[:_VERSIONS_TRIED]
-        return [one for one in self.records(name) if str(one.version) in versions]
+        """Return the builds of the package's newest few versions."""
+        versions = list(dict.fromkeys(str(record.version) for record in self.records(name)))[:_VERSIONS_TRIED]
+        return [record for record in self.records(name) if str(record.version) in versions]
 
     def _parts(self, name: str) -> list[str]:
         """Return the package, and those that it brings from its own channel."""
         parts, words = [name], _words(name)
         for part in parts:
             for record in self._recent(part):
-                for other in map(spec_name, record.depends):
+                for dependency in map(spec_name, record.depends):
                     # A remote channel may be a whole distribution, which is too much to walk.
-                    is_near = self._trials.is_at_hand(record) or not words.isdisjoint(_words(other))
-                    if is_near and other not in parts and not other.startswith("__"):
-                        parts += [other for one in self.records(other)[:1] if one.channel == record.channel]
+                    is_near = self._checker.is_local(record) or not words.isdisjoint(_words(dependency))
+                    if is_near and dependency not in parts and not dependency.startswith("__"):
+                        builds = self.records(dependency)
+                        if builds and builds[0].channel == record.channel:
+                            parts.append(dependency)
         return parts
 
     def _plugins(self, name: str, parts: Sequence[str]) -> list[str]:
@@ -141,14 +162,14 @@ class Candidates:
         """Return the package, named like NAME-src, from which the GPU code can be compiled."""
         if name not in self._sources:
             names = [f"{base}-{ending}" for base in _prefixes(name) for ending in _SOURCE_ENDINGS]
-            newest = (record for other in names for record in self.records(other)[:1])
-            found = (record for record in newest if holds_only_sources(self._trials.artifact(record)))
-            self._sources[name] = next(found, None)
+            newest = (record for candidate in names for record in self.records(candidate)[:1])
+            with_sources = (record for record in newest if holds_only_sources(self._checker.artifact(record)))
+            self._sources[name] = next(with_sources, None)
         return self._sources[name]
 
 
 def _prefixes(name: str) -> Sequence[str]:
-    """Return a-b-c, a-b and a."""
+    """Return the name cut at each dash, the longest first: a-b-c, a-b and a."""
     return list(accumulate(name.split("-"), "{}-{}".format))[::-1]
 
 

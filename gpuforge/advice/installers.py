@@ -24,6 +24,7 @@ _REFUSALS = ("Unsatisfiable", "PackagesNotFound", "solver_problems", "Could not 
 
 
 def solve_with(installer: str, index: Index, specs: Sequence[str], machine: Machine) -> list[RepoDataRecord]:
+    """Return the packages that the installer would link, from a dry run for that machine."""
     index.query(specs)  # so that a bad spec or channel is not taken for an unsolvable one
     env = {key: value for key, value in os.environ.items() if not key.startswith("CONDA_OVERRIDE_")}
     env |= gateway.variables()
@@ -41,7 +42,7 @@ def solve_with(installer: str, index: Index, specs: Sequence[str], machine: Mach
         "--json",
         "--yes",
         "--override-channels",
-        *(f"--channel={gateway.for_conda(one)}" for one in index.channels),
+        *(f"--channel={gateway.for_conda(channel)}" for channel in index.channels),
     ]
     if offline.outages(index.channels):
         flags += _FROM_CACHE[installer]
@@ -60,16 +61,16 @@ def solve_with(installer: str, index: Index, specs: Sequence[str], machine: Mach
     except ValueError:
         answer = {}
     if run.returncode or "actions" not in answer:
-        said = answer.get("message") or "; ".join(answer.get("solver_problems", ())) or run.stderr[-1000:]
+        message = answer.get("message") or "; ".join(answer.get("solver_problems", ())) or run.stderr[-1000:]
         if any(sign in run.stdout + run.stderr for sign in _REFUSALS):
             raise Unsolvable(
-                f"{' with '.join(specs)}: {said.strip()}",
+                f"{' with '.join(specs)}: {message.strip()}",
                 "Loosen the requirements, or add a channel with -c.",
             )
-        raise BadInput(f"{installer} failed: {said.strip()}", "Check its settings, or leave out --solver.")
-    linked = {(one["name"], one["version"], one["build_string"]) for one in answer["actions"]["LINK"]}
-    found = {
-        (one.name.normalized, str(one.version), one.build): one
-        for one in reversed(index.query([key[0] for key in linked]))
+        raise BadInput(f"{installer} failed: {message.strip()}", "Check its settings, or leave out --solver.")
+    linked = {(link["name"], link["version"], link["build_string"]) for link in answer["actions"]["LINK"]}
+    records = {
+        (record.name.normalized, str(record.version), record.build): record
+        for record in reversed(index.query([key[0] for key in linked]))
     }
-    return [found[key] for key in sorted(linked) if key in found]
+    return [records[key] for key in sorted(linked) if key in records]

@@ -30,14 +30,19 @@ def grade(outcome: CheckedSolve) -> int:
 
 
 class Search:
-    """Its solver does not see the GPU, since what it finds must also hold in solvers that do not."""
+    """Finds the specs whose solve has the best grade.
 
-    def __init__(self, trials: SolveChecker, offers: Candidates) -> None:
-        self._trials, self._offers = trials, offers
+    Its solver is not told of the GPU, since the specs must also hold in solvers that cannot see one.
+    """
+
+    def __init__(self, checker: SolveChecker, candidates: Candidates) -> None:
+        self._checker = checker
+        self._candidates = candidates
         self._best: dict[object, CheckedSolve] = {}
 
     def attempt(self, case: Case, specs: Specs) -> CheckedSolve:
-        return self._trials.attempt(Case(case.name, case.machine, case.solve_driver, specs, solve_gpus=()))
+        """Solve other specs for the case's machine, and judge the result."""
+        return self._checker.attempt(Case(case.name, case.machine, case.solve_driver, specs, solve_gpus=()))
 
     def best(self, case: Case) -> CheckedSolve:
         """Return the best outcome of all. Of equal ones, it is that nearest to the case's own specs."""
@@ -51,59 +56,61 @@ class Search:
         if grade(first) == 0:
             return first
         tried = {case.specs}
-        for specs, offer in self._candidates(first):
-            if specs not in tried and (offer is None or self._may_beat(offer, best)):
+        for specs, candidate in self._specs_to_try(first):
+            if specs not in tried and (candidate is None or self._may_beat(candidate, best)):
                 tried.add(specs)
                 best = min(best, self.attempt(case, specs), key=grade)
                 if grade(best) == 0:
                     break
         return best
 
-    def _candidates(self, first: CheckedSolve) -> Iterator[tuple[Specs, Candidate | None]]:
-        """Yield specs to try, the likeliest first, each with the offer that is new in it."""
+    def _specs_to_try(self, first: CheckedSolve) -> Iterator[tuple[Specs, Candidate | None]]:
+        """Yield specs to try, the likeliest first, each with the candidate that is new in it."""
         case = first.case
-        deciding = [spec for spec in case.specs if self._offers.family(spec_name(spec)).has_flavours]
+        deciding = [spec for spec in case.specs if self._candidates.related(spec_name(spec)).has_gpu_variants]
         if len(deciding) > 1:  # each may need a change of its own
             singles = (self.best(replace(case, specs=(spec,))).case.specs for spec in deciding)
-            kept = tuple(spec for spec in case.specs if spec not in deciding or spec == spec_name(spec))
-            yield merged(kept, *singles), None
+            unchanged = tuple(spec for spec in case.specs if spec not in deciding or spec == spec_name(spec))
+            yield merged(unchanged, *singles), None
         for spec in deciding:
-            for offer in self._offers.builds(spec):
-                yield _replaced(case.specs, spec, offer.spec), offer
+            for candidate in self._candidates.builds(spec):
+                yield _replaced(case.specs, spec, candidate.spec), candidate
         wanted = tuple(f"-{gpu.backend}" for gpu in case.machine.gpus)
         for spec in case.specs:
             name = spec_name(spec)
-            for plugin in (one for one in self._offers.family(name).plugins if one.endswith(wanted)):
+            for plugin in self._candidates.related(name).plugins:
+                if not plugin.endswith(wanted):
+                    continue
                 # A sibling takes the place of a package whose own code fails, and else goes beside it.
                 is_replaced = stem(plugin) == stem(name) and first.verdict.kind in ("fails", "unsolvable")
-                for offer in self._offers.builds(plugin):
-                    added = merged(case.specs, (offer.spec,))
-                    yield _replaced(case.specs, spec, offer.spec) if is_replaced else added, offer
+                for candidate in self._candidates.builds(plugin):
+                    added = merged(case.specs, (candidate.spec,))
+                    yield _replaced(case.specs, spec, candidate.spec) if is_replaced else added, candidate
         named = set(map(spec_name, case.specs))
         for artifact in first.read:
-            if artifact.name not in named and self._offers.family(artifact.name).has_flavours:
-                for offer in self._offers.builds(artifact.name):
-                    if offer.spec != artifact.name:
-                        yield (*case.specs, offer.spec), offer
+            if artifact.name not in named and self._candidates.related(artifact.name).has_gpu_variants:
+                for candidate in self._candidates.builds(artifact.name):
+                    if candidate.spec != artifact.name:
+                        yield (*case.specs, candidate.spec), candidate
 
-    def _may_beat(self, offer: Candidate, best: CheckedSolve) -> bool:
-        """A solve is slow, so an offer is first judged by its build string and by its own code."""
+    def _may_beat(self, candidate: Candidate, best: CheckedSolve) -> bool:
+        """Return whether the candidate could do better, by its build string and code. It takes no solve."""
         machine = best.case.machine
-        if offer.backend and offer.backend not in ({gpu.backend for gpu in machine.gpus} or {CPU}):
+        if candidate.backend and candidate.backend not in ({gpu.backend for gpu in machine.gpus} or {CPU}):
             return False
-        if not offer.holders:
+        if not candidate.gpu_packages:
             return True
-        verdict = best_verdict(self._trials.judge((one,), machine) for one in offer.holders)
+        verdict = best_verdict(self._checker.judge((package,), machine) for package in candidate.gpu_packages)
         return verdict.kind != "fails" and (not uses_the_gpu(best) or verdict.rank < best.verdict.rank)
 
-    def held(self, outcome: CheckedSolve) -> Specs:
+    def pinned_specs(self, outcome: CheckedSolve) -> Specs:
         """Return the outcome's specs, with a build named wherever an installer could take another kind."""
         case, specs = outcome.case, outcome.case.specs
-        solution = self._trials.solve(specs, case.installer)
+        solution = self._checker.solve(specs, case.solver_machine)
         if isinstance(solution, str):
             return specs
         if not case.machine.gpus:
-            return self._held_to_the_cpu(case, dict(solution.builds))
+            return self._pinned_to_cpu_builds(case, dict(solution.builds))
         # Where packages compete, or an environment has some already, any may give way to its CPU build.
         sources = {solution.packages[name].channel for name in solution.gpu_builds}
         if len(specs) > 1 or len(sources) > 1 or outcome.unread:
@@ -113,14 +120,18 @@ class Search:
         return specs
 
     def _has_a_cpu_build(self, name: str) -> bool:
-        return any(offer.backend == CPU for offer in self._offers.builds(name))
+        return any(candidate.backend == CPU for candidate in self._candidates.builds(name))
 
-    def _held_to_the_cpu(self, case: Case, builds: dict[str, str]) -> Specs:
-        """The command may be run where there is a driver, as on a login node."""
-        told = replace(case.installer, driver=versioned_driver().newest)
+    def _pinned_to_cpu_builds(self, case: Case, builds: dict[str, str]) -> Specs:
+        """Return the specs with CPU builds pinned, so that they hold where there is a driver, as on a login
+        node.
+        """
+        with_driver = replace(case.solver_machine, driver=versioned_driver().newest)
         specs = case.specs
-        while not isinstance(other := self._trials.solve(specs, told), str):
-            taken = [name for name in other.gpu_builds if name in builds and not is_gpu_build(builds[name])]
+        while not isinstance(solution := self._checker.solve(specs, with_driver), str):
+            taken = [
+                name for name in solution.gpu_builds if name in builds and not is_gpu_build(builds[name])
+            ]
             # A package that was asked for usually settles its dependencies.
             asked = [name for name in taken if name in specs]
             more = merged(specs, tuple(build_spec(name, builds[name]) for name in asked or taken[:1]))

@@ -19,7 +19,7 @@ from gpuforge.gpu.verdict import Verdict
 from gpuforge.loader.examination import Examination, examine_packages
 from gpuforge.machines import Machine
 from gpuforge.machines.table import Case
-from gpuforge.verdicts.loading import described, with_load_errors
+from gpuforge.verdicts.loading import described_system, with_load_errors
 from gpuforge.verdicts.packages import judge
 
 CPU = "cpu"
@@ -37,6 +37,8 @@ def is_gpu_build(build: str) -> bool:
 
 @dataclass(frozen=True)
 class CheckedSolve:
+    """What a solver installs for a case, and the verdict on it."""
+
     case: Case
     packages: Sequence[RepoDataRecord]
     verdict: Verdict
@@ -46,7 +48,10 @@ class CheckedSolve:
 
     @property
     def unmet(self) -> list[str]:
-        return self.case.unmet(self.verdict, {one.name.normalized: one.build for one in self.packages})
+        """The case's expectations that this solve does not meet."""
+        return self.case.unmet(
+            self.verdict, {record.name.normalized: record.build for record in self.packages}
+        )
 
 
 @dataclass(frozen=True)
@@ -70,8 +75,12 @@ class SolveChecker:
         open_index: Callable[[str], solver.Index] | None = None,
         artifacts: Mapping[str, Artifact] | None = None,
     ) -> None:
-        """`open_index` is given a platform. With `artifacts`, by file name, no other package is read."""
-        self._deep, self._given = deep, artifacts
+        """Take the channels, or else `open_index`, which returns the index of a platform.
+
+        With `artifacts`, which are keyed by file name, no other package is read.
+        """
+        self._deep = deep
+        self._given = artifacts
         self._open_index = open_index or partial(solver.Index, channels)
         self._indexes: dict[str, solver.Index] = {}
         self._solutions: dict[Hashable, Solution | str] = {}
@@ -88,7 +97,8 @@ class SolveChecker:
 
     def attempt(self, case: Case, installer: str = "rattler") -> CheckedSolve:
         """Return what the case's specs install, and how that fares on its machine."""
-        machine, solution = case.machine, self.solve(case.specs, case.installer, installer)
+        machine = case.machine
+        solution = self.solve(case.specs, case.solver_machine, installer)
         if isinstance(solution, str):
             return CheckedSolve(case, (), Verdict("unsolvable", solution))
         read = self._read_from(solution, case.specs)
@@ -101,25 +111,26 @@ class SolveChecker:
             case, list(solution.packages.values()), verdict, unread, solution.cpu_builds, read
         )
 
-    def solve(self, specs: tuple[str, ...], told: Machine, installer: str = "rattler") -> Solution | str:
+    def solve(self, specs: tuple[str, ...], machine: Machine, installer: str = "rattler") -> Solution | str:
         """Return what the solver chooses when it is told of that machine, or else why it cannot."""
-        index, virtual = self.index(told.platform), told.virtual_packages
-        key = (specs, installer, told.platform, index.kind_of(virtual))
+        index, virtual = self.index(machine.platform), machine.virtual_packages
+        key = (specs, installer, machine.platform, index.kind_of(virtual))
         if key not in self._solutions:
             try:
                 if installer == "rattler":
                     records = index.solve(specs, virtual)
                 else:
-                    records = solve_with(installer, index, specs, told)
+                    records = solve_with(installer, index, specs, machine)
                 self._solutions[key] = _solution(records)
             except solver.Unsolvable as error:
                 self._solutions[key] = " ".join(re.sub(r"[│├└─]", " ", error.cause).split())
         return self._solutions[key]
 
     def judge(self, artifacts: tuple[Artifact, ...], machine: Machine) -> Verdict:
+        """Return the verdict on whether the packages load on the machine and run on its GPUs."""
         key = (artifacts, machine)
         if key not in self._verdicts:
-            if damaged := next((one for one in artifacts if one.errors), None):
+            if damaged := next((artifact for artifact in artifacts if artifact.errors), None):
                 self._verdicts[key] = Verdict("fails", f"{damaged.label} cannot be read: {damaged.errors[0]}")
             else:
                 self._verdicts[key] = self._with_loading(judge(artifacts, machine), artifacts, machine)
@@ -128,16 +139,19 @@ class SolveChecker:
     def _with_loading(self, verdict: Verdict, artifacts: tuple[Artifact, ...], machine: Machine) -> Verdict:
         key = (artifacts, machine.platform, machine.glibc)
         if key not in self._loadings:
-            self._loadings[key] = examine_packages(artifacts, (), described(machine), is_whole=self._deep)
+            self._loadings[key] = examine_packages(
+                artifacts, (), described_system(machine), is_whole=self._deep
+            )
         for artifact in artifacts:
             verdict = with_load_errors(verdict, artifact, self._loadings[key].findings.get(artifact, ()))
         return verdict
 
-    def is_at_hand(self, record: RepoDataRecord) -> bool:
+    def is_local(self, record: RepoDataRecord) -> bool:
         """Return whether the package can be read without a download."""
         return bool(solver.local_path(record)) if self._given is None else record.file_name in self._given
 
     def artifact(self, record: RepoDataRecord) -> Artifact:
+        """Return the facts of a package, which is downloaded if need be."""
         if self._given is not None:
             return self._given[record.file_name]
         with self._reading:
@@ -151,13 +165,14 @@ class SolveChecker:
         return artifact
 
     def _read_from(self, solution: Solution, specs: tuple[str, ...]) -> tuple[Artifact, ...]:
-        key = (specs, id(solution))  # solutions are kept for as long as this is
+        """Read the solution's local packages and those that the specs name, or with `deep` all of them."""
+        key = (specs, id(solution))  # solutions stay cached, so no id is reused
         if key not in self._read:
             named = {spec_name(spec).lower() for spec in specs} if self._given is None else set()
             self._read[key] = tuple(
                 self.artifact(record)
                 for name, record in solution.packages.items()
-                if self._deep or name in named or self.is_at_hand(record)
+                if self._deep or name in named or self.is_local(record)
             )
         return self._read[key]
 
@@ -184,7 +199,10 @@ def _solution(records: Sequence[RepoDataRecord]) -> Solution:
 
 
 def _outside_bounds(solution: Solution, machine: Machine) -> Verdict | None:
-    """A solver that does not see the GPU may take a package that says it is not for that GPU."""
+    """Return `fails` if a chosen package's constraints exclude the machine's GPU.
+
+    A solver that does not see the GPU may take a package that says it is not for that GPU.
+    """
     arch_package = versioned_driver().arch_package
     if solution.arch_bounds and (oldest := machine.virtual_packages.get(arch_package)):
         for name, spec in solution.arch_bounds:

@@ -82,6 +82,7 @@ def workflow(project: Project | None = None) -> str:
 
 
 def update_workflow(project: Project, check_only: bool) -> Workflow:
+    """Write the workflow if it is missing or out of date. With `check_only`, only return its state."""
     path, wanted = project.root / WORKFLOW, workflow(project)
     present = read_text(path, WORKFLOW) if path.exists() else ""
     if present == wanted:
@@ -101,6 +102,7 @@ def update_workflow(project: Project, check_only: bool) -> Workflow:
 
 
 def workflow_jobs(plan: Plan) -> CiJobs:
+    """Return the jobs that the workflow fans out to: shared builds, variants, shards and runners."""
     if plan.project.settings.exists():
         load_allowances(plan.project.settings, RULES)  # so that a slip is found before any job starts
         load_budgets(plan.project.settings)
@@ -108,7 +110,7 @@ def workflow_jobs(plan: Plan) -> CiJobs:
     variants = {name for build in plan.builds for name in build.variant_names}
     counts = shard_counts(plan.project.settings, variants)
     for build, status in statuses.items():
-        is_wanted = plan.project.wheels and any(one.gives_only_a_wheel for one in (build, *build.needs))
+        is_wanted = plan.project.wheels and any(needed.gives_only_a_wheel for needed in (build, *build.needs))
         if (status.is_skipped and not is_wanted) or build.on_request:
             variants -= set(build.variant_names)
     # Any build that two variants share is made first, or both of their jobs would make it. A name selects
@@ -131,8 +133,9 @@ def workflow_jobs(plan: Plan) -> CiJobs:
 
 
 def _runners(project: Project) -> tuple[str, ...]:
+    """Return GitHub's runner for each platform that gpuforge.toml lists."""
     listed, manifest = project.setting("platforms", [PLATFORMS[0]]), project.root / "pixi.toml"
-    if PLATFORMS[0] not in listed or any(one not in [*RUNNERS] for one in listed):
+    if PLATFORMS[0] not in listed or any(platform not in [*RUNNERS] for platform in listed):
         raise BadInput(f"{SETTINGS}: platforms is {listed!r}", f"Write platforms = {json.dumps([*RUNNERS])}.")
     for platform in listed:
         if manifest.exists() and platform not in read_text(manifest, manifest.name):

@@ -5,28 +5,46 @@ import io
 import logging
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from gpuforge import __version__
 from gpuforge.cli.output import NoticeHandler, report
 from gpuforge.errors import GpuforgeError
 
-_EXAMPLES = {
-    "init": "--backends cpu,cuda",
-    "matrix": "'cuda*' --json",
-    "build": "'rocm*' --keep-going",
-    "split": "--dry-run",
-    "audit": "dist --expect-arch '8.0;9.0'",
-    "verify": "llama.cpp -c conda-forge --gpu h100 --driver 12.4",
-    "doctor": "-c ./dist mylib",
-    "slim": ".venv --gpu h100",
-    "diff": "/srv/channel dist",
-    "ci": "--check",
-    "publish": "/srv/channel",
-    "clean": "--dry-run",
+# The verbs under the headings of --help, each with the arguments of its example.
+_VERBS = {
+    "For maintainers of a library": {
+        "init": "--backends cpu,cuda",
+        "matrix": "'cuda*' --json",
+        "build": "'rocm*' --keep-going",
+        "split": "--dry-run",
+        "diff": "/srv/channel dist",
+        "ci": "--check",
+        "publish": "/srv/channel",
+    },
+    "For users of GPU packages": {
+        "doctor": "-c ./dist mylib",
+        "slim": ".venv --gpu h100",
+    },
+    "For both": {
+        "audit": "dist --expect-arch '8.0;9.0'",
+        "verify": "llama.cpp -c conda-forge --gpu h100 --driver 12.4",
+        "clean": "--dry-run",
+    },
 }
+
+
+class _GroupedVerbs(TyperGroup):
+    """Lists the verbs by who uses them, each with the whole first line of its help."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for heading, verbs in _VERBS.items():
+            rows = [(verb, (self.commands[verb].help or "").partition("\n")[0]) for verb in verbs]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
 
 
 def _show_version(asked: bool) -> None:
@@ -45,16 +63,21 @@ def _top(version: _Version = False) -> None:
 
 
 def make_app() -> typer.Typer:
+    """Return the command line, in which each verb is the function of its name in the module of its name."""
     app = typer.Typer(
+        cls=_GroupedVerbs,
+        rich_markup_mode=None,  # rich's boxes cut long words, and show each argument's Python type
+        subcommand_metavar="VERB [ARGS]...",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback(epilog="Example: gpuforge build 'rocm*'")(_top)
-    for verb, example in _EXAMPLES.items():
-        command = getattr(import_module(f"gpuforge.cli.{verb}"), verb)
-        app.command(epilog=f"Example: gpuforge {verb} {example}")(command)
+    for verbs in _VERBS.values():
+        for verb, example in verbs.items():
+            command = getattr(import_module(f"gpuforge.cli.{verb}"), verb)
+            app.command(epilog=f"Example: gpuforge {verb} {example}")(command)
     return app
 
 

@@ -28,7 +28,9 @@ Expected = Annotated[
 Allow = Annotated[
     Path | None,
     typer.Option(
-        help="A file of allowed findings.", show_default="the gpuforge.toml of this folder or its project"
+        metavar="FILE",
+        help="A file of allowed findings.",
+        show_default="the gpuforge.toml of this folder or its project",
     ),
 ]
 Offline = Annotated[bool, typer.Option("--offline", help="Leave out the rules that need the network.")]
@@ -69,8 +71,8 @@ def _as_json(package: api.AuditedPackage) -> dict[str, object]:
         "files": list(map(_file_as_json, package.files)),
         "foreign": package.foreign,
         "findings": [asdict(finding) for finding in package.findings],
-        "allowed": [asdict(one.finding) | {"reason": one.reason} for one in package.allowed],
-        "not_checked": [asdict(one) for one in package.not_checked],
+        "allowed": [asdict(allowed.finding) | {"reason": allowed.reason} for allowed in package.allowed],
+        "not_checked": [asdict(rule) for rule in package.not_checked],
     }
 
 

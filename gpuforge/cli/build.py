@@ -24,6 +24,7 @@ Jobs = Annotated[
         "--jobs",
         "-j",
         min=1,
+        metavar="N",
         envvar="MAX_JOBS",
         help="Cores to use in all.",
         show_default="by cores and free memory",
@@ -32,7 +33,7 @@ Jobs = Annotated[
 KeepGoing = Annotated[bool, typer.Option("--keep-going", "-k", help="After a failure, build the rest.")]
 Force = Annotated[bool, typer.Option("--force", help="Build the selection even if it is fresh.")]
 Fix = Annotated[
-    bool, typer.Option("--fix", help="Mend the recipe from what a failed build shows, and try again.")
+    bool, typer.Option("--fix", help="Fix the recipe from what a failed build shows, and try again.")
 ]
 Wheels = Annotated[
     bool, typer.Option("--wheels", help="Also write an index of wheels for each variant, in dist/wheels/.")
@@ -91,10 +92,10 @@ def build(
         raise typer.Exit(130) from None
 
     display.warn_once(result.warnings)
-    failures = [one for one in result.builds if one.outcome == "failed"]
+    failures = [attempt for attempt in result.builds if attempt.outcome == "failed"]
     for failure in failures:
         _advise(failure, fix)
-    warn(_loss(one) for one in result.builds if one.lost_files)
+    warn(_lost_files_warning(attempt) for attempt in result.builds if attempt.lost_files)
     warn(link_warnings(result.wheels))
     if as_json:
         print_json(_as_json(result))
@@ -107,20 +108,21 @@ def build(
             explain_wheel(wheel)
             labels.append(f"the wheel of {wheel.package} for {wheel.variant}")
     if labels:
-        raise GpuforgeError(f"{', '.join(labels)} failed", "Mend the error shown above, and build again.")
+        raise GpuforgeError(f"{', '.join(labels)} failed", "Fix the error shown above, and build again.")
 
 
 def _advise(failure: api.BuildResult, was_fixing: bool) -> None:
+    """Print the causes of a failure, each with its fix."""
     if was_fixing:  # failures were not shown as they came, since only those that remain are worth reading
         err.print(f"{failure.id.label} still fails:")
         explain(failure)
     for fix in failure.advice:
-        offer = " (gpuforge build --fix does that)" if fix.file and not was_fixing else ""
+        hint = " (gpuforge build --fix does that)" if fix.file and not was_fixing else ""
         err.print(printable(f"cause: {fix.cause}"))
-        err.print(printable(f"  fix: {fix.action}{offer}"))
+        err.print(printable(f"  fix: {fix.action}{hint}"))
 
 
-def _loss(build: api.BuildResult) -> str:
+def _lost_files_warning(build: api.BuildResult) -> str:
     return (
         f"{build.id.label} lacks files that its last build had: {first_few(build.lost_files)}. "
         f"If that is not meant, look for a feature that was turned off in {build.log}"
@@ -130,20 +132,20 @@ def _loss(build: api.BuildResult) -> str:
 def _as_json(result: api.BuildReport) -> dict[str, object]:
     builds = [
         {
-            **asdict(one.id),
-            "result": one.outcome,
-            "reason": one.reason,
-            "seconds": one.seconds,
-            "log": str(one.log) if one.log else None,
-            "findings": [asdict(finding) for finding in one.audit.findings] if one.audit else [],
-            "size": one.size,
-            "advice": [asdict(fix) for fix in one.advice],
-            "lost_files": one.lost_files,
-            "compiles": asdict(one.compiles) if one.compiles else None,
-            "units": [asdict(unit) for unit in one.units],
-            "jobs": one.jobs,
+            **asdict(build.id),
+            "result": build.outcome,
+            "reason": build.reason,
+            "seconds": build.seconds,
+            "log": str(build.log) if build.log else None,
+            "findings": [asdict(finding) for finding in build.audit.findings] if build.audit else [],
+            "size": build.size,
+            "advice": [asdict(fix) for fix in build.advice],
+            "lost_files": build.lost_files,
+            "compiles": asdict(build.compiles) if build.compiles else None,
+            "units": [asdict(unit) for unit in build.units],
+            "jobs": build.jobs,
         }
-        for one in result.builds
+        for build in result.builds
     ]
     return {
         "channel": str(result.channel),
@@ -157,16 +159,22 @@ def _as_json(result: api.BuildReport) -> dict[str, object]:
 
 
 def _note(build: api.BuildResult) -> str:
-    notes = [build.reason] if build.outcome in ("skipped", "unavailable", "on request", "sharded") else []
+    """Return the last cell of a build's row."""
+    notes = []
     if build.compiles and build.compiles.hits + build.compiles.misses:
-        notes.insert(0, f"{build.compiles.misses} compiled, {build.compiles.hits} from the cache")
+        notes.append(f"{build.compiles.misses} compiled, {build.compiles.hits} from the cache")
+    if build.outcome in ("skipped", "unavailable", "on request", "sharded"):
+        notes.append(build.reason)
     if build.jobs:
         notes.append(f"memory allowed only {build.jobs} at a time")
     return "; ".join(filter(None, notes))
 
 
 def _print_units(result: api.BuildReport) -> None:
-    units = [(unit, one.id) for one in result.builds for unit in one.units if unit.seconds >= _SLOW_SECONDS]
+    """Print the compilation units that took longest."""
+    units = [
+        (unit, built.id) for built in result.builds for unit in built.units if unit.seconds >= _SLOW_SECONDS
+    ]
     units.sort(key=lambda pair: -pair[0].seconds)
     rows = [
         (unit.path, build.name, build.build, f"{unit.seconds:.0f} s", decimal(unit.memory))
@@ -180,20 +188,20 @@ def _print_units(result: api.BuildReport) -> None:
 def _print(result: api.BuildReport) -> None:
     rows = [
         (
-            one.id.name,
-            one.id.build,
-            one.outcome,
-            "" if one.seconds is None else f"{one.seconds:.0f} s",
-            "" if one.size is None else decimal(one.size),
-            _note(one),
+            build.id.name,
+            build.id.build,
+            build.outcome,
+            "" if build.seconds is None else f"{build.seconds:.0f} s",
+            "" if build.size is None else decimal(build.size),
+            _note(build),
         )
-        for one in result.builds
+        for build in result.builds
     ]
     print_table(("package", "build", "result", "time", "size", "note"), rows)
     _print_units(result)
-    if any(one.log for one in result.builds):
+    if any(build.log for build in result.builds):
         out.print(f"\nLogs: {result.logs}")
-    if any(one.size for one in result.builds):
+    if any(build.size for build in result.builds):
         out.print(f"Install: {result.install} PACKAGE")
         if result.install_note:
             out.print(result.install_note)

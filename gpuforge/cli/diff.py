@@ -14,8 +14,11 @@ from gpuforge.cli import options
 from gpuforge.cli.output import out, print_json
 from gpuforge.util.text import first_few, printable
 
-Old = Annotated[str, typer.Argument(help="A package, a wheel, a library, or a channel's folder or address.")]
-New = Annotated[Path, typer.Argument(help="Another of the same kind.")]
+Old = Annotated[
+    str,
+    typer.Argument(metavar="OLD", help="A package, a wheel, a library, or a channel's folder or address."),
+]
+New = Annotated[Path, typer.Argument(metavar="NEW", help="Another of the same kind.")]
 
 
 def diff(old: Old, new: New, as_json: options.Json = False) -> None:
@@ -30,7 +33,9 @@ def diff(old: Old, new: New, as_json: options.Json = False) -> None:
 
 def print_diff(result: api.Diff) -> None:
     for package in result.packages:
-        sides = ("absent" if one is None else one for one in (package.old_version, package.new_version))
+        sides = (
+            "absent" if version is None else version for version in (package.old_version, package.new_version)
+        )
         heading = " ".join(filter(None, (package.name, package.subdir, " -> ".join(dict.fromkeys(sides)))))
         out.print(Text(printable(heading), "bold"))
         for line in _lines(package):

@@ -12,12 +12,16 @@ from gpuforge.cli.findings import print_findings
 from gpuforge.cli.output import out, print_json, print_table, warn
 
 Name = Annotated[
-    str | None, typer.Argument(help="Print the command that installs this package's best build.")
+    str | None,
+    typer.Argument(metavar="[PACKAGE]", help="Print the command that installs this package's best build."),
 ]
 Prefix = Annotated[
-    Path | None, typer.Option("--prefix", "-p", help="An environment.", show_default="the active one")
+    Path | None,
+    typer.Option("--prefix", "-p", metavar="DIR", help="An environment.", show_default="the active one"),
 ]
-Save = Annotated[Path | None, typer.Option(help="Add this machine to a file, for verify --machines.")]
+Save = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Add this machine to a file, for verify --machines.")
+]
 
 
 def doctor(
@@ -67,7 +71,8 @@ def _print(result: api.Diagnosis, is_this_machine: bool) -> None:
     if result.packages:
         out.print(f"environment: {result.environment}\n")
         rows = [
-            (one.label, one.verdict, one.reason.removeprefix(f"{one.label}: ")) for one in result.packages
+            (package.label, package.verdict, package.reason.removeprefix(f"{package.label}: "))
+            for package in result.packages
         ]
         print_table(("package", "verdict", "reason"), rows)
     elif result.environment:

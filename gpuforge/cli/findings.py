@@ -14,6 +14,7 @@ _SHOWN = 6  # for each rule; --json has them all
 
 
 def print_findings(findings: Iterable[api.Finding], console: Console) -> None:
+    """Print findings by severity and rule. Files with the same message share a line."""
     groups: dict[tuple[str, str], list[api.Finding]] = {}
     for finding in sorted(findings, key=lambda finding: finding.severity):
         groups.setdefault((finding.severity, finding.rule), []).append(finding)
@@ -36,6 +37,6 @@ def print_audit(package: api.AuditedPackage, console: Console) -> None:
     print_findings(package.findings, console)
     for allowed in package.allowed:
         console.print(printable(f"allowed {allowed.finding.rule}: {allowed.finding.file}: {allowed.reason}"))
-    for why in dict.fromkeys(one.reason for one in package.not_checked):
-        rules = [one.rule for one in package.not_checked if one.reason == why]
+    for why in dict.fromkeys(skipped.reason for skipped in package.not_checked):
+        rules = [skipped.rule for skipped in package.not_checked if skipped.reason == why]
         console.print(printable(f"not checked: {', '.join(rules)}: {why}"))

@@ -12,11 +12,19 @@ from gpuforge.cli.output import out, print_json
 from gpuforge.errors import BadInput
 from gpuforge.util.text import printable
 
-Folder = Annotated[Path, typer.Option("--project", "-C", help="The folder of the top build file.")]
-Backends = Annotated[
-    str | None, typer.Option(help="Any of cpu, cuda and rocm, with commas.", show_default="those that it has")
+Folder = Annotated[
+    Path, typer.Option("--project", "-C", metavar="DIR", help="The folder of the top build file.")
 ]
-Name = Annotated[str | None, typer.Option(help="The package's name.", show_default="the project's")]
+Backends = Annotated[
+    str | None,
+    typer.Option(
+        metavar="LIST", help="Any of cpu, cuda and rocm, with commas.", show_default="those that it has"
+    ),
+]
+Name = Annotated[
+    str | None,
+    typer.Option("--name", metavar="NAME", help="The package's name.", show_default="the project's"),
+]
 Defines = Annotated[
     list[str] | None,
     typer.Option("-D", metavar="NAME=VALUE", help="For CMake or make. Repeatable.", show_default=False),
@@ -33,17 +41,20 @@ Host = Annotated[
         "--host", metavar="PACKAGE", help="A package to build against. Repeatable.", show_default=False
     ),
 ]
-Pythons = Annotated[str | None, typer.Option("--python", help="Versions, with commas.", show_default="3.13")]
+Pythons = Annotated[
+    str | None, typer.Option("--python", metavar="LIST", help="Versions, with commas.", show_default="3.13")
+]
 
 
 def _assignments(flag: str, texts: list[str] | None) -> dict[str, str]:
-    found = {}
+    """Return the values of a flag that takes NAME=VALUE, by name."""
+    values = {}
     for text in texts or ():
         name, equals, value = text.partition("=")
         if not equals:
             raise BadInput(f"{flag}: '{text}' is not NAME=VALUE", f"Write it like {flag} USE_CUDA=1.")
-        found[name] = value
-    return found
+        values[name] = value
+    return values
 
 
 def init(
@@ -73,11 +84,11 @@ def init(
         recipes=recipe or (),
         variant_configs=variant_config or (),
     )
-    found = asdict(result.found) if result.found else {"recipe": ", ".join(result.recipes)}
+    facts = asdict(result.found) if result.found else {"recipe": ", ".join(result.recipes)}
     if as_json:
-        print_json({**found, "written": result.written, "kept": result.kept, "notes": result.notes})
+        print_json({**facts, "written": result.written, "kept": result.kept, "notes": result.notes})
         return
-    for key, value in found.items():
+    for key, value in facts.items():
         if value:
             out.print(f"{key}: {printable(value if isinstance(value, str) else ', '.join(value))}")
     out.print()

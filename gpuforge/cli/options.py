@@ -9,12 +9,15 @@ Selectors = Annotated[
     list[str] | None,
     typer.Argument(metavar="[SELECTOR]...", help="Globs over variant and package names.", show_default=False),
 ]
-ProjectFolder = Annotated[Path, typer.Option("--project", "-C", help="The project, or any folder in it.")]
+ProjectFolder = Annotated[
+    Path, typer.Option("--project", "-C", metavar="DIR", help="The project, or any folder in it.")
+]
 Recipes = Annotated[
     list[Path] | None,
     typer.Option(
         "--recipe",
         "-r",
+        metavar="PATH",
         envvar="GPUFORGE_RECIPE",
         help="A recipe, its folder, or a folder of such folders. Repeatable.",
         show_default="those in the usual places",
@@ -25,6 +28,7 @@ VariantConfigs = Annotated[
     typer.Option(
         "--variant-config",
         "-m",
+        metavar="FILE",
         envvar="GPUFORGE_VARIANT_CONFIG",
         help="A file of pins, laid over the project's own. Repeatable.",
         show_default=False,
@@ -32,20 +36,33 @@ VariantConfigs = Annotated[
 ]
 Dist = Annotated[
     Path | None,
-    typer.Option("--output", "-o", help="The channel to build into.", show_default="the project's dist/"),
+    typer.Option(
+        "--output", "-o", metavar="DIR", help="The channel to build into.", show_default="the project's dist/"
+    ),
 ]
 Channels = Annotated[
     list[str] | None,
     typer.Option(
-        "--channel", "-c", help="Where dependencies come from. Repeatable.", show_default="conda-forge"
+        "--channel",
+        "-c",
+        metavar="NAME",
+        help="Where dependencies come from. Repeatable.",
+        show_default="conda-forge",
     ),
 ]
 TargetPlatform = Annotated[
-    str | None, typer.Option(help="Such as linux-aarch64.", show_default="this machine's")
+    str | None, typer.Option(metavar="PLATFORM", help="Such as linux-aarch64.", show_default="this machine's")
 ]
 Update = Annotated[bool, typer.Option("--update", help="Also solve again, to find newer build dependencies.")]
-Gpu = Annotated[str | None, typer.Option(help="sm_90, gfx942, a card such as h100 or mi300x, or none.")]
-Driver = Annotated[str | None, typer.Option(help="NVIDIA's: a CUDA version (12.4) or a driver's (550.54).")]
-Glibc = Annotated[str | None, typer.Option(help="The machine's glibc.", show_default="2.28")]
+Gpu = Annotated[
+    str | None, typer.Option(metavar="NAME", help="sm_90, gfx942, a card such as h100 or mi300x, or none.")
+]
+Driver = Annotated[
+    str | None,
+    typer.Option(metavar="VERSION", help="NVIDIA's: a CUDA version (12.4) or a driver's (550.54)."),
+]
+Glibc = Annotated[
+    str | None, typer.Option(metavar="VERSION", help="The machine's glibc.", show_default="2.28")
+]
 Deep = Annotated[bool, typer.Option("--deep", help="Also download and read every dependency.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

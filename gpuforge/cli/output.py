@@ -43,7 +43,10 @@ def print_json(content: Mapping[str, object]) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Nothing is cut. A last cell that is too long for the terminal goes on a line of its own."""
+    """Print a table, and cut nothing.
+
+    A last cell that is too long for the terminal gets a line of its own.
+    """
     table = [headers, *([printable(cell) for cell in row] for row in rows)]
     widths = [max(cell_len(row[column]) for row in table) for column in range(len(headers) - 1)]
     for row in table:

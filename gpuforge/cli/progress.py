@@ -17,6 +17,7 @@ from gpuforge.cli.output import COLOURS, err, warn
 
 
 def explain(result: api.BuildResult) -> None:
+    """Print a build's findings, and its error and log if it failed."""
     if result.audit:
         print_audit(result.audit, err)
     if result.outcome == "failed":
@@ -24,6 +25,8 @@ def explain(result: api.BuildResult) -> None:
 
 
 class BuildDisplay:
+    """Prints the events of a build as they come."""
+
     def __init__(self, explain_failures: bool = True) -> None:
         self._explain_failures = explain_failures
         self._total = self._done = 0

@@ -14,7 +14,9 @@ from gpuforge.cli.output import out, print_json
 Target = Annotated[
     str,
     typer.Argument(
-        help=f"A folder (./NAME for a new one), s3://BUCKET/PATH, or an uploader: {', '.join(api.UPLOADERS)}."
+        metavar="TARGET",
+        help="A folder (./NAME for a new one), s3://BUCKET/PATH, or an uploader: "
+        f"{', '.join(api.UPLOADERS)}.",
     ),
 ]
 Extra = Annotated[

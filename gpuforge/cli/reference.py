@@ -17,6 +17,7 @@ prints one object on stdout, which has `"schema": 1`, and its progress goes to s
 
 
 def reference_page() -> str:
+    """Return the command reference as Markdown."""
     sections = [_HEAD]
     for verb, command in typer.main.get_group(make_app()).commands.items():
         rows = ["| argument | meaning | default |", "| --- | --- | --- |", *map(_row, command.params)]
@@ -27,13 +28,14 @@ def reference_page() -> str:
 
 
 def _row(parameter: Any) -> str:
+    """Return the table row of one argument or option."""
     if parameter.param_type_name == "argument":
-        names = [parameter.metavar or parameter.name.upper()]
+        names = [parameter.metavar]
     else:
         names = sorted(parameter.opts, key=len)
+        if parameter.metavar:
+            names[-1] += f" {parameter.metavar}"
     meaning = parameter.help or ""
-    if choices := getattr(parameter.type, "choices", None):
-        meaning = f"One of {', '.join(choices)}. {meaning}"
     if parameter.envvar:
         meaning += f" `{parameter.envvar}` also sets it."
     default = parameter.show_default if isinstance(parameter.show_default, str) else parameter.default or ""

@@ -47,8 +47,8 @@ def split(
     if as_json:
         print_json({**asdict(result), "saved": str(result.saved) if result.saved else None})
         return
-    for one in result.outputs:
-        _print_output(one)
+    for planned in result.outputs:
+        _print_output(planned)
     for line in _closing_lines(result):
         out.print(printable(line))
 
@@ -66,6 +66,8 @@ def _print_output(output: api.SplitOutput) -> None:
 
 
 def _rows(files: Sequence[api.SplitFile]) -> Iterator[tuple[str, str]]:
+    """Yield each file with the reason for its place. Many files of one folder and reason share a row."""
+
     def kind(file: api.SplitFile) -> tuple[str, str]:
         return posixpath.dirname(file.path), file.reason
 

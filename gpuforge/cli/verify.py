@@ -15,20 +15,34 @@ Specs = Annotated[
     list[str] | None, typer.Argument(metavar="[SPEC]...", help="What to install.", show_default=False)
 ]
 Machines = Annotated[
-    Path | None, typer.Option(help="A file of machines.", show_default="variants/machines.toml")
+    Path | None,
+    typer.Option(metavar="FILE", help="A file of machines.", show_default="variants/machines.toml"),
 ]
 Platform = Annotated[
-    str | None, typer.Option(help="Such as linux-aarch64.", show_default="linux-64, or that of an Arm card")
+    str | None,
+    typer.Option(
+        metavar="PLATFORM", help="Such as linux-aarch64.", show_default="linux-64, or that of an Arm card"
+    ),
 ]
 Archspec = Annotated[
     str | None,
-    typer.Option(help="The machine's processor, such as x86_64_v3.", show_default="the platform's baseline"),
+    typer.Option(
+        metavar="NAME",
+        help="The machine's processor, such as x86_64_v3.",
+        show_default="the platform's baseline",
+    ),
 ]
 Solver = Annotated[
     Literal["rattler", "conda", "micromamba", "uv"],
-    typer.Option(help="They can disagree. With uv, SPEC is for pip, and --channel is an index of wheels."),
+    typer.Option(
+        metavar="NAME",
+        help="One of rattler, conda, micromamba and uv. They can disagree. "
+        "With uv, SPEC is for pip, and --channel is an index of wheels.",
+    ),
 ]
-Python = Annotated[str | None, typer.Option(help="For uv: such as 3.12.", show_default="gpuforge's own")]
+Python = Annotated[
+    str | None, typer.Option(metavar="VERSION", help="For uv: such as 3.12.", show_default="gpuforge's own")
+]
 
 
 def verify(
@@ -73,17 +87,20 @@ def verify(
     if as_json:
         print_json(asdict(verification))
     else:
-        rows = [(one.machine, one.verdict, _shortened(one, len(results))) for one in results]
+        rows = [(result.machine, result.verdict, _shortened(result, len(results))) for result in results]
         print_table(("machine", "verdict", "reason"), rows)
-    if unmet := [f"{one.machine}: {'; '.join(one.unmet)}" for one in results if one.unmet]:
-        raise GpuforgeError("\n".join(unmet), "Ask for another build, or mend the recipe or the variant.")
+    if unmet := [f"{result.machine}: {'; '.join(result.unmet)}" for result in results if result.unmet]:
+        raise GpuforgeError("\n".join(unmet), "Ask for another build, or fix the recipe or the variant.")
     if not as_json and not specs:
         who = f"All {len(results)} machines get what they" if len(results) > 1 else "The machine gets what it"
         out.print(f"\n{who} must.")
 
 
 def _shortened(result: api.MachineResult, rows: int) -> str:
-    """A solver's explanation is long, and has its cause at the end."""
+    """Return the reason for a table's row.
+
+    Of a solver's long explanation only the end, with the cause, stays.
+    """
     if result.verdict == "unsolvable" and rows > 1 and len(result.reason) >= 240:
         return f"...{result.reason[-160:]} (--json has it all)"
     return result.reason

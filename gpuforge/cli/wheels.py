@@ -40,12 +40,14 @@ def explain_wheel(wheel: api.WheelResult) -> None:
 
 
 def print_wheels(wheels: Sequence[api.WheelResult]) -> None:
-    made = [(one, one.path) for one in wheels if one.path]
+    made = [(wheel, wheel.path) for wheel in wheels if wheel.path]
     if made:
         out.print()
-        rows = [(one.variant, one.outcome, decimal(one.size or 0), path.name) for one, path in made]
+        rows = [(wheel.variant, wheel.outcome, decimal(wheel.size or 0), path.name) for wheel, path in made]
         print_table(("variant", "result", "size", "wheel"), rows)
-    for package, reason in {one.package: one.reason for one in wheels if one.outcome == "left out"}.items():
+    for package, reason in {
+        wheel.package: wheel.reason for wheel in wheels if wheel.outcome == "left out"
+    }.items():
         out.print(f"No wheel for {package}: {reason}.")
     for index in dict.fromkeys(path.parent.parent for _, path in made):
         projects = {path.parent.name for _, path in made if path.parent.parent == index}

@@ -19,7 +19,7 @@ from gpuforge.machines import Machine
 from gpuforge.machines.detect import Detected
 from gpuforge.util.finding import Finding
 from gpuforge.util.versions import show
-from gpuforge.verdicts.loading import described, with_load_errors
+from gpuforge.verdicts.loading import described_system, with_load_errors
 from gpuforge.verdicts.packages import code_findings, judge
 
 # Most of an environment's files, which need not be opened to see that nothing loads them.
@@ -34,7 +34,7 @@ def active_environment() -> Path:
 def diagnose(found: Detected, prefix: Path | None, install: str | None) -> Diagnosis:
     """Return what a machine has, and how the environment at `prefix` fares on it."""
     machine = found.machine
-    system = this_system() if found.is_this_machine else described(machine)
+    system = this_system() if found.is_this_machine else described_system(machine)
     packages, findings = _recall_or_examine(prefix.resolve(), machine, system) if prefix else ([], [])
     findings = sorted([*found.findings, *findings], key=lambda finding: finding.severity)
     facts = MachineFacts(

@@ -28,6 +28,8 @@ class Dynamic:
 
 @dataclass
 class Binary:
+    """What one ELF file, static library or kernel file holds and needs."""
+
     path: str
     # "linked" is a shared library or a program. A "kernel" is a bare cubin or AMD code object.
     kind: Literal["linked", "static", "kernel"] = "static"
@@ -93,12 +95,13 @@ class Artifact:
         """A package for Linux or for any system may carry foreign binaries too, as pip does its launchers."""
         return bool(self.foreign) and self.platform.startswith(("win", "osx", "macosx"))
 
-    def give_up(self, cause: str) -> None:
+    def mark_incomplete(self, cause: str) -> None:
+        """Record why the rest of the package could not be read."""
         self.errors.append(cause)
         self.complete = False
 
     def describe_conda(self, index: Mapping[str, object]) -> None:
-        """From info/index.json, or a record in conda-meta."""
+        """Fill in the name, version and requirements from info/index.json, or from a record in conda-meta."""
         self.name, self.version, self.build = (str(index[key]) for key in ("name", "version", "build"))
         self.platform = str(index.get("subdir", ""))
         self.depends, self.constrains = (_strings(index.get(key)) for key in ("depends", "constrains"))

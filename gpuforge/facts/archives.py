@@ -34,7 +34,10 @@ _NEVER_BINARY = (
 
 
 def read_archive(path: Path, remote: IO[bytes] | None = None) -> Artifact:
-    """With `remote`, which is a wheel, `path` gives only its name, and its text files are not read."""
+    """Return the facts of a conda package or a wheel. Damage is recorded in its `errors`.
+
+    With `remote`, which is a wheel, `path` gives only its name, and its text files are not read.
+    """
     artifact = Artifact(str(path), "wheel" if path.suffix == ".whl" else "conda")
     place = ""
     with tempfile.TemporaryFile(buffering=0) as spool:
@@ -45,27 +48,27 @@ def read_archive(path: Path, remote: IO[bytes] | None = None) -> Artifact:
                 _read_member(artifact, member, spool)
                 place = f"after {member.name}: "
         except Unreadable as error:
-            artifact.give_up(f"{place}{error}")
+            artifact.mark_incomplete(f"{place}{error}")
         except _SpoolError as error:
             raise error.args[0] from None
         except FileNotFoundError:
-            artifact.give_up("there is no such file")
+            artifact.mark_incomplete("there is no such file")
         except Exception as error:  # zip, tar, JSON and each decompressor fail in their own way
-            artifact.give_up(f"{place}the archive is corrupt or cut short ({error})")
+            artifact.mark_incomplete(f"{place}the archive is corrupt or cut short ({error})")
     if not artifact.name and artifact.complete:
-        artifact.give_up(f"it has no {'METADATA' if artifact.kind == 'wheel' else 'info/index.json'}")
-    if (
-        artifact.kind == "wheel" and len(tags := path.stem.split("-")) >= 5
-    ):  # installers go by the file's name
+        artifact.mark_incomplete(f"it has no {'METADATA' if artifact.kind == 'wheel' else 'info/index.json'}")
+    tags = path.stem.split("-")
+    if artifact.kind == "wheel" and len(tags) >= 5:  # installers go by the file's name
         metadata.describe_tags(artifact, set(tags[-2].split(".")), set(tags[-1].split(".")))
     return artifact
 
 
 class _SpoolError(Exception):
-    """Our disk is at fault, not the archive."""
+    """Writing the temporary file failed, which is no fault of the archive."""
 
 
 def _read_member(artifact: Artifact, member: Member, spool: IO[bytes]) -> None:
+    """Add one member of an archive to the artifact. A binary is copied to `spool`, and read there."""
     if metadata.is_metadata(artifact, member.name) and (content := member.read_metadata()) is not None:
         metadata.describe(artifact, member.name, content)
     if artifact.kind == "conda" and member.name.startswith("info/"):

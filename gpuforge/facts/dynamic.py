@@ -54,14 +54,15 @@ def _read_segments(elf: Any, file: Region) -> Dynamic:
     shifts = [segment.p_vaddr - segment.p_offset for segment in segments if segment.p_type == "PT_LOAD"]
     return Dynamic(
         processor=processor,
-        is_program=elf["e_type"] == "ET_EXEC" or any(one.p_type == "PT_INTERP" for one in segments),
+        is_program=elf["e_type"] == "ET_EXEC" or any(segment.p_type == "PT_INTERP" for segment in segments),
         # On x86 a file that does not say gets an executable stack.
         executable_stack=any(stacks) if stacks else processor in ("x86_64", "i686"),
-        largest_page=next((page for page in _PAGE_SIZES if not any(one % page for one in shifts)), 0),
+        largest_page=next((page for page in _PAGE_SIZES if not any(shift % page for shift in shifts)), 0),
     )
 
 
 def _read_tags(table: Any, binary: Binary, dynamic: Dynamic) -> None:
+    """Record the needed libraries, the soname and the run paths of a dynamic section."""
     paths = {}
     for tag in table.iter_tags():
         if tag.entry.d_tag == "DT_NEEDED":
@@ -79,6 +80,7 @@ def _read_tags(table: Any, binary: Binary, dynamic: Dynamic) -> None:
 
 
 def _version_records(section: Any, size: int) -> Iterator[tuple[Any, Any]]:
+    """Yield each record of a symbol version section, with each of its names."""
     room = size // 8  # each record takes at least as much, so a chain that is longer runs in a circle
     for record, names in section.iter_versions():
         for name in names:
@@ -88,6 +90,7 @@ def _version_records(section: Any, size: int) -> Iterator[tuple[Any, Any]]:
 
 
 def _read_needed_versions(section: Any, size: int, binary: Binary, dynamic: Dynamic) -> dict[int, str]:
+    """Record the symbol versions that the file needs, and return their names by number."""
     numbered = {}
     for library, version in _version_records(section, size):
         numbered[version["vna_other"] & ~_HIDDEN] = version.name
@@ -101,6 +104,7 @@ def _read_needed_versions(section: Any, size: int, binary: Binary, dynamic: Dyna
 
 
 def _read_own_versions(section: Any, size: int, dynamic: Dynamic) -> dict[int, str]:
+    """Record the symbol versions that the file defines, and return their names by number."""
     names: dict[int, str] = {}
     numbered = {}
     for record, name in _version_records(section, size):
@@ -138,6 +142,7 @@ def _symbols(
 def _sort_symbols(
     symbols: Iterator[tuple[bytes, bool, int]], versions: dict[int, str], dynamic: Dynamic
 ) -> None:
+    """Record each symbol as an import or an export, under its version."""
     imports: dict[int, list[bytes]] = defaultdict(list)
     exports: dict[int, list[bytes]] = defaultdict(list)
     for name, is_defined, number in symbols:
@@ -154,7 +159,10 @@ def _sort_symbols(
 
 
 def _read_abis(binary: Binary, dynamic: Dynamic) -> None:
-    for name in (one.decode(errors="replace") for names in dynamic.imports.values() for one in sorted(names)):
+    """Record the Python, torch and std::string ABIs that the file's imports show."""
+    symbols = [symbol for names in dynamic.imports.values() for symbol in sorted(names)]
+    for symbol in symbols:
+        name = symbol.decode(errors="replace")
         if name.startswith(("Py", "_Py")):
             binary.python_abi = binary.python_abi or _python_abi(binary.path)
         elif TORCH_CXX.match(name):

@@ -37,6 +37,10 @@ def is_foreign(name: str, head: bytes) -> bool:
 
 
 def read_binary(path: str, file: Region) -> Binary:
+    """Return the facts of an ELF file, a static library or a kernel file.
+
+    Raises Unreadable if it is damaged.
+    """
     binary = Binary(path)
     head = file.peek(0, MAGIC_BYTES)
     try:
@@ -103,7 +107,10 @@ def _read_elf(file: Region, binary: Binary) -> None:
 
 
 def _has_xla_handlers(constants: bytes) -> bool:
-    """A handler imports nothing, but XLA's headers leave the name of their call frame in its messages."""
+    """Return whether a file's constants show an XLA handler.
+
+    A handler imports nothing, but XLA's headers leave the name of their call frame in its messages.
+    """
     return b"XLA_FFI_CallFrame" in constants or b"xla._CUSTOM_CALL_TARGET" in constants
 
 

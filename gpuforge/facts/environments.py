@@ -44,7 +44,7 @@ def read_environment(prefix: Path, wanted: Callable[[str], bool] = lambda name: 
             RecursionError,
             csv.Error,
         ) as error:
-            artifact.give_up(f"its record cannot be read ({error})")
+            artifact.mark_incomplete(f"its record cannot be read ({error})")
             artifact.digests = {}
         yield artifact
 
@@ -85,7 +85,7 @@ def _wheel_records(prefix: Path) -> list[Path]:
     records: list[Path] = []
     for site in site_folders(prefix):
         earlier = {_project(record) for record in records}
-        records += [one for one in sorted(site.glob("*.dist-info")) if _project(one) not in earlier]
+        records += [record for record in sorted(site.glob("*.dist-info")) if _project(record) not in earlier]
     return records
 
 

@@ -13,18 +13,23 @@ from gpuforge.facts.members import read_members
 
 
 def read_path(path: Path) -> Iterator[Artifact]:
+    """Yield each package or binary at the path. If there is none, yield an artifact whose error says so."""
     if is_environment(path):
         yield from read_environment(path)
     elif (path / "info/index.json").is_file():
         yield _read_unpacked(path)
     elif path.is_dir():
         files = sorted(Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-        found = (
+        everything = (
             _read_file(file)
             for file in files
             if file.is_file() and (file.name.endswith(SUFFIXES) or not file.is_symlink())
         )
-        artifacts = [one for one in found if one.kind != "file" or one.binaries or one.errors]
+        artifacts = [
+            artifact
+            for artifact in everything
+            if artifact.kind != "file" or artifact.binaries or artifact.errors
+        ]
         yield from artifacts or [
             Artifact(str(path), "file", errors=["the folder holds no package and no binary"])
         ]
@@ -44,7 +49,7 @@ def read_path(path: Path) -> Iterator[Artifact]:
 
 
 def _read_unpacked(folder: Path) -> Artifact:
-    """A conda package as it lies in a package cache."""
+    """Read an unpacked conda package, as it lies in a package cache."""
     artifact = Artifact(str(folder), "conda")
     files = sorted(
         os.path.relpath(Path(top, name), folder) for top, _, names in os.walk(folder) for name in names
@@ -54,7 +59,7 @@ def _read_unpacked(folder: Path) -> Artifact:
             if metadata.is_metadata(artifact, name):
                 metadata.describe(artifact, name, (folder / name).read_bytes())
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        artifact.give_up(f"{name}: it cannot be read ({error})")
+        artifact.mark_incomplete(f"{name}: it cannot be read ({error})")
     read_members(artifact, folder, (name for name in files if not name.startswith("info/")))
     artifact.loads_by_hand = opens_libraries_on_disk(artifact, folder)
     return artifact

@@ -16,7 +16,9 @@ from gpuforge.util.region import Region, Unreadable
 _READERS = {vendor.backend: vendor.reader for vendor in vendors()}
 _CODE_SECTIONS = {name: backend for backend, reader in _READERS.items() for name in reader.sections}
 _UNLINKED_SECTIONS = {name: reader for reader in _READERS.values() for name in reader.unlinked_sections}
-_OTHER_SECTIONS = {start: read for one in _READERS.values() for start, read in one.other_sections.items()}
+_OTHER_SECTIONS = {
+    start: read for reader in _READERS.values() for start, read in reader.other_sections.items()
+}
 _KERNEL_READERS = {
     ENUM_E_MACHINE[reader.elf_machine]: reader.read_kernel
     for reader in _READERS.values()
@@ -62,7 +64,10 @@ def read_gpu_code(file: Region, sections: Sequence[Section], binary: Binary) -> 
 
 
 def _marks_to_seek(code: GpuCode) -> list[bytes]:
-    """Each takes a pass over the data, so a file that shows its vendor is searched only for that one's."""
+    """Return the signatures to search a file's data for.
+
+    Each takes a pass over the data, so a file that shows its vendor is searched only for that one's.
+    """
     backends = {unit.backend for unit in code.units}
     if not backends:
         return list(_SIGNATURES)
@@ -73,6 +78,7 @@ def _marks_to_seek(code: GpuCode) -> list[bytes]:
 
 
 def _read_imports(imports: Iterable[frozenset[bytes]], code: GpuCode) -> None:
+    """Record the imports that show a run-time compiler, or a device link that was never done."""
     for names in imports:
         for compiler in _COMPILERS:
             code.compiler_calls |= {name for name in compiler.functions if name.encode() in names}
@@ -97,11 +103,11 @@ def _read_by_name(section: Section, binary: Binary) -> bool:
         return True
     if name == _LLVM_SECTION:
         # A linked file has finished kernels there. An object has the compiler's input to the link.
-        found = GpuCode()
+        offloaded = GpuCode()
         if binary.kind == "linked":
-            _search(section.content, list(_SIGNATURES), found)
-        code.add_data(found)
-        if not found:
+            _search(section.content, list(_SIGNATURES), offloaded)
+        code.add_data(offloaded)
+        if not offloaded:
             code.unknown.add("LLVM offloading section")
         return True
     for start, read in _OTHER_SECTIONS.items():
@@ -119,6 +125,7 @@ def _read_by_name(section: Section, binary: Binary) -> bool:
 
 
 def _read_kernel_in_data(data: Region, at: int, code: GpuCode) -> int:
+    """Add the kernel file whose ELF header is at `at`, and return its end, or `at` if it is no kernel."""
     abi_version, machine, table, flags, size, count = data.unpack(_ELF_HEADER, at, "an ELF header")
     if machine not in _KERNEL_READERS or size != _SECTION_HEADER.size or not count:
         return at
@@ -127,10 +134,10 @@ def _read_kernel_in_data(data: Region, at: int, code: GpuCode) -> int:
     for kind, offset, length in _SECTION_HEADER.iter_unpack(headers.peek(0, 64 * size)):
         if kind == _NOTE:
             notes += data.part(at + offset, length, "a kernel's notes").peek(0, 1 << 20)
-    found = GpuCode()
-    _KERNEL_READERS[machine](KernelFile(flags, abi_version, notes), found)
-    found.sizes.update(dict.fromkeys(found.archs, int(table) + headers.size))
-    code.add_data(found)
+    kernel_code = GpuCode()
+    _KERNEL_READERS[machine](KernelFile(flags, abi_version, notes), kernel_code)
+    kernel_code.sizes.update(dict.fromkeys(kernel_code.archs, int(table) + headers.size))
+    code.add_data(kernel_code)
     return at + int(table) + headers.size
 
 
@@ -142,14 +149,14 @@ def _note_compiler(library: str, data: Region, at: int, code: GpuCode) -> int:
 _SIGNATURES: dict[bytes, Callable[[Region, int, GpuCode], int]] = {
     **{mark: read for reader in _READERS.values() for mark, read in reader.signatures.items()},
     _ELF_64: _read_kernel_in_data,
-    **{one.library.encode(): partial(_note_compiler, one.library) for one in _COMPILERS},
+    **{compiler.library.encode(): partial(_note_compiler, compiler.library) for compiler in _COMPILERS},
 }
 _LONGEST = max(map(len, _SIGNATURES))
 
 
 def _search(data: Region, marks: Sequence[bytes], code: GpuCode) -> None:
     """Add the code that lies anywhere in `data`."""
-    found, at, false_starts = GpuCode(), 0, 0
+    embedded, at, false_starts = GpuCode(), 0, 0
     while at < data.size and false_starts <= _MAX_FALSE_STARTS:
         block_start, block = at, data.peek(at, _BLOCK + _LONGEST)
         at = block_start + _BLOCK
@@ -157,11 +164,11 @@ def _search(data: Region, marks: Sequence[bytes], code: GpuCode) -> None:
         for offset, mark in _places(marks, block):
             start = block_start + offset
             if start >= end and offset < _BLOCK:  # what lies inside some code belongs to it
-                end = _read_run(data, start, mark, found)
+                end = _read_run(data, start, mark, embedded)
                 false_starts += end == start
         at = max(at, end)
-    code.add_data(found)
-    code.compiler_calls |= found.compiler_calls
+    code.add_data(embedded)
+    code.compiler_calls |= embedded.compiler_calls
     if false_starts > _MAX_FALSE_STARTS:
         code.unknown.add("data that looks like GPU code")
 

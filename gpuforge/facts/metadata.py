@@ -9,13 +9,15 @@ SDK_FILE = "info/sdk.json"
 
 
 def describe(artifact: Artifact, name: str, data: bytes) -> None:
-    """Takes one of the files for which `is_metadata` holds."""
+    """Fill in the artifact from one of its metadata files, for which `is_metadata` holds."""
     text = data.decode(errors="replace")
     if name == "info/index.json":
         artifact.describe_conda(load_json(text))
     elif name == "info/paths.json":
         artifact.prefixes |= {
-            str(found) for entry in load_json(text)["paths"] if (found := entry.get("prefix_placeholder"))
+            str(placeholder)
+            for entry in load_json(text)["paths"]
+            if (placeholder := entry.get("prefix_placeholder"))
         }
     elif name == SDK_FILE:
         need = load_json(text)

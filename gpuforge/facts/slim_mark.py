@@ -12,14 +12,18 @@ _MOST_BYTES = 2048
 
 
 def make_mark(gpus: Sequence[str], releases: Mapping[str, int]) -> bytes:
-    """`releases` has, by back end, the toolkit's major version, which the code that is left may not show."""
+    """Return the mark for a file that was slimmed for those GPUs.
+
+    `releases` has, by back end, the toolkit's major version, which the code that is left may not show.
+    """
     majors = "".join(f" {backend}={major}" for backend, major in releases.items() if major)
     return _START + f"{' '.join(gpus)};{majors}\n".encode()
 
 
 def read_mark(file: Region, code: GpuCode) -> None:
+    """Record in `code` what the file's mark says, if it has one."""
     _, start, rest = file.peek(max(file.size - _MOST_BYTES, 0), _MOST_BYTES).rpartition(_START)
-    if start and (found := _MARK.fullmatch(rest)):
-        code.slimmed_for = tuple(found["gpus"].decode().split())
-        pairs = (word.split("=") for word in found["releases"].decode().split())
+    if start and (match := _MARK.fullmatch(rest)):
+        code.slimmed_for = tuple(match["gpus"].decode().split())
+        pairs = (word.split("=") for word in match["releases"].decode().split())
         code.releases = {backend: int(major) for backend, major in pairs}

@@ -1,4 +1,4 @@
-"""Tells which files of a package stand in for each other."""
+"""Tells which files of a package are alternatives to each other."""
 
 import re
 

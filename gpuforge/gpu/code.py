@@ -35,7 +35,10 @@ class CodeUnit:
 
 @dataclass
 class GpuCode:
-    """Each vendor's reader adds to it. Code outside a vendor's folder reads it through `archs` and `of`."""
+    """The architectures and compilation units of the GPU code in one file.
+
+    Each vendor's reader adds to it. Code outside a vendor's folder reads it through `archs` and `of`.
+    """
 
     sass: set["CudaArch"] = field(default_factory=set)
     ptx: dict["CudaArch", Version] = field(default_factory=dict)  # with the ISA that a driver must know
@@ -66,12 +69,12 @@ class GpuCode:
                 self.add_unknown(what, unit.backend)
         self.units[unit] = before + count
 
-    def add_data(self, found: "GpuCode") -> None:
+    def add_data(self, embedded: "GpuCode") -> None:
         """Add code that was found among the file's data."""
-        for unit, count in found.units.items():
+        for unit, count in embedded.units.items():
             self.add_unit(replace(unit, is_data=True), count)
-        self.other |= found.other
-        self.sizes.update(found.sizes)
+        self.other |= embedded.other
+        self.sizes.update(embedded.sizes)
 
     def add_unknown(self, what: str, backend: str) -> None:
         self.unknown.add(what)
@@ -122,7 +125,7 @@ class GpuCode:
     def is_for(self, arch: Arch) -> bool:
         """Return whether there is any code for that architecture's vendor."""
         everything: tuple[Arch, ...] = (*self.sass, *self.ptx, *self.gfx, *self.other)
-        return any(own.backend == arch.backend for own in everything)
+        return any(built.backend == arch.backend for built in everything)
 
     def __bool__(self) -> bool:
         return bool(self.sass or self.ptx or self.gfx or self.other or self.unknown)

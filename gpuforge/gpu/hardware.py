@@ -41,14 +41,14 @@ class Table(Mapping[_Key, _Value]):
 
     def with_entries(self, entries: object, path: Path) -> dict[_Key, _Value]:
         """Return its content, with more entries from that file. They replace any of the same name."""
-        return self._own | self._read(entries, path)
+        return self._built_in | self._read(entries, path)
 
     def add(self, key: _Key, value: _Value) -> None:
         """Add an entry for the rest of this process."""
-        self._own[key] = value
+        self._built_in[key] = value
 
     @cached_property
-    def _own(self) -> dict[_Key, _Value]:
+    def _built_in(self) -> dict[_Key, _Value]:
         return self._read(read_toml(self.file, str(self.file))[self.name], self.file)
 
     def _read(self, entries: object, path: Path) -> dict[_Key, _Value]:
@@ -70,7 +70,7 @@ class Table(Mapping[_Key, _Value]):
 
     @property
     def _content(self) -> dict[_Key, _Value]:
-        return _EXTENDED.get({}).get(self.title) or self._own
+        return _EXTENDED.get({}).get(self.title) or self._built_in
 
     def __getitem__(self, key: _Key) -> _Value:
         return self._content[key]

@@ -18,8 +18,8 @@ from gpuforge.gpu.vendor import Driver, Vendor
 def vendors() -> tuple[Vendor[Any], ...]:
     """Return the vendor of each folder that has a hardware.toml, in the order of their back ends' names."""
     folders = [path.parent.name for path in Path(__file__).parent.glob("*/hardware.toml")]
-    found = [import_module(f"{__package__}.{folder}").VENDOR for folder in folders]
-    return tuple(sorted(found, key=lambda vendor: vendor.backend))
+    loaded = [import_module(f"{__package__}.{folder}").VENDOR for folder in folders]
+    return tuple(sorted(loaded, key=lambda vendor: vendor.backend))
 
 
 def backends() -> list[str]:
@@ -61,9 +61,9 @@ def parse_mixed(text: str) -> list[Arch]:
         owner = next((vendor for vendor in vendors() if vendor.spelt_out(word)), vendors()[0])
         words[owner.backend].append(owner.spelt_out(word) or word)
     archs: list[Arch] = []
-    for backend, own in words.items():
-        if own:
-            archs += vendor_of(backend).parse(" ".join(own))
+    for backend, its_words in words.items():
+        if its_words:
+            archs += vendor_of(backend).parse(" ".join(its_words))
     return archs
 
 

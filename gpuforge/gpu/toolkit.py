@@ -1,4 +1,4 @@
-"""The facts about a vendor's compiler and libraries that recipes are written and mended with."""
+"""The facts about a vendor's compiler and libraries that recipes are written and fixed with."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -27,7 +27,7 @@ class Shim:
     description: str
     folder: Path  # holds their files, in which @MAJOR@ and @MINOR@ are replaced
     packages: Mapping[str, Sequence[str]]  # where each package installs those files
-    releases: str  # a pattern for the releases that they can stand in for
+    releases: str  # a pattern for the releases that they can serve
     default_release: str
     runtime: str  # the package that they depend on
     headers_for: str  # the package that also gets the headers

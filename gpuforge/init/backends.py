@@ -10,28 +10,28 @@ from gpuforge.gpu.toolkit import DefaultVariant, DetectionPatterns
 from gpuforge.init.cmake import Command
 from gpuforge.init.cmake_flow import is_true
 from gpuforge.init.sources import INCIDENTAL, code_files
-from gpuforge.init.switches import BACKENDS, CLUES, LANGUAGES, SWITCH_NAMES, Switches
+from gpuforge.init.switches import BACKENDS, LANGUAGES, PATTERNS, SWITCH_NAMES, Switches
 
-_ENDINGS = {clues.source_ending: backend for backend, clues in CLUES.items()}
+_ENDINGS = {patterns.source_ending: backend for backend, patterns in PATTERNS.items()}
 
 
 def gpu_sources(root: Path) -> dict[str, str]:
     """Return, for each back end that the project has code for, a file that shows it."""
-    found: dict[str, str] = {}
+    evidence: dict[str, str] = {}
     names = [path.relative_to(root).as_posix() for path in code_files(root)]
     for name in sorted(
         names, key=lambda name: (bool(INCIDENTAL.search(name)), Path(name).suffix not in _ENDINGS)
     ):
         path = root / name
         text = path.read_bytes()
-        shown = [backend for backend, clues in CLUES.items() if clues.include.search(text)]
+        shown = [backend for backend, patterns in PATTERNS.items() if patterns.include.search(text)]
         # One vendor's code is often kept in files with another's ending.
-        is_borrowed = len(shown) == 1 and path.suffix in CLUES[shown[0]].borrowed_endings
+        is_borrowed = len(shown) == 1 and path.suffix in PATTERNS[shown[0]].borrowed_endings
         if path.suffix in _ENDINGS and not is_borrowed:
             shown.append(_ENDINGS[path.suffix])
         for backend in shown:
-            found.setdefault(backend, name)
-    return found
+            evidence.setdefault(backend, name)
+    return evidence
 
 
 def parse_backends(asked: str) -> list[str]:
@@ -65,7 +65,7 @@ def choose_backends(asked: str | None, switches: Switches, notes: list[str]) -> 
             )
         else:
             notes.append(f"No option was found that turns on {backend}. Add it to build.sh.")
-    return [one for one in BACKENDS if one in chosen]
+    return [backend for backend in BACKENDS if backend in chosen]
 
 
 def account_for(
@@ -75,11 +75,13 @@ def account_for(
 
     `evidence` has a place for each back end that the project has code for. One that stays out gets a note.
     """
-    central = [one for one in BACKENDS if one in evidence and not INCIDENTAL.search(evidence[one])]
+    central = [
+        backend for backend in BACKENDS if backend in evidence and not INCIDENTAL.search(evidence[backend])
+    ]
     if central and not set(central) & set(backends):
         # A project that always looks in a toolkit's folder expects that toolkit's compiler as its C++ one.
         words = " ".join(word for command in always_run for word in command.args)
-        expected = [backend for backend in central if _names_folder(words, CLUES[backend])]
+        expected = [backend for backend in central if _names_folder(words, PATTERNS[backend])]
         backend = (expected or central)[0]
         notes.append(
             _turned_off_for_good(always_run, backend)
@@ -93,13 +95,13 @@ def account_for(
                 f"{place} has {LANGUAGES[backend]} code, but no way was found to build {backend} alone. "
                 f"To try it, run init with --backends {','.join([*backends, backend])}."
             )
-    return [one for one in BACKENDS if one in backends]
+    return [backend for backend in BACKENDS if backend in backends]
 
 
 def _turned_off_for_good(always_run: Collection[Command], backend: str) -> str:
     """Return a note on the set() that turns the back end off whatever the command line says, if any."""
     switch = SWITCH_NAMES.get(backend)
-    for command in sorted(always_run, key=lambda one: one.where):
+    for command in sorted(always_run, key=lambda command: command.where):
         match command.name, command.args:
             case "set", (name, value) if switch and switch.fullmatch(name) and not is_true(value):
                 return (
@@ -109,18 +111,21 @@ def _turned_off_for_good(always_run: Collection[Command], backend: str) -> str:
     return ""
 
 
-def _names_folder(words: str, clues: DetectionPatterns) -> bool:
-    return bool(re.search(clues.usual_folder, words)) or any(name in words for name in clues.folder_variables)
+def _names_folder(words: str, patterns: DetectionPatterns) -> bool:
+    """Return whether the words name the toolkit's usual folder, or a variable that holds it."""
+    return bool(re.search(patterns.usual_folder, words)) or any(
+        name in words for name in patterns.folder_variables
+    )
 
 
-def cxx_compiler(commands: Sequence[Command], clues: DetectionPatterns) -> str:
+def cxx_compiler(commands: Sequence[Command], patterns: DetectionPatterns) -> str:
     """Return the C++ compiler for a project that compiles its GPU code as C++, or nothing if gcc will do."""
-    for target, compiler in clues.cxx_compilers.items():
+    for target, compiler in patterns.cxx_compilers.items():
         if target and any(target in command.args for command in commands):
             return compiler
-    if any(clues.language in command.languages for command in commands):
+    if any(patterns.language in command.languages for command in commands):
         return ""
-    return clues.cxx_compilers.get("", "")
+    return patterns.cxx_compilers.get("", "")
 
 
 def choose_variants(
@@ -147,6 +152,6 @@ def _by_rank() -> list[tuple[str, DefaultVariant]]:
     """
     ranked = [("cpu", DefaultVariant("cpu", {}))]
     for vendor in vendors():
-        own = [(vendor.backend, variant) for variant in vendor.toolkit.variants]
-        ranked = [*ranked, *own] if vendor.driver else [*own, *ranked]
+        of_vendor = [(vendor.backend, variant) for variant in vendor.toolkit.variants]
+        ranked = [*ranked, *of_vendor] if vendor.driver else [*of_vendor, *ranked]
     return ranked

@@ -22,7 +22,10 @@ _Branch = tuple[str, ...]  # an if's conditions up to this one, which is "" for 
 
 @dataclass(frozen=True)
 class Test:
-    """That a variable is true or, with `equals`, is that word; or, without `holds`, that it is not."""
+    """A condition on one variable: it is true, or it is the word `equals`.
+
+    With `holds` false, it is negated.
+    """
 
     variable: str
     equals: str
@@ -31,6 +34,8 @@ class Test:
 
 @dataclass(frozen=True)
 class Command:
+    """One command of a CMake file, with the conditions around it."""
+
     name: str  # in lower case
     args: tuple[str, ...]
     where: str
@@ -39,6 +44,7 @@ class Command:
     depth: int = 0  # how many include() and add_subdirectory() calls lead to its file
 
     def after(self, keyword: str) -> str:
+        """Return the argument that follows a keyword, or an empty string."""
         return next((value for key, value in pairwise(self.args) if key == keyword), "")
 
     @property
@@ -47,21 +53,22 @@ class Command:
 
     @property
     def languages(self) -> tuple[str, ...]:
+        """The languages that it enables, if it is project() or enable_language()."""
         return {"project": self.args[1:], "enable_language": self.args}.get(self.name, ())
 
     @property
     def tests(self) -> Iterator[Test]:
-        """What must be so for it to run, as far as that is plain."""
-        for *passed_over, taken in self.branches:
-            for condition, holds in ((taken, True), *((one, False) for one in passed_over)):
+        """The simple conditions that must hold for it to run."""
+        for *skipped, taken in self.branches:
+            for condition, holds in ((taken, True), *((earlier, False) for earlier in skipped)):
                 joiner, other = (" AND ", " OR ") if holds else (" OR ", " AND ")
                 for term in [] if other in condition or "NOT (" in condition else condition.split(joiner):
-                    if found := re.fullmatch(r"(NOT )?([A-Za-z_]\w*)(?: STREQUAL (\w+))?", term.strip("() ")):
-                        yield Test(found[2], found[3] or "", holds != bool(found[1]))
+                    if match := re.fullmatch(r"(NOT )?([A-Za-z_]\w*)(?: STREQUAL (\w+))?", term.strip("() ")):
+                        yield Test(match[2], match[3] or "", holds != bool(match[1]))
 
 
 def read_commands(root: Path, top: Path | None = None, start: Path | None = None) -> list[Command]:
-    """The top CMakeLists.txt and the project's files that it takes in, with plain variables filled in.
+    """Return the commands of the top CMakeLists.txt and the files it takes in, with variables filled in.
 
     Files are followed as far out as the folder `top`, which is `root` unless it is given. `start` is the
     folder of the top CMakeLists.txt, if that is not `root`.
@@ -81,7 +88,9 @@ def read_commands(root: Path, top: Path | None = None, start: Path | None = None
             values.update(CMAKE_CURRENT_SOURCE_DIR=str(folder), CMAKE_CURRENT_LIST_DIR=str(path.parent))
             earlier = inner.pop() if name in ("elseif", "else", "endif") and inner else ()
             if name in ("if", "elseif", "else"):
-                inner.append((*earlier, "" if name == "else" else " ".join(one.strip('"${}') for one in raw)))
+                inner.append(
+                    (*earlier, "" if name == "else" else " ".join(word.strip('"${}') for word in raw))
+                )
             args = tuple(part for word in raw for part in _expand(word, values))
             command = Command(name, args, where, (*outer, *inner), tuple(raw), depth)
             commands.append(command)
@@ -133,9 +142,12 @@ def _may_assign(command: Command, variable: str, word: str) -> bool:
 
 
 def _parse(path: Path, label: str) -> Iterator[tuple[str, list[str], str]]:
-    """Each command's name, arguments and place. An argument that was quoted starts with a quote."""
+    """Yield each command's name, arguments and place. An argument that was quoted starts with a quote."""
     text = read_text(path, label, errors="replace")
-    name, where, depth, args = "", label, 0, list[str]()
+    name = ""
+    where = label
+    depth = 0
+    args: list[str] = []
     for token in _TOKEN.finditer(text):
         if token["paren"]:
             depth += 1 if token["paren"] == "(" else -1
@@ -158,5 +170,6 @@ def _parse(path: Path, label: str) -> Iterator[tuple[str, list[str], str]]:
 
 
 def _expand(word: str, values: Mapping[str, str]) -> list[str]:
-    text = re.sub(r"\$\{(\w+)\}", lambda found: values.get(found[1], found[0]), word)
+    """Return the arguments that a word gives, once its variables are filled in and its list is split."""
+    text = re.sub(r"\$\{(\w+)\}", lambda match: values.get(match[1], match[0]), word)
     return [text[1:]] if word.startswith('"') else [part for part in text.split(";") if part]

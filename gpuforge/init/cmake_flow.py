@@ -64,7 +64,7 @@ def follow(commands: Sequence[Command], given: Mapping[str, str], absent: Sequen
 
 def variables_in(command: Command) -> list[str]:
     """Return the variables that a command reads, including those that a condition names bare."""
-    names = [found[2] for word in command.raw for found in _REFERENCE.finditer(word) if not found[1]]
+    names = [match[2] for word in command.raw for match in _REFERENCE.finditer(word) if not match[1]]
     if command.name in ("if", "elseif"):
         for before, word in zip(("", *command.raw), command.raw, strict=False):
             is_keyword = word in ("AND", "OR", "NOT", *_UNARY) or _BINARY.fullmatch(word)
@@ -181,11 +181,11 @@ class _Run:
     def _text(self, word: str) -> str | None:
         """Return the word with its variables filled in. The environment is never known."""
         text = word.removeprefix('"')
-        for found in _REFERENCE.finditer(text):
-            value = None if found[1] else self._value(found[2])
+        for match in _REFERENCE.finditer(text):
+            value = None if match[1] else self._value(match[2])
             if value is None:
                 return None
-            text = text.replace(found[0], value)
+            text = text.replace(match[0], value)
         return None if "${" in text else text
 
     def _joined(self, words: Sequence[str]) -> str | None:
@@ -217,7 +217,9 @@ class _Run:
             return truth
         if word in _UNARY and words:
             name = words.popleft()
-            if word in ("EXISTS", "DEFINED") and any(re.match(one, name.lstrip('"')) for one in self._absent):
+            if word in ("EXISTS", "DEFINED") and any(
+                re.match(pattern, name.lstrip('"')) for pattern in self._absent
+            ):
                 return False
             if word == "EXISTS" and name in self._own_files:
                 return True

@@ -32,15 +32,16 @@ class Packaging:
     notes: list[str]
 
 
-def draft_packaging(project: Project, wishes: InitOptions) -> Packaging:
+def draft_packaging(project: Project, options: InitOptions) -> Packaging:
+    """Return the text of each file that packages the project. One that has a recipe gets no new recipe."""
     root = project.root
     notes: list[str] = []
-    pyproject = PyProject.of(root, read_pyproject(root), wishes.environment)
+    pyproject = PyProject.of(root, read_pyproject(root), options.environment)
     recipes = tuple(map(project.relative, project.chosen_recipes or find_recipes(root)))
     files, found = {}, None
     if not recipes:
         _check_buildable(root, pyproject)
-        draft = draft_recipe(root, pyproject, wishes, notes)
+        draft = draft_recipe(root, pyproject, options, notes)
         files, identity = _recipe_files(draft), draft.identity
         found = ProjectFacts(
             identity.name,
@@ -49,7 +50,7 @@ def draft_packaging(project: Project, wishes: InitOptions) -> Packaging:
             tuple(draft.backends),
             tuple(sorted(draft.names)),
         )
-    elif wishes != InitOptions():
+    elif options != InitOptions():
         notes.append(f"{', '.join(recipes)} is there already, so the options for a new recipe do nothing.")
     if (top := git.top_folder(root)) and top != root:
         notes.append(
@@ -91,7 +92,10 @@ def _pixi_manifest(root: Path, name: str, pyproject: PyProject, notes: list[str]
 
 
 def _recipe_files(draft: Draft) -> dict[str, str]:
-    """Return the recipe first, since `init` writes the files in reverse."""
+    """Return the text of the recipe, its scripts, the variants and the settings, by path.
+
+    The recipe comes first, since `init` writes the files in reverse.
+    """
     licence_file = draft.sources.root / draft.identity.licence_file
     facts = {
         **vars(draft),

@@ -40,7 +40,7 @@ def find_identity(
     root: Path, commands: Sequence[Command], python: PythonMetadata, name: str | None, notes: list[str]
 ) -> Identity:
     """Return the project's identity. Its Python metadata comes before what CMake says."""
-    project = next((one for one in commands if one.name == "project" and one.args), None)
+    project = next((command for command in commands if command.name == "project" and command.args), None)
     if commands and project is None:
         raise BadInput(
             "CMakeLists.txt has no project() call", "Run this in the folder of the top CMakeLists.txt."
@@ -67,6 +67,9 @@ def find_identity(
 
 
 def _undeclared_name(root: Path) -> str:
-    """A clone's folder has the project's name. Any other may be called src, so what is built says more."""
+    """Return a name for a project that declares none.
+
+    A clone's folder has the project's name. Any other may be called src, so what is built says more.
+    """
     is_clone = (root / ".git").exists() and git.ask(root, "remote")
     return root.name if is_clone else sole_product(root) or root.name

@@ -11,7 +11,7 @@ _HEADER = re.compile(rf"{SYSTEM_HEADERS}/(?:\w+-linux-gnu/)?([\w./+-]+)")
 
 
 def folders_to_show(texts: Sequence[str], backends: Sequence[str]) -> list[str]:
-    """Return those of the folders where the sandbox can show the host environment that the texts name."""
+    """Return the system folders that the texts name, and where the sandbox can show the host packages."""
     folders = [SYSTEM_HEADERS]
     folders += [vendor.toolkit.system_folder for vendor in vendors() if vendor.backend in backends]
     return [folder for folder in folders if folder and any(folder in text for text in texts)]
@@ -20,5 +20,5 @@ def folders_to_show(texts: Sequence[str], backends: Sequence[str]) -> list[str]:
 def probed_packages(texts: Sequence[str]) -> Iterator[KnownPackage]:
     """Yield the packages whose headers are looked for by their whole path."""
     for text in texts:
-        if (found := _HEADER.fullmatch(text)) and (known := known_provider("header", found[1])):
+        if (match := _HEADER.fullmatch(text)) and (known := known_provider("header", match[1])):
             yield known

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuforge.init.switches import CLUES, SWITCH_NAMES, WORDS
+from gpuforge.init.switches import PATTERNS, SWITCH_NAMES, WORDS
 from gpuforge.util.text import read_text
 
 _ASSIGNMENT = re.compile(
     r"(?m)^ *(?:export |override )*(\w+)[ \t]*(?::|::|\?)?=[ \t]*([^\s#]*)[ \t]*(?:#.*)?$"
 )
 _COMPARISON = re.compile(r"""(?m)^\s*(?:else )?ifeq\s*\(\s*"?\$[({](\w+)[)}]"?\s*,\s*"?(\w+)"?\s*\)""")
-_USUAL_FOLDERS = "|".join(clues.usual_folder for clues in CLUES.values())
+_USUAL_FOLDERS = "|".join(patterns.usual_folder for patterns in PATTERNS.values())
 _FIXED_COMPILER = re.compile(rf"(?m)^\t.*({_USUAL_FOLDERS})/bin/")
 _RULE = re.compile(r"(?m)^(?![.#\s])([^\s:=%]+) *:(?![:=])([^;#\n]*)")
 _NAMELESS = ("all", "app", "build", "default", "main", "prog", "program", "run", "test")
@@ -41,7 +41,7 @@ def sole_product(root: Path) -> str:
     path = _top_makefile(root)
     text = read_text(path, path.name, errors="replace") if path else ""
     values = dict(_ASSIGNMENT.findall(text))
-    text = re.sub(r"\$[({](\w+)[)}]", lambda found: values.get(found[1], found[0]), text)
+    text = re.sub(r"\$[({](\w+)[)}]", lambda match: values.get(match[1], match[0]), text)
     if not (rule := _RULE.search(text)):
         return ""
     goal, prerequisites = rule[1], rule[2].split()
@@ -63,14 +63,16 @@ def read_makefile(root: Path) -> Makefile | None:
     }
     text = "\n".join(texts.values())
 
-    gpus = [backend for backend, clues in CLUES.items() if re.search(rf"(?i)\b{clues.compiler}\b", text)]
+    gpus = [
+        backend for backend, patterns in PATTERNS.items() if re.search(rf"(?i)\b{patterns.compiler}\b", text)
+    ]
     switches = {backend: _switches(text, backend) for backend in gpus}
     variables = {backend: _toolkit_paths(text, backend) | switches[backend] for backend in gpus}
     # Where a switch turns the GPU code on, there is a build without it.
     has_cpu = all(switches.values())
     defaults = dict(reversed(_ASSIGNMENT.findall(text)))
     for backend in ("cpu", *gpus):
-        others = {name: value for own in switches.values() for name, value in own.items()}
+        others = {name: value for switch in switches.values() for name, value in switch.items()}
         off = {name: "" for name, value in others.items() if defaults.get(name) == value}
         variables[backend] = off | variables.get(backend, {})
     # What a condition guards may not be used. The build will tell.
@@ -80,7 +82,7 @@ def read_makefile(root: Path) -> Makefile | None:
         variables={"": _install_folders(text), **variables},
         libraries=list(dict.fromkeys(re.findall(r"(?<![\w-])-l([\w+-]+)", unconditional))),
         uses_pkg_config="pkg-config" in text,
-        fixed_compilers=[name for name, own in texts.items() if _FIXED_COMPILER.search(own)],
+        fixed_compilers=[name for name, content in texts.items() if _FIXED_COMPILER.search(content)],
         installs_elsewhere=bool(re.search(r"(?m)^\t.*\b(install|cp) .* /(usr|opt|etc)/", text)),
     )
 
@@ -116,13 +118,13 @@ def _switches(text: str, backend: str) -> dict[str, str]:
 
 def _toolkit_paths(text: str, backend: str) -> dict[str, str]:
     """Return the variables that hold the toolkit's usual place, pointed at conda's instead."""
-    clues = CLUES[backend]
+    patterns = PATTERNS[backend]
     found = {}
     for name, value in _ASSIGNMENT.findall(text):
-        if place := re.match(clues.usual_folder, value.strip('"')):
-            found[name] = clues.conda_folder + value.strip('"')[place.end() :]
-        elif value == f"/usr/bin/{clues.compiler}":
-            found[name] = clues.compiler
+        if place := re.match(patterns.usual_folder, value.strip('"')):
+            found[name] = patterns.conda_folder + value.strip('"')[place.end() :]
+        elif value == f"/usr/bin/{patterns.compiler}":
+            found[name] = patterns.compiler
     return found
 
 

@@ -26,7 +26,7 @@ def checked_options(
     host: Iterable[str],
     pythons: Iterable[str],
 ) -> InitOptions:
-    """Return the wishes, after refusing whatever could not be written into a recipe as it is."""
+    """Return the options, after refusing whatever could not be written into a recipe as it is."""
     _check_names("-D", defines, r"\w[\w.+-]*(:[A-Z]+)?")
     _check_names("--env", environment, r"[A-Za-z_]\w*")
     host_fix = "Give one package for each --host, like --host 'fftw >=3.3'."

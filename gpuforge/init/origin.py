@@ -24,6 +24,7 @@ class Origin:
 
 
 def find_origin() -> Origin:
+    """Return where this gpuforge was installed from: a checkout, a conda channel, or pip's source."""
     folder = Path(gpuforge.__file__).parent.parent
     if (folder / "pyproject.toml").exists():
         return Origin("path", str(folder))

@@ -13,13 +13,13 @@ _TOOLS = ("cmake", "ninja")  # those are in the build environment
 
 
 def parse_requirements(lines: Iterable[object], notes: list[str]) -> list[Requirement]:
-    found = []
+    requirements = []
     for line in lines:
         try:
-            found.append(Requirement(str(line)))
+            requirements.append(Requirement(str(line)))
         except InvalidRequirement:
             notes.append(f"The Python requirement '{line}' is not valid, and is left out.")
-    return found
+    return requirements
 
 
 def conda_specs(requirements: Iterable[Requirement], pythons: Sequence[str], notes: list[str]) -> list[str]:
@@ -50,5 +50,5 @@ def _applies(wanted: Requirement, python: str) -> bool:
 
 
 def _bounds(specifiers: SpecifierSet) -> str:
-    """A local version such as +cu121 names one of pip's builds, and means nothing to conda."""
-    return ",".join(sorted(str(one).partition("+")[0].replace("===", "==") for one in specifiers))
+    """Return pip's version bounds in conda's spelling. A local version such as +cu121 is dropped."""
+    return ",".join(sorted(str(specifier).partition("+")[0].replace("===", "==") for specifier in specifiers))

@@ -58,7 +58,9 @@ class PythonMetadata:
             licence=licence if isinstance(licence, str) else "",
             requires_python=str(table.get("requires-python", "")),
             dependencies=list(map(str, table["dependencies"])) if "dependencies" in table else None,
-            extras={str(name): list(map(str, own)) for name, own in extras.items() if isinstance(own, list)},
+            extras={
+                str(name): list(map(str, lines)) for name, lines in extras.items() if isinstance(lines, list)
+            },
         )
 
 

@@ -45,7 +45,10 @@ def python_package(
     asked: Sequence[str] = (),
     setup: SetupPy | None = None,
 ) -> PythonPackage | None:
-    """Return None for a project that pip does not build. `asked` are the Python versions to build for."""
+    """Return how pip builds the project, or None if it does not.
+
+    `asked` are the Python versions to build for.
+    """
     if not pyproject.is_package:
         nested = sorted([*root.glob("*/pyproject.toml"), *root.glob("*/setup.py")])
         if nested:
@@ -121,7 +124,7 @@ def _pythons(asked: Sequence[str], requires: str, prefer_oldest: bool) -> list[s
     if asked:
         return sorted(set(asked), key=lambda version: int(version[2:]))
     choices = [_OLDEST_ABI3, "3.12", PYTHON] if prefer_oldest else [PYTHON]
-    return [next((one for one in (*choices, *_OTHER_PYTHONS) if f"{one}.99" in allowed), PYTHON)]
+    return [next((version for version in (*choices, *_OTHER_PYTHONS) if f"{version}.99" in allowed), PYTHON)]
 
 
 def _read_extras(
@@ -135,7 +138,9 @@ def _read_extras(
 
     def foreign(requirements: Iterable[Requirement]) -> list[str]:
         return conda_specs(
-            (one for one in requirements if canonicalize_name(one.name) != own_name), pythons, []
+            (requirement for requirement in requirements if canonicalize_name(requirement.name) != own_name),
+            pythons,
+            [],
         )
 
     bounded: dict[str, set[str]] = {}
@@ -148,8 +153,9 @@ def _read_extras(
             backend_run.setdefault(backend, []).extend(specs)
         elif specs and not _DEVELOPMENT_EXTRA.fullmatch(extra):
             notes.append(f"conda has no extras. Users of [{extra}] also install: {', '.join(specs)}.")
-            for spec in (one for one in specs if not one.startswith("$")):
-                bounded.setdefault(spec.split()[0], set()).add(spec)
+            for spec in specs:
+                if not spec.startswith("$"):
+                    bounded.setdefault(spec.split()[0], set()).add(spec)
     # Extras that disagree on a package are alternatives, and bind nobody.
     agreed = [next(iter(specs)) for specs in bounded.values() if len(specs) == 1]
     return [spec for spec in agreed if " " in spec], backend_run

@@ -17,7 +17,7 @@ from gpuforge.gpu.vendor import Vendor
 
 
 def _quoted(text: str) -> str:
-    """A string that YAML and TOML read back as it is."""
+    """Return a quoted string that YAML and TOML read back as it is. Control characters become spaces."""
     return json.dumps(
         "".join(
             " " if unicodedata.category(letter) in ("Cc", "Cs", "Zl", "Zp") else letter for letter in text
@@ -39,12 +39,12 @@ def recipe_text(text: str) -> str:
 
 
 def _recipe_string(text: str) -> str:
-    """Likewise, and always in quotes, since words such as `on` are not strings to every reader of YAML."""
+    """Return `recipe_text`, but always in quotes, since not every YAML reader takes `on` for a string."""
     return recipe_text(text) if "{" in text else _quoted(text)
 
 
 def _shell_value(text: str) -> str:
-    """One word for bash, in which only the names of the build's own folders are expanded."""
+    """Return one word for bash, in which only the names of the build's own folders are expanded."""
     names = "(?:PREFIX|BUILD_PREFIX|SRC_DIR|CUDA_HOME)"
     parts = re.split(rf"\$({names}\b|\{{{names}\}})", text)
     words = [f'"${part}"' if index % 2 else shlex.quote(part) for index, part in enumerate(parts) if part]

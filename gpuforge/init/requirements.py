@@ -48,15 +48,19 @@ class Requirements:
     @property
     def host(self) -> dict[str, list[str]]:
         shared = self._host[""]
-        return {key: [one for one in own if not key or one not in shared] for key, own in self._host.items()}
+        return {
+            key: [spec for spec in specs if not key or spec not in shared]
+            for key, specs in self._host.items()
+        }
 
 
 def cmake_requirements(
     root: Path, commands: Sequence[Command], switches: Switches, backends: Sequence[str], notes: list[str]
 ) -> Requirements:
-    found = Requirements()
+    """Return the packages for what the CMake commands look for, link or download, by back end."""
+    requirements = Requirements()
     for command in commands:
-        users = [one for one in backends if not switches.blocker(command, one)]
+        users = [backend for backend in backends if not switches.blocker(command, backend)]
         names = [name for name in _looked_for(command) if name.lower() not in _GIVEN and "$" not in name]
         if not users:
             option = switches.blocker(command, backends[0])
@@ -76,8 +80,8 @@ def cmake_requirements(
                 "If the build needs it, --fix looks for one."
             )
         for package in packages:
-            found.add(package, users[0] if len(users) == 1 and users != ["cpu"] else "")
-    return found
+            requirements.add(package, users[0] if len(users) == 1 and users != ["cpu"] else "")
+    return requirements
 
 
 def included_packages(root: Path, backend: str) -> list[KnownPackage]:
@@ -86,8 +90,8 @@ def included_packages(root: Path, backend: str) -> list[KnownPackage]:
     for path in code_files(root):
         if not INCIDENTAL.search(path.relative_to(root).as_posix()):
             headers.update(_INCLUDE.findall(path.read_bytes()))
-    found = (known_provider("header", header.decode()) for header in sorted(headers))
-    return [known for known in found if known and known.backend == backend]
+    providers = (known_provider("header", header.decode()) for header in sorted(headers))
+    return [known for known in providers if known and known.backend == backend]
 
 
 def _provider(name: str) -> KnownPackage | None:
@@ -118,6 +122,7 @@ def _gathers_libraries(command: Command, position: int) -> bool:
 
 
 def _linked(command: Command) -> Iterator[KnownPackage]:
+    """Yield the known packages whose libraries the command links."""
     if command.name.startswith("pkg_"):
         yield known_packages()["pkg-config"]
     names = []

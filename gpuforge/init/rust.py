@@ -32,8 +32,8 @@ def find_rust(root: Path, build_texts: Sequence[str], notes: list[str]) -> Rust 
 
 def cargo_manifests(root: Path) -> list[str]:
     names = [os.path.relpath(path, root) for path in project_files(root) if path.name == "Cargo.toml"]
-    own = [name for name in names if not INCIDENTAL.search(name) and not name.startswith("fetched/")]
-    return sorted(own, key=lambda name: (name.count("/"), name))
+    manifests = [name for name in names if not INCIDENTAL.search(name) and not name.startswith("fetched/")]
+    return sorted(manifests, key=lambda name: (name.count("/"), name))
 
 
 def cargo_libraries(root: Path) -> set[str]:
@@ -46,5 +46,11 @@ def vendor_command(manifests: Sequence[str]) -> str:
     """Return the command that downloads the crates to where build.sh looks for them."""
     first, *others = manifests or ["Cargo.toml"]
     return shlex.join(
-        ["cargo", "vendor", f"--manifest-path={first}", *(f"--sync={one}" for one in others), CRATES]
+        [
+            "cargo",
+            "vendor",
+            f"--manifest-path={first}",
+            *(f"--sync={manifest}" for manifest in others),
+            CRATES,
+        ]
     )

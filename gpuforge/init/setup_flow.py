@@ -17,7 +17,11 @@ from gpuforge.init.setup_modules import LocalModules, parse
 from gpuforge.init.setup_values import Value, derived
 
 _ENVIRONMENT = ("os.environ", "environ")
-_READERS = ("os.getenv", "getenv", *(f"{one}.{way}" for one in _ENVIRONMENT for way in ("get", "setdefault")))
+_READERS = (
+    "os.getenv",
+    "getenv",
+    *(f"{table}.{way}" for table in _ENVIRONMENT for way in ("get", "setdefault")),
+)
 _ON_LINUX = {"sys.platform": "linux", "os.name": "posix", "platform.system": "Linux"}
 _MOST_STEPS = 200_000
 _DEEPEST = 8  # calls and imports, within each other
@@ -139,7 +143,7 @@ class _Reader:
             case ast.FunctionDef(name=name):
                 self._functions[name] = (statement, place.file)
             case ast.ClassDef(body=body):
-                self._methods += [(one, place) for one in body if isinstance(one, ast.FunctionDef)]
+                self._methods += [(member, place) for member in body if isinstance(member, ast.FunctionDef)]
             case ast.Import() | ast.ImportFrom():
                 self._import(statement, place)
             case _:
@@ -186,8 +190,8 @@ class _Reader:
                 place.scope[name] = before if stands else replace(before, is_guess=True)
             case ast.Tuple(elts=targets):
                 fits = isinstance(value.data, list) and len(value.data) == len(targets)
-                for index, one in enumerate(targets):
-                    self._assign(one, derived(value.data[index], [value]) if fits else Value(), place)
+                for index, element in enumerate(targets):
+                    self._assign(element, derived(value.data[index], [value]) if fits else Value(), place)
             case ast.Subscript(value=table, slice=ast.Constant(value=str(name))):
                 if ast.unparse(table) in _ENVIRONMENT:
                     self._written.add(name)
@@ -242,7 +246,7 @@ class _Reader:
             case ast.BinOp(left=left, op=ast.Add(), right=right):
                 return values.added(self._value(left, place), self._value(right, place))
             case ast.BoolOp(op=operator, values=operands):
-                return values.combined(operator, [self._value(one, place) for one in operands])
+                return values.combined(operator, [self._value(operand, place) for operand in operands])
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 value = self._value(operand, place)
                 return Value() if value.truth is None else derived(not value.truth, [value])
@@ -271,8 +275,8 @@ class _Reader:
                 content, ast.IsNot() if isinstance(operator, ast.In) else ast.Is(), Value(None)
             )
         right = self._value(other, place)
-        for one, against in ((left, right), (right, left)):
-            if variable := self.trace.variables.get(one.variable):
+        for side, against in ((left, right), (right, left)):
+            if variable := self.trace.variables.get(side.variable):
                 words = against.data if isinstance(against.data, list) else [against.data]
                 variable.words += [word for word in words if isinstance(word, str)]
         return values.compared(left, operator, right)
@@ -291,8 +295,8 @@ class _Reader:
         return Value(default.data, key, is_switched=True, is_guess=default.is_guess)
 
     def _call(self, call: ast.Call, place: _Place) -> Value:
-        arguments = [self._value(one, place) for one in call.args]
-        keywords = {one.arg or "": self._value(one.value, place) for one in call.keywords}
+        arguments = [self._value(argument, place) for argument in call.args]
+        keywords = {keyword.arg or "": self._value(keyword.value, place) for keyword in call.keywords}
         name = ast.unparse(call.func)
         if name in _READERS and arguments:
             default = arguments[1] if arguments[1:] else keywords.get("default", Value(None))
@@ -338,11 +342,13 @@ class _Reader:
         place = _Place(file, ChainMap({}, self._globals), caller.runs, depth=caller.depth + 1)
         place = replace(place, is_guarded=caller.is_guarded)
         signature = function.args
-        names = [one.arg for one in (*signature.posonlyargs, *signature.args)]
-        place.scope.update(dict.fromkeys([*names, *(one.arg for one in signature.kwonlyargs)], Value()))
+        names = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
+        place.scope.update(
+            dict.fromkeys([*names, *(parameter.arg for parameter in signature.kwonlyargs)], Value())
+        )
         defaults = [
             *zip(reversed(names), reversed(signature.defaults), strict=False),
-            *zip((one.arg for one in signature.kwonlyargs), signature.kw_defaults, strict=True),
+            *zip((parameter.arg for parameter in signature.kwonlyargs), signature.kw_defaults, strict=True),
         ]
         place.scope.update({name: self._value(node, place) for name, node in defaults if node})
         place.scope.update({**dict(zip(names, arguments, strict=False)), **keywords})

@@ -21,7 +21,7 @@ def parse(path: Path) -> ast.Module:
 
 def named_folders(root: Path, node: ast.AST) -> list[Path]:
     """Return the project's folders that the strings below the node name."""
-    texts = [one.value for one in ast.walk(node) if isinstance(one, ast.Constant)]
+    texts = [child.value for child in ast.walk(node) if isinstance(child, ast.Constant)]
     names = [text.strip("/") for text in texts if isinstance(text, str) and len(text) < 200]
     return [
         root / name

@@ -17,7 +17,9 @@ _YES = re.compile(r"(?i)1|true|on|yes")
 
 
 class SetupPy:
-    """A missing file, or one that this Python cannot parse, reads as an empty one.
+    """What a setup.py declares, imports and reads from the environment.
+
+    A missing file, or one that this Python cannot parse, reads as an empty one.
 
     `given` are the environment variables that it is taken to run with.
     """
@@ -61,7 +63,9 @@ class SetupPy:
         sequences = [node for node in ast.walk(self._tree) if isinstance(node, ast.List | ast.Tuple)]
         commands = [node.elts[0] for node in sequences if node.elts]
         commands += [call.args[0] for call in self._nodes(ast.Call) if call.args]
-        return any(re.match(rf"""f?["']{re.escape(program)}["' ]""", ast.unparse(one)) for one in commands)
+        return any(
+            re.match(rf"""f?["']{re.escape(program)}["' ]""", ast.unparse(command)) for command in commands
+        )
 
     @property
     def imports(self) -> list[str]:
@@ -78,13 +82,13 @@ class SetupPy:
     @property
     def environment(self) -> dict[str, str]:
         """Return the environment variables that it reads, each with the value that it takes for "yes"."""
-        found = {}
+        yes_values = {}
         for name, variable in self.trace.variables.items():
             words = variable.words
             if (variable.default or "").upper() in ("ON", "OFF"):  # it may go to CMake as it is
                 words = [*sorted(words, key=lambda word: word.upper() != "ON"), "ON"]
-            found[name] = next(filter(_YES.fullmatch, words), "1")
-        return found
+            yes_values[name] = next(filter(_YES.fullmatch, words), "1")
+        return yes_values
 
     @property
     def texts(self) -> list[str]:
@@ -101,16 +105,20 @@ class SetupPy:
         return (node for node in ast.walk(self._tree) if isinstance(node, kind))
 
     def _in_dictionary(self, node: ast.expr, name: str) -> ast.expr | None:
-        found = self._first_assigned(node.id) if isinstance(node, ast.Name) else node
-        if isinstance(found, ast.Dict):
-            pairs = zip(found.keys, found.values, strict=True)
+        """Return the value under a key of the dictionary that is passed as setup(**node)."""
+        dictionary = self._first_assigned(node.id) if isinstance(node, ast.Name) else node
+        if isinstance(dictionary, ast.Dict):
+            pairs = zip(dictionary.keys, dictionary.values, strict=True)
             return next(
                 (value for key, value in pairs if isinstance(key, ast.Constant) and key.value == name), None
             )
-        if isinstance(found, ast.Call):
-            return next((keyword.value for keyword in found.keywords if keyword.arg == name), None)
+        if isinstance(dictionary, ast.Call):
+            return next((keyword.value for keyword in dictionary.keywords if keyword.arg == name), None)
         return None
 
     def _first_assigned(self, name: str) -> ast.expr | None:
         assignments = self._nodes(ast.Assign)
-        return next((one.value for one in assignments if name in map(ast.unparse, one.targets)), None)
+        return next(
+            (assignment.value for assignment in assignments if name in map(ast.unparse, assignment.targets)),
+            None,
+        )

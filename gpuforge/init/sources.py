@@ -32,6 +32,8 @@ _LICENCE = re.compile(r"(LICEN[CS]E|COPYING)(\.\w+)?")
 
 @dataclass(frozen=True)
 class Sources:
+    """The folders that a recipe's source takes in, and the globs that select them."""
+
     root: Path
     top_folder: Path  # holds all that the build reads
     siblings: Sequence[Path] = ()  # what it reads outside `root`
@@ -69,7 +71,9 @@ class Sources:
         tracked = (self.top_folder / name for name in names if name and CACHES.isdisjoint(name.split("/")))
         dropped = {path for path in tracked if path not in copied and path.is_file() and source.selects(path)}
         folders = {path.parent for path in dropped}
-        whole = {one for one in folders if {path for path in one.rglob("*") if path.is_file()} <= dropped}
+        whole = {
+            folder for folder in folders if {path for path in folder.rglob("*") if path.is_file()} <= dropped
+        }
         return [self._glob(path) for path in sorted(dropped | whole) if whole.isdisjoint(path.parents)]
 
     def _glob(self, path: Path) -> str:
@@ -120,6 +124,7 @@ def _outermost(target: Path, root: Path) -> Path:
 
 
 def _references(folder: Path) -> Iterator[Path]:
+    """Yield the paths that the folder's links, includes and build files reach by `..`."""
     for path in project_files(folder):
         if path.is_symlink():
             yield path.resolve()
@@ -128,10 +133,10 @@ def _references(folder: Path) -> Iterator[Path]:
             yield from (_at(path, name) for name in re.findall(r'#\s*include\s*"(\.\./[^"]+)"', text))
         elif _BUILD_FILE.fullmatch(path.name):
             text = re.sub(r"(?m)^\s*#.*", "", path.read_text("utf-8", "replace"))
-            for found in _UPWARD.finditer(text.replace("-I..", " ..")):
+            for match in _UPWARD.finditer(text.replace("-I..", " ..")):
                 # `cd build && cmake ..` and its like lead back into the project.
-                if not re.search(r"\b(cd|cmake) +$", text[: found.start()][-10:]):
-                    yield _at(path, found[0])
+                if not re.search(r"\b(cd|cmake) +$", text[: match.start()][-10:]):
+                    yield _at(path, match[0])
             if path.name == "setup.py" and _ABOVE_THE_SCRIPT.search(text):
                 yield path.parent.parent
 

@@ -11,18 +11,18 @@ from gpuforge.gpu.registry import vendors
 from gpuforge.init.cmake import Command
 from gpuforge.init.cmake_flow import CMAKES_OWN, COMPUTING, Flow, follow, is_true, variables_in
 
-CLUES = {vendor.backend: vendor.patterns for vendor in vendors()}
-BACKENDS = ("cpu", *CLUES)
-LANGUAGES = {backend: clues.language for backend, clues in CLUES.items()}
+PATTERNS = {vendor.backend: vendor.patterns for vendor in vendors()}
+BACKENDS = ("cpu", *PATTERNS)
+LANGUAGES = {backend: patterns.language for backend, patterns in PATTERNS.items()}
 # What options and their values call each back end.
-WORDS = {backend: clues.option_words for backend, clues in CLUES.items()}
+WORDS = {backend: patterns.option_words for backend, patterns in PATTERNS.items()}
 WORDS["cpu"] = re.compile(r"(?i)cpu|none|host|off")
 # The names of variables, in a Makefile or the environment, that turn each back end on.
 SWITCH_NAMES = {
-    backend: re.compile(rf"(?!.*(SKIP|DISABLE|NO_))(\w+_)?({clues.switch_word})(_EXT\w*)?")
-    for backend, clues in CLUES.items()
+    backend: re.compile(rf"(?!.*(SKIP|DISABLE|NO_))(\w+_)?({patterns.switch_word})(_EXT\w*)?")
+    for backend, patterns in PATTERNS.items()
 }
-_TOOLKIT_PACKAGES = {backend: clues.cmake_packages for backend, clues in CLUES.items()}
+_TOOLKIT_PACKAGES = {backend: patterns.cmake_packages for backend, patterns in PATTERNS.items()}
 _DEVELOPMENT = re.compile(r"(?!.*(SKIP|DISABLE|NO_))(.*_)?(TESTS?|TESTING|BENCHMARKS?|DOCS?)")
 _PLATFORMS = ("UNIX", "LINUX", "APPLE", "WIN32", "MSVC", "MINGW", "ANDROID", "CYGWIN")
 _MOST_OPTIONS = 16  # the search tries pairs of them
@@ -55,25 +55,33 @@ def find_switches(
     `defines` are the maintainer's, and stand. So do those that setup.py has `passed`, except for tests.
     `unset` are environment variables that the build is known not to have.
     """
-    kept = {name: value for name, value in (passed or {}).items() if not _is_for_development(name, value)}
-    defines = {**kept, **(defines or {})}
+    not_for_tests = {
+        name: value for name, value in (passed or {}).items() if not _is_for_development(name, value)
+    }
+    defines = {**not_for_tests, **(defines or {})}
     defaults = _defaults(commands)
     development = sorted({"BUILD_TESTING", *filter(_DEVELOPMENT.fullmatch, defaults)} - defines.keys())
     search = _Search(commands, defaults, {**dict.fromkeys(development, "OFF"), **defines}, unset)
     enabling = {}
     for backend in LANGUAGES:
-        if found := [one for one in commands if _enables(one, backend)]:
-            enabling[backend] = min(found, key=lambda one: (not one.languages, one.conditional))
+        if found := [command for command in commands if _enables(command, backend)]:
+            enabling[backend] = min(found, key=lambda command: (not command.languages, command.conditional))
 
     changes = {backend: search.best_changes(backend) for backend in ("cpu", *enabling)}
-    possible = {backend: own for backend, own in changes.items() if search.score(backend, own).builds}
+    possible = {
+        backend: its_changes
+        for backend, its_changes in changes.items()
+        if search.score(backend, its_changes).builds
+    }
     # Every back end states each option that any of them changes, so that build.sh reads as a table.
-    changed = [name for name in search.choices if any(name in own for own in possible.values())]
+    changed = [
+        name for name in search.choices if any(name in its_changes for its_changes in possible.values())
+    ]
     settings = {}
-    for backend, own in possible.items():
-        stated = {name: own.get(name, search.default(name)) for name in changed}
-        is_as_good = search.score(backend, stated) >= search.score(backend, own)
-        settings[backend] = stated if is_as_good else own
+    for backend, its_changes in possible.items():
+        stated = {name: its_changes.get(name, search.default(name)) for name in changed}
+        is_as_good = search.score(backend, stated) >= search.score(backend, its_changes)
+        settings[backend] = stated if is_as_good else its_changes
     flows = {backend: search.flow(backend, changes.get(backend, {})) for backend in BACKENDS}
     return Switches(defaults, development, enabling, settings, flows)
 
@@ -90,7 +98,7 @@ def _enables(command: Command, backend: str) -> bool:
 
 
 def _passes_flag(command: Command, backend: str) -> bool:
-    flag = CLUES[backend].enabling_flag
+    flag = PATTERNS[backend].enabling_flag
     is_probe = command.name.startswith(("check_", "message", "option", "if", "elseif"))
     return bool(flag) and not is_probe and any(flag in word.split() for word in command.args)
 
@@ -105,13 +113,13 @@ def _needs(command: Command, backend: str) -> bool:
 
 
 def _links_toolkit(command: Command, backend: str) -> bool:
-    prefix = CLUES[backend].target_prefix
+    prefix = PATTERNS[backend].target_prefix
     links = command.name == "target_link_libraries" and any(word.startswith(prefix) for word in command.args)
     return links or command.name.startswith(f"{LANGUAGES[backend].lower()}_add_")
 
 
 def _has_kernels(command: Command, backend: str) -> bool:
-    return any(word.endswith(CLUES[backend].source_ending) for word in command.args)
+    return any(word.endswith(PATTERNS[backend].source_ending) for word in command.args)
 
 
 class _Score(NamedTuple):
@@ -147,27 +155,32 @@ class _Search:
             names = [f"CMAKE_{language}_COMPILER", *(f"{name}_FOUND" for name in _TOOLKIT_PACKAGES[other])]
             toolkits |= dict.fromkeys(names, "ON" if other == backend else "OFF")
         absent = [re.escape(f"ENV{{{name}}}") for name in self._unset]
-        for clues in (own for other, own in CLUES.items() if other != backend):
-            absent += [clues.usual_folder, *(re.escape(f"$ENV{{{name}}}") for name in clues.folder_variables)]
+        for patterns in (PATTERNS[other] for other in PATTERNS if other != backend):
+            absent += [
+                patterns.usual_folder,
+                *(re.escape(f"$ENV{{{name}}}") for name in patterns.folder_variables),
+            ]
         return follow(self._commands, {**toolkits, **changes, **self._fixed}, absent)
 
     def score(self, backend: str, changes: Mapping[str, str]) -> _Score:
         flow = self.flow(backend, changes)
         running = flow.running
         others = [other for other in LANGUAGES if other != backend]
-        foreign = sum(_needs(one, other) for one in running for other in others)
-        foreign += sum(_links_toolkit(one, other) for one in flow.certain for other in others)
+        foreign = sum(_needs(command, other) for command in running for other in others)
+        foreign += sum(_links_toolkit(command, other) for command in flow.certain for other in others)
         if backend == "cpu":
-            is_refused = any(one.name == "message" and "FATAL_ERROR" in one.args for one in flow.certain)
+            is_refused = any(
+                command.name == "message" and "FATAL_ERROR" in command.args for command in flow.certain
+            )
             builds = not foreign and not is_refused and not _insists_on_a_toolkit(running)
             return _Score(builds, enables_toolkit=False, no_other_toolkit=-foreign)
-        enabled = any(_enables(one, backend) for one in running)
-        languages = sum(LANGUAGES[backend] in one.languages for one in running)
+        enabled = any(_enables(command, backend) for command in running)
+        languages = sum(LANGUAGES[backend] in command.languages for command in running)
         return _Score(
             builds=enabled and not foreign,
             enables_toolkit=enabled,
             no_other_toolkit=-foreign,
-            has_kernels=any(_has_kernels(one, backend) for one in running),
+            has_kernels=any(_has_kernels(command, backend) for command in running),
             enables_language=min(languages, 2),
         )
 
@@ -176,7 +189,7 @@ class _Search:
         best: dict[str, str] = {}
         while True:
             candidates = [best, *self._steps(backend, best)]
-            better = max(candidates, key=lambda one: (self.score(backend, one), -len(one)))
+            better = max(candidates, key=lambda changes: (self.score(backend, changes), -len(changes)))
             if better is best:
                 return best
             best = better
@@ -202,10 +215,10 @@ def _insists_on_a_toolkit(running: Sequence[Command]) -> bool:
     found = {f"{name}_FOUND" for names in _TOOLKIT_PACKAGES.values() for name in names}
     found |= {f"CMAKE_{language}_COMPILER" for language in LANGUAGES.values()}
     return any(
-        one.name == "message"
-        and "FATAL_ERROR" in one.args
-        and any(test.variable in found for test in one.tests)
-        for one in running
+        command.name == "message"
+        and "FATAL_ERROR" in command.args
+        and any(test.variable in found for test in command.tests)
+        for command in running
     )
 
 
@@ -256,7 +269,7 @@ def _deciding_options(commands: Sequence[Command], defaults: Mapping[str, str]) 
     # A guard around GPU sources or an early return counts only if its name speaks of a GPU.
     for command in commands:
         if command.name == "return" or any(_has_kernels(command, key) for key in LANGUAGES):
-            waiting += [name for name in guards[command] if any(WORDS[key].search(name) for key in CLUES)]
+            waiting += [name for name in guards[command] if any(WORDS[key].search(name) for key in PATTERNS)]
 
     # Follow each variable back to those that its value depends on.
     deciding: list[str] = []

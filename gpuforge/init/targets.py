@@ -30,20 +30,25 @@ def fixes_architectures(commands: Sequence[Command], notes: list[str]) -> bool:
 
 
 def installed(commands: Sequence[Command]) -> list[str]:
-    """Globs for the libraries and programs that every variant installs, where their names are plain."""
+    """Return globs for the libraries and programs that every variant installs, if their names are plain."""
     if any(
-        re.search(r"OUTPUT_NAME|^(PREFIX|SUFFIX)$|_POSTFIX", word) for one in commands for word in one.args
+        re.search(r"OUTPUT_NAME|^(PREFIX|SUFFIX)$|_POSTFIX", word)
+        for command in commands
+        for word in command.args
     ):
         return []
-    always = [one for one in commands if not one.conditional and one.args]
+    always = [command for command in commands if not command.conditional and command.args]
     wanted = {
-        word for one in always if one.name == "install" and one.args[0] == "TARGETS" for word in one.args
+        word
+        for command in always
+        if command.name == "install" and command.args[0] == "TARGETS"
+        for word in command.args
     }
     return [
-        f"**/{one.args[0]}" if one.name == "add_executable" else f"**/lib{one.args[0]}.*"
-        for one in always
-        if one.name in ("add_library", "add_executable")
-        and one.args[0] in wanted
-        and re.fullmatch(r"[\w-]+", one.args[0])
-        and not {"INTERFACE", "OBJECT", "ALIAS", "IMPORTED"} & set(one.args)
+        f"**/{command.args[0]}" if command.name == "add_executable" else f"**/lib{command.args[0]}.*"
+        for command in always
+        if command.name in ("add_library", "add_executable")
+        and command.args[0] in wanted
+        and re.fullmatch(r"[\w-]+", command.args[0])
+        and not {"INTERFACE", "OBJECT", "ALIAS", "IMPORTED"} & set(command.args)
     ]

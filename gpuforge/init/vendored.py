@@ -23,20 +23,20 @@ def missing_submodules(root: Path) -> list[Submodule]:
     top = git.top_folder(root) or root
     listing = git.ask(top, "config", "--file", ".gitmodules", "--null", "--list").split("\0")
     settings = {key: value for key, _, value in (entry.partition("\n") for entry in listing)}
-    found = []
+    missing = []
     for key, path in settings.items():
         folder = top / path
         if key.endswith(".path") and not any(folder.glob("*")):
             address = settings.get(f"{key.removesuffix('path')}url", path)
             name = address.rstrip("/").removesuffix(".git").rpartition("/")[2]
-            found.append(Submodule(folder, known_provider("repository", name)))
-    return found
+            missing.append(Submodule(folder, known_provider("repository", name)))
+    return missing
 
 
 def including_from(folder: str, commands: Sequence[Command]) -> Command | None:
     """Return the first include() of a file in the folder."""
-    includes = (one for one in commands if one.name == "include" and one.args)
-    return next((one for one in includes if f"/{folder}/" in f"/{one.args[0]}"), None)
+    includes = (command for command in commands if command.name == "include" and command.args)
+    return next((command for command in includes if f"/{folder}/" in f"/{command.args[0]}"), None)
 
 
 def checkout_command(root: Path, submodules: Sequence[Submodule]) -> str:
@@ -47,7 +47,7 @@ def checkout_command(root: Path, submodules: Sequence[Submodule]) -> str:
             "update",
             "--init",
             "--recursive",
-            *(os.path.relpath(one.folder, root) for one in submodules),
+            *(os.path.relpath(submodule.folder, root) for submodule in submodules),
         ]
     )
 

@@ -51,8 +51,8 @@ def _candidates(root: Path, project: Command | None, declared: str) -> Iterator[
         yield "", _from_tag(root)
     if packaging:
         for path in _modules(root):
-            if found := _DUNDER.search(read_text(path, path.name, "replace")):
-                yield os.path.relpath(path, root), found[1]
+            if match := _DUNDER.search(read_text(path, path.name, "replace")):
+                yield os.path.relpath(path, root), match[1]
     if project:
         yield project.where.partition(":")[0], project.after("VERSION")
     helpers = SetupPy(root / "setup.py").trace.files
@@ -73,9 +73,9 @@ def _modules(root: Path) -> Iterator[Path]:
 
 
 def _from_tag(root: Path) -> str:
-    """Three commits after v1.2 give 1.2.post3."""
+    """Return the version that the last git tag gives. Three commits after v1.2 give 1.2.post3."""
     described = git.ask(root, "describe", "--tags", "--long", "--match=*[0-9].[0-9]*")
-    found = re.fullmatch(rf"(?:.*?[-_/v])?(?P<version>{_VERSION.pattern})-(?P<commits>\d+)-g\w+", described)
-    if not found:
+    match = re.fullmatch(rf"(?:.*?[-_/v])?(?P<version>{_VERSION.pattern})-(?P<commits>\d+)-g\w+", described)
+    if not match:
         return ""
-    return found["version"] + ("" if found["commits"] == "0" else f".post{found['commits']}")
+    return match["version"] + ("" if match["commits"] == "0" else f".post{match['commits']}")

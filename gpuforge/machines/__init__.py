@@ -111,6 +111,7 @@ def parse_driver(text: str | None) -> Version | None:
 
 
 def _check_driver(machine: Machine, is_given: bool) -> None:
+    """Refuse a machine whose GPU needs a driver that is not given, or is too old for it."""
     vendor = registry.driver_vendor()
     for gpu in machine.gpus:
         if gpu.backend != vendor.backend:

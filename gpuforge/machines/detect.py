@@ -17,6 +17,8 @@ _LOW_MEMLOCK = 64 << 20
 
 @dataclass
 class Detected:
+    """A machine, with what else `doctor` reports about it."""
+
     machine: Machine
     rdma: list[str] = field(default_factory=list)
     memlock: int | None = None  # bytes; None is no limit
@@ -29,6 +31,7 @@ class Detected:
 
 
 def detect(sysfs: Path = Path("/sys")) -> Detected:
+    """Return this machine's GPUs, driver, glibc and RDMA devices, with warnings about them."""
     detections = [vendor.detect(sysfs) for vendor in vendors()]
     machine = Machine(
         gpus=tuple(gpu for detection in detections for gpu in detection.gpus),
@@ -36,17 +39,17 @@ def detect(sysfs: Path = Path("/sys")) -> Detected:
         glibc=parse_version(platform.libc_ver()[1]) or DEFAULT_GLIBC,
         platform=native_platform(),
     )
-    found = Detected(machine, others=unserved_accelerators(sysfs), is_this_machine=True)
+    detected = Detected(machine, others=unserved_accelerators(sysfs), is_this_machine=True)
     for detection in detections:
-        found.findings += detection.findings
-    for name in found.others:
+        detected.findings += detection.findings
+    for name in detected.others:
         fix = "Use a CPU build, or its vendor's packages."
-        found.warn("accelerator", name, "no variant serves this accelerator", fix)
+        detected.warn("accelerator", name, "no variant serves this accelerator", fix)
 
-    found.rdma = sorted(path.name for path in sysfs.glob("class/infiniband/*"))
+    detected.rdma = sorted(path.name for path in sysfs.glob("class/infiniband/*"))
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    found.memlock = None if limit == resource.RLIM_INFINITY else limit
-    if found.rdma and found.memlock is not None and limit < _LOW_MEMLOCK:
+    detected.memlock = None if limit == resource.RLIM_INFINITY else limit
+    if detected.rdma and detected.memlock is not None and limit < _LOW_MEMLOCK:
         fix = "Put '* - memlock unlimited' in /etc/security/limits.conf; for Docker, --ulimit memlock=-1."
-        found.warn("memlock", "ulimit -l", f"RDMA can register only {limit >> 10} KiB", fix)
-    return found
+        detected.warn("memlock", "ulimit -l", f"RDMA can register only {limit >> 10} KiB", fix)
+    return detected

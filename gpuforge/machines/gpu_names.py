@@ -39,10 +39,14 @@ def read_gpus(text: str) -> list[Card]:
 
 
 def _cards_in(text: str) -> list[Card]:
+    """Return the cards and architectures that one item of a list names.
+
+    Details such as memory are skipped.
+    """
     cards, words = registry.cards(), _words(text)
     if card_key(text) in cards:
         return [cards[card_key(text)]]
-    found: list[Card] = []
+    named: list[Card] = []
     at, has_details = 0, False
     while at < len(words):
         word, length = words[at], 1
@@ -50,20 +54,20 @@ def _cards_in(text: str) -> list[Card]:
             (end for end in range(min(len(words), at + 8), at, -1) if "".join(words[at:end]) in cards), 0
         )
         if end:
-            found.append(cards["".join(words[at:end])])
+            named.append(cards["".join(words[at:end])])
             length = end - at
         elif detail := _DETAIL.match(" ".join(words[at:])):
             length, has_details = len(detail[0].split()), True
         elif re.fullmatch(r"[1-9]\d\d?", word) and _names_a_card(words):
-            found += _number_beside_a_card(word, found, text)
+            named += _number_beside_a_card(word, named, text)
         elif _is_architecture(word):
-            found.append(Card(word, word))
+            named.append(Card(word, word))
         elif re.search(r"\d", word):
-            found.append(_card_by_model(words, at, word if found else text))
+            named.append(_card_by_model(words, at, word if named else text))
         at += length
-    if not found and not has_details:
+    if not named and not has_details:
         raise _unknown_gpu(text)
-    return found
+    return named
 
 
 def _words(text: str) -> list[str]:
@@ -83,7 +87,7 @@ def _words(text: str) -> list[str]:
 
 
 def _is_architecture(word: str) -> bool:
-    """A number as long as 4090 is a card's."""
+    """Return whether the word names an architecture. Four digits, as in 4090, name a card."""
     return registry.is_architecture(word) and not re.match(r"\d{4}", word)
 
 
@@ -94,7 +98,10 @@ def _names_a_card(words: Sequence[str]) -> bool:
 
 
 def _number_beside_a_card(number: str, before: Sequence[Card], text: str) -> list[Card]:
-    """A number that is no architecture is a count or the memory. One that could be either is refused."""
+    """Return the GPU that a bare number names, or none if it is a count or the memory.
+
+    A number that could be either is refused.
+    """
     (arch,) = registry.parse_mixed(number)
     if not arch.is_known:
         return []

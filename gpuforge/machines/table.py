@@ -31,6 +31,8 @@ _SCHEMA = Schema((dict,), "", {"machine": Schema((list,), "Start each entry with
 
 @dataclass(frozen=True)
 class Case:
+    """A machine, the specs to solve for it, and what the result must be."""
+
     name: str
     machine: Machine
     solve_driver: Version | None  # what the solver is told, which differs on a login node
@@ -42,18 +44,22 @@ class Case:
     solvers: tuple[str, ...] = SOLVERS  # those that the case holds for
 
     @property
-    def installer(self) -> Machine:
+    def solver_machine(self) -> Machine:
+        """The machine as the solver is told of it."""
         gpus = self.machine.gpus if self.solve_gpus is None else self.solve_gpus
         return replace(self.machine, gpus=gpus, driver=self.solve_driver)
 
     def unmet(self, verdict: Verdict, chosen: Mapping[str, str]) -> list[str]:
-        """`chosen` has each package's build string."""
+        """Return each expectation that a solve does not meet. `chosen` has each package's build string."""
         wrong = [
             f"expected {name} {glob}, got {chosen.get(name, 'none')}"
             for name, glob in self.builds.items()
             if not fnmatchcase(chosen.get(name, "none"), glob)
         ]
-        if verdict.kind != self.expect if self.expect else verdict.kind in ("fails", "unsolvable"):
+        is_expected = (
+            verdict.kind == self.expect if self.expect else verdict.kind not in ("fails", "unsolvable")
+        )
+        if not is_expected:
             wrong.append(f"expected {self.expect or 'it to run'}, got {verdict.kind}")
         if self.reason not in verdict.reason:
             wrong.append(f"expected the reason to say '{self.reason}'")
@@ -61,21 +67,21 @@ class Case:
 
 
 def load_cases(path: Path, specs: tuple[str, ...] = ()) -> list[Case]:
-    """`specs` take the place of the file's own, and of what it expects of those."""
+    """Read a machines file. Given `specs` replace the file's own, and what it expects of those."""
     cases = []
     for where, entry in read_tables(path, "machine", _SCHEMA):
         text = {key: str(value) for key, value in entry.items()}
-        own = entry.get("specs", [])
+        entry_specs = entry.get("specs", [])
         try:
             machine = describe(*(text.get(key) for key in ("gpu", "driver", "glibc", "platform", "archspec")))
-            seen = describe(text["solve_gpu"], "none", None).gpus if "solve_gpu" in text else None
+            solve_gpus = describe(text["solve_gpu"], "none", None).gpus if "solve_gpu" in text else None
             solvers = _words(entry.get("solvers") or list(SOLVERS))
             for name in solvers:
                 check_solver(name)
-            told = parse_driver(text.get("solve_driver", text.get("driver")))
+            solve_driver = parse_driver(text.get("solve_driver", text.get("driver")))
             if "expect" in text and text["expect"] not in KINDS:
                 raise BadInput(f"'{text['expect']}' is not a verdict", suggest(text["expect"], KINDS))
-            if not specs and not own:
+            if not specs and not entry_specs:
                 raise BadInput(
                     "it has no specs", 'Add specs = ["NAME"], or name packages on the command line.'
                 )
@@ -84,17 +90,15 @@ def load_cases(path: Path, specs: tuple[str, ...] = ()) -> list[Case]:
         case = Case(
             text.get("name", str(machine)),
             machine,
-            told,
-            specs or _words(own),
-            solve_gpus=seen,
+            solve_driver,
+            specs or _words(entry_specs),
+            solve_gpus=solve_gpus,
             solvers=solvers,
         )
-        builds = {name: str(glob) for name, glob in entry.get("builds", {}).items()}
-        cases.append(
-            case
-            if specs
-            else replace(case, expect=text.get("expect"), builds=builds, reason=text.get("reason", ""))
-        )
+        if not specs:
+            builds = {name: str(glob) for name, glob in entry.get("builds", {}).items()}
+            case = replace(case, expect=text.get("expect"), builds=builds, reason=text.get("reason", ""))
+        cases.append(case)
     if not cases:
         raise BadInput(
             f"{path} has no machine", "Add a [[machine]] table; `gpuforge doctor --save` writes one."

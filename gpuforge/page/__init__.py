@@ -18,11 +18,14 @@ _RETRY_SECONDS = 600  # so that each idle build does not wait for a network that
 
 
 def write_page(dist: Channel, upstream: Sequence[str], allowances: Path | None = None) -> None:
-    """The caller holds the channel's lock. `upstream` has the channels that dependencies come from."""
+    """Write the channel's index.html, if it is out of date.
+
+    The caller holds the channel's lock. `upstream` has the channels that dependencies come from.
+    """
     page = dist.folder / "index.html"
     allowances = allowances if allowances and allowances.exists() else None
     mark = _mark(dist, upstream, allowances)
-    if page.exists() and _is_to_be_kept(page, mark):
+    if page.exists() and _needs_no_writing(page, mark):
         return
 
     from gpuforge.page.data import gather
@@ -38,7 +41,7 @@ def write_page(dist: Channel, upstream: Sequence[str], allowances: Path | None =
     dist.give_permissions(page)
 
 
-def _is_to_be_kept(page: Path, mark: bytes) -> bool:
+def _needs_no_writing(page: Path, mark: bytes) -> bool:
     """Return whether the page is up to date, or someone else's."""
     text = page.read_bytes()
     if text.endswith(_PROVISIONAL + mark):
@@ -47,7 +50,10 @@ def _is_to_be_kept(page: Path, mark: bytes) -> bool:
 
 
 def _mark(dist: Channel, upstream: Sequence[str], allowances: Path | None) -> bytes:
-    """The indexes hold each package's checksum, and gpuforge's own source holds the rules and the cards."""
+    """Return the comment that ends a page, with a hash of all that the page is made from.
+
+    The indexes hold each package's checksum, and gpuforge's own source holds the rules and the cards.
+    """
     files = [TEMPLATE, *_SCRIPTS, *sorted(dist.folder.glob("*/repodata.json"))]
     files += sorted(dist.folder.glob(f"{FOLDER}/*/{RECORD}"))
     source = Path(__file__).parent.parent

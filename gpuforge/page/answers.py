@@ -19,24 +19,30 @@ Row = list[dict[str, Any]]
 
 
 class Answers:
-    """Those for one platform."""
+    """Works out the page's answers for the machines of one platform."""
 
-    def __init__(self, trials: SolveChecker, platform: str, menu: Menu) -> None:
-        self._trials, self._menu = trials, menu
-        self._adviser = Adviser(trials, platform)
+    def __init__(self, checker: SolveChecker, platform: str, menu: Menu) -> None:
+        self._checker = checker
+        self._menu = menu
+        self._adviser = Adviser(checker, platform)
         self._floors: dict[Artifact, tuple[int, ...] | None] = {}
 
     def for_drivers(self, machines: Sequence[Machine]) -> list[Row]:
         """Return `for_choices` of machines that differ only in their drivers, which are in order."""
-        index = self._trials.index(machines[0].platform)
+        index = self._checker.index(machines[0].platform)
         rows: list[Row] = []
-        for _, group in groupby(machines, lambda one: index.kind_of(replace(one, gpus=()).virtual_packages)):
+        for _, group in groupby(
+            machines, lambda machine: index.kind_of(replace(machine, gpus=()).virtual_packages)
+        ):
             alike = list(group)
             rows += self._between(alike, self.for_choices(alike[0]), None)
         return rows
 
     def _between(self, machines: Sequence[Machine], first: Row, last: Row | None) -> list[Row]:
-        """Code that runs with one driver runs with every later one, so equal ends have an equal middle."""
+        """Return a row for each machine by bisection, given the first row and perhaps the last.
+
+        Code that runs with one driver runs with every later one, so equal ends have an equal middle.
+        """
         if len(machines) == 1:
             return [first]
         last = last or self.for_choices(machines[-1])
@@ -55,7 +61,8 @@ class Answers:
                 known[names] = self._adviser.advise(Case("", machine, machine.driver, names))
             return known[names]
 
-        add_ons, answers = self._menu.add_ons, []
+        add_ons = self._menu.add_ons
+        answers = []
         for choice in self._menu.choices:
             base = tuple(name for name in choice if name not in add_ons) or choice[:1]
             if choice == base or not set(choice) <= set(self._menu.features):
@@ -64,26 +71,28 @@ class Answers:
             # If all the add-ons together change nothing, neither do a few of them. That saves most solves.
             least = advise(base)
             most = advise(tuple(name for name in self._menu.features if name in base or name in add_ons))
-            if least.specs and _essence(least) == _essence(most) and add_ons <= set(most.specs):
+            if least.specs and _summary(least) == _summary(most) and add_ons <= set(most.specs):
                 specs = tuple(spec for spec in most.specs if spec in choice or spec not in add_ons)
                 answers.append(replace(most, specs=specs))
             else:
                 answers.append(advise(choice))
         return [self._as_data(advice) for advice in answers]
 
-    def for_holders(self, holders: Sequence[Artifact], machine: Machine) -> list[dict[str, Any]]:
+    def for_gpu_packages(self, packages: Sequence[Artifact], machine: Machine) -> list[dict[str, Any]]:
         """Return how each package's own code fares, and whether the driver is all that is wrong."""
         updated = replace(machine, driver=versioned_driver().newest) if machine.driver else machine
         cells = []
-        for holder in holders:
-            now, then = (self._trials.judge((holder,), one) for one in (machine, updated))
-            is_the_driver = now.kind == "fails" and then.kind != "fails"
-            shown = then if then.kind == "fails" else now
-            reason = shown.reason.removeprefix(f"{holder.label}: ")
+        for package in packages:
+            now = self._checker.judge((package,), machine)
+            after_update = self._checker.judge((package,), updated)
+            is_the_driver = now.kind == "fails" and after_update.kind != "fails"
+            shown = after_update if after_update.kind == "fails" else now
+            reason = shown.reason.removeprefix(f"{package.label}: ")
             cells.append({"kind": "driver" if is_the_driver else shown.kind, "reason": reason})
         return cells
 
     def _as_data(self, advice: Advice) -> dict[str, Any]:
+        """Return the advice as the page's script reads it."""
         outcome = advice.outcome
         return {
             "specs": advice.specs,
@@ -97,11 +106,13 @@ class Answers:
         }
 
     def _glibc(self, artifact: Artifact) -> tuple[int, ...] | None:
+        """Return the oldest glibc that the package allows."""
         if artifact not in self._floors:
             self._floors[artifact] = allowed_versions(artifact, "__glibc").lowest()
         return self._floors[artifact]
 
 
-def _essence(advice: Advice) -> object:
+def _summary(advice: Advice) -> object:
+    """Return the parts of some advice that show whether add-ons change it."""
     outcome = advice.outcome
     return outcome.verdict, advice.problem, set(outcome.unread), set(outcome.cpu_builds)

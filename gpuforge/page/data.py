@@ -35,13 +35,14 @@ _ANY_GLIBC = "2.99"  # the page states the floor instead of asking
 
 
 class _Table:
-    """Most machines get the same few answers, so each is stored once."""
+    """A list of distinct rows. Most machines get the same few answers, so each is stored once."""
 
     def __init__(self) -> None:
         self.rows: list[object] = []
         self._positions: dict[str, int] = {}
 
     def add(self, row: object) -> int:
+        """Store the row if it is new, and return its position."""
         position = self._positions.setdefault(json.dumps(row), len(self.rows))
         if position == len(self.rows):
             self.rows.append(row)
@@ -49,24 +50,33 @@ class _Table:
 
 
 def gather(dist: Channel, upstream: Sequence[str], allowances: Path | None) -> dict[str, Any]:
+    """Return the data that the page embeds: the hardware tables, the packages and each machine's answers."""
     allowed = load_allowances(allowances, RULES) if allowances else []
     packages = {_read(package): package for package in dist.packages.values()}
     subdirs = {package.path.parent.name for package in packages.values()}
     by_platform = {
-        platform: [one for one in packages if packages[one].path.parent.name in (platform, "noarch")]
+        platform: [
+            artifact
+            for artifact, package in packages.items()
+            if package.path.parent.name in (platform, "noarch")
+        ]
         for platform in sorted(subdirs - {"noarch"}) or ["linux-64"]
     }
     table = _Table()
     platforms, unreached = _solved(dist, upstream, by_platform, table)
     wheels = wheel_answers(dist.folder)
-    for platform, own in by_platform.items():
-        machines = (
-            {key: one for group, _ in _described(platform) for key, one in group.items()} if wheels else {}
-        )
+    for platform, artifacts in by_platform.items():
+        machines: dict[str, Machine] = {}
+        if wheels:
+            for group, _ in _machines_by_gpu(platform):
+                machines |= group
         platforms[platform]["wheels"] = {
-            key: table.add([project.best_for(one) for project in wheels]) for key, one in machines.items()
+            key: table.add([project.best_for(machine) for project in wheels])
+            for key, machine in machines.items()
         }
-        platforms[platform]["packages"] = [_audited(one, packages[one], own, allowed) for one in own]
+        platforms[platform]["packages"] = [
+            _audited(artifact, packages[artifact], artifacts, allowed) for artifact in artifacts
+        ]
     archs = parse_mixed(" ".join(arch for vendor in vendors() for arch in _archs(vendor)))
     owner, driver = driver_vendor(), versioned_driver()
     return {
@@ -87,7 +97,7 @@ def gather(dist: Channel, upstream: Sequence[str], allowances: Path | None) -> d
             "pattern": driver.version_pattern,
             "noise": driver.noise_pattern,
             "archs": {
-                show(driver.arch_version(one)): str(one) for one in archs if one.backend == owner.backend
+                show(driver.arch_version(arch)): str(arch) for arch in archs if arch.backend == owner.backend
             },
         },
         "drivers": _drivers(),
@@ -103,7 +113,7 @@ def _solved(
     """Return each platform's answers, and why other channels had no part in them, if they should have."""
 
     def solve(channels: Sequence[str]) -> dict[str, dict[str, Any]]:
-        return {name: _platform(channels, name, own, table) for name, own in by_platform.items()}
+        return {name: _platform(channels, name, artifacts, table) for name, artifacts in by_platform.items()}
 
     unreached, needs_others = "", bool(outside_specs(dist))
     names = " and ".join(map(without_secrets, upstream))
@@ -124,25 +134,32 @@ def _solved(
     return {name: dict(empty) for name in by_platform}, ""
 
 
-def _platform(channels: Sequence[str], platform: str, own: list[Artifact], table: _Table) -> dict[str, Any]:
-    index = CachingIndex(channels, platform, sorted({one.name for one in own}))
+def _platform(
+    channels: Sequence[str], platform: str, packages: list[Artifact], table: _Table
+) -> dict[str, Any]:
+    """Return one platform's menu, its packages with GPU code, and the answers for each machine."""
+    index = CachingIndex(channels, platform, sorted({artifact.name for artifact in packages}))
     listed = {record.file_name: record for record in index.own_records}
     # A package that the channel's owner has withdrawn is on disk, and not in the index.
-    artifacts = {one.path: one for one in own if one.path in listed}
+    artifacts = {artifact.path: artifact for artifact in packages if artifact.path in listed}
     newest: dict[str, Version] = {}
     summaries = {}
-    for record in sorted(map(listed.__getitem__, artifacts), key=lambda one: one.version):
-        newest[record.name.source], summaries[record.name.source] = record.version, summary_of(record)
-    current = [one for one in artifacts.values() if listed[one.path].version == newest[one.name]]
-    menu, holders = make_menu(current), list(filter(holds_code, current))
+    for record in sorted((listed[file_name] for file_name in artifacts), key=lambda record: record.version):
+        newest[record.name.source] = record.version
+        summaries[record.name.source] = summary_of(record)
+    current = [
+        artifact for artifact in artifacts.values() if listed[artifact.path].version == newest[artifact.name]
+    ]
+    menu = make_menu(current)
+    gpu_packages = list(filter(holds_code, current))
     answers = Answers(SolveChecker(channels, open_index=lambda _: index, artifacts=artifacts), platform, menu)
-    machines = _machines(platform, answers, holders, table)
+    machines = _machines(platform, answers, gpu_packages, table)
     index.save()
     return {
         "features": [{"name": name, "summary": summaries[name]} for name in menu.features],
         "others": [{"name": name, "summary": summaries[name]} for name in menu.others],
         "choices": [",".join(choice) for choice in menu.choices],
-        "holders": [_holder(artifact) for artifact in holders],
+        "holders": [_gpu_package(artifact) for artifact in gpu_packages],
         "machines": machines,
     }
 
@@ -166,7 +183,8 @@ def _read(package: Package) -> Artifact:
     return artifact
 
 
-def _holder(artifact: Artifact) -> dict[str, object]:
+def _gpu_package(artifact: Artifact) -> dict[str, object]:
+    """Return a package's name, version and build, and whether it has code for each vendor."""
     codes = [binary.code for binary in artifact.binaries]
     return {
         "name": artifact.name,
@@ -179,22 +197,26 @@ def _holder(artifact: Artifact) -> dict[str, object]:
     }
 
 
-def _machines(platform: str, answers: Answers, holders: list[Artifact], table: _Table) -> dict[str, int]:
-    """By `sm_90 12.4`, `gfx942` or `none`. A string in place of an answer says why there is none."""
-    found: dict[str, int] = {}
-    for machines, refusals in _described(platform):
-        found |= {key: table.add(refusal) for key, refusal in refusals.items()}
+def _machines(platform: str, answers: Answers, gpu_packages: list[Artifact], table: _Table) -> dict[str, int]:
+    """Store each machine's answers in the table, and return their positions.
+
+    The keys are like `sm_90 12.4`, `gfx942` and `none`. A string in place of an answer says why there is
+    none.
+    """
+    positions: dict[str, int] = {}
+    for machines, refusals in _machines_by_gpu(platform):
+        positions |= {key: table.add(refusal) for key, refusal in refusals.items()}
         rows = answers.for_drivers(list(machines.values())) if machines else []
         previous, choices = None, 0
         for (key, machine), row in zip(machines.items(), rows, strict=True):
             if row is not previous:
-                previous, choices = row, table.add([_in_parts(answer, table) for answer in row])
-            cells = [table.add(cell) for cell in answers.for_holders(holders, machine)]
-            found[key] = table.add({"choices": choices, "holders": cells})
-    return found
+                previous, choices = row, table.add([_store_answer(answer, table) for answer in row])
+            cells = [table.add(cell) for cell in answers.for_gpu_packages(gpu_packages, machine)]
+            positions[key] = table.add({"choices": choices, "holders": cells})
+    return positions
 
 
-def _described(platform: str) -> Iterator[tuple[dict[str, Machine], dict[str, str]]]:
+def _machines_by_gpu(platform: str) -> Iterator[tuple[dict[str, Machine], dict[str, str]]]:
     """Yield for each GPU its machines, with each driver, and why it cannot have the other drivers."""
     with_driver = _archs(driver_vendor())
     for arch in ("none", *(arch for vendor in vendors() for arch in _archs(vendor))):
@@ -211,8 +233,8 @@ def _described(platform: str) -> Iterator[tuple[dict[str, Machine], dict[str, st
         yield machines, refusals
 
 
-def _in_parts(answer: dict[str, Any], table: _Table) -> int:
-    """Many answers differ only in their specs."""
+def _store_answer(answer: dict[str, Any], table: _Table) -> int:
+    """Store an answer in two parts, since many differ only in their specs, and return its position."""
     rest = {key: value for key, value in answer.items() if key != "specs"}
     return table.add([table.add(answer["specs"]), table.add(rest)])
 
@@ -224,12 +246,13 @@ def _offline(artifact: Artifact) -> Provided:
 def _audited(
     artifact: Artifact, package: Package, beside: Sequence[Artifact], allowances: Sequence[Allowance]
 ) -> dict[str, object]:
-    neighbours = [other for other in beside if other is not artifact]
+    """Return a package's row for the page, with the findings of an offline audit."""
+    neighbours = [neighbour for neighbour in beside if neighbour is not artifact]
     report = audit(artifact, Context(_offline, neighbours=neighbours), allowances)
     report.not_checked.setdefault("arch-missing", "only a build knows what its variant declares")
     findings = [
         *report.findings,
-        *(replace(one, fix=f"Accepted by the project: {why}") for one, why in report.allowed.items()),
+        *(replace(finding, fix=f"Accepted by the project: {why}") for finding, why in report.allowed.items()),
     ]
     return {
         "name": artifact.name,

@@ -16,6 +16,8 @@ _FEW_PACKAGES = 4
 
 @dataclass(frozen=True)
 class Menu:
+    """The packages that a visitor to the page can choose among."""
+
     features: Sequence[str]  # the page opens on the first
     others: Sequence[str]  # parts, plugins, sources and unrelated tools
     add_ons: frozenset[str]  # the features that bring no GPU code
@@ -23,35 +25,36 @@ class Menu:
 
 
 def make_menu(artifacts: Iterable[Artifact]) -> Menu:
+    """Sort a channel's packages into features and others, and list the combinations to answer for."""
     builds: dict[str, list[Artifact]] = {}
     for artifact in artifacts:
         builds.setdefault(artifact.name, []).append(artifact)
     needs = {
-        name: {spec_name(spec) for one in own for spec in one.depends} & builds.keys()
-        for name, own in builds.items()
+        name: {spec_name(spec) for artifact in its_builds for spec in artifact.depends} & builds.keys()
+        for name, its_builds in builds.items()
     }
-    brings = {name: reachable([name], lambda one: needs[one]) for name in builds}
-    holders = {name for name, own in builds.items() if any(map(holds_code, own))}
-    hidden = {name for name, own in builds.items() if all(map(holds_only_sources, own))}
+    brings = {name: reachable([name], lambda package: needs[package]) for name in builds}
+    gpu_packages = {name for name, its_builds in builds.items() if any(map(holds_code, its_builds))}
+    hidden = {name for name, its_builds in builds.items() if all(map(holds_only_sources, its_builds))}
     for name in builds:
         hidden |= needs[name] - {stem(name)}  # NAME-cuda may only ask for a build of NAME
         if stem(name) != name and stem(name) in builds:
             hidden.add(name)  # the GPU chooses it
-    for name, own in needs.items():
+    for name, needed in needs.items():
         # A package that was split installs its core and all its parts, so each of those is a choice.
-        parts = {one for one in own if one.startswith(f"{name}-") and stem(one) == one}
+        parts = {part for part in needed if part.startswith(f"{name}-") and stem(part) == part}
         if f"{name}-core" in parts and len(parts) > 1:
             hidden -= parts
 
     features = sorted(builds.keys() - hidden) or sorted(builds)
-    if leading := [name for name in features if brings[name] & holders]:
+    if leading := [name for name in features if brings[name] & gpu_packages]:
         first = min(leading, key=len)
         family = set().union(*(brings[name] for name in leading))
         features = [first, *(name for name in features if name != first and brings[name] & family)]
     others = sorted(builds.keys() - set(features))
     combinable = [*features, *others] if len(builds) <= _FEW_PACKAGES else features
     # JAX has GPU builds and pins of its own, so each set that has it takes many slow solves.
-    for_jax = {name for name, own in builds.items() if any(map(_extends_jax, own))}
+    for_jax = {name for name, its_builds in builds.items() if any(map(_extends_jax, its_builds))}
     apart = [name for name in features[1:] if name in for_jax and name not in leading]
     sets = _subsets([name for name in combinable if name not in apart])
     sets += [(features[0], name) for name in apart]

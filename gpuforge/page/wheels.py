@@ -29,7 +29,7 @@ def wheel_answers(channel: Path) -> list["WheelAnswers"]:
 
 
 class WheelAnswers:
-    """One project's."""
+    """Chooses among the wheel indexes of one project, which has an index for each variant."""
 
     def __init__(self, channel: Path, records: Mapping[str, IndexRecord]) -> None:
         self._records = dict(sorted(records.items(), key=lambda pair: -pair[1].rank))
@@ -49,7 +49,9 @@ class WheelAnswers:
         """Return the index whose GPU code fares best, or else one for the CPU. The higher rank wins a tie."""
         verdicts: dict[str, Verdict] = {}
         for variant, wheels in self._wheels.items():
-            if all(one.platform == "any" or processor(machine.platform) in one.platform for one in wheels):
+            if all(
+                wheel.platform == "any" or processor(machine.platform) in wheel.platform for wheel in wheels
+            ):
                 verdicts[variant] = judge(list(filter(holds_code, wheels)), machine)
         if not verdicts:
             return None

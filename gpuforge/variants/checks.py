@@ -65,7 +65,10 @@ def check_keys(variant: Variant, recipe_text: str) -> None:
 
 
 def _check_spelling(variant: Variant, recipe_text: str) -> None:
-    """A misspelt key is legal in a variant config, and would quietly give the pins' value."""
+    """Refuse a key that is nearly one of gpuforge's.
+
+    A misspelt key is legal in a variant config, and would quietly give the pins' value.
+    """
     for key, node in variant.settings.items():
         if f"{key}_".startswith(tuple(f"{known}_" for known in _KEYS)) or key.endswith(
             ("_compiler", "_compiler_version")
@@ -87,6 +90,7 @@ def check_unread_keys(variant: Variant, project: Project) -> None:
 
 
 def _is_read(key: str, project: Project) -> bool:
+    """Return whether a recipe, or a script beside one, mentions the key outside a comment."""
     scripts = [
         path
         for recipe in project.recipes
@@ -98,6 +102,7 @@ def _is_read(key: str, project: Project) -> bool:
 
 
 def _check_toolkit_keys(variant: Variant, toolkit: Toolkit) -> None:
+    """Refuse a toolkit version that is malformed, and architectures for a toolkit that is off."""
     versions = {value for key in toolkit.version_keys for value in variant.values(key)}
     lists_archs = toolkit.archs_key in variant.own and variant.values(toolkit.archs_key) != [OFF]
     if versions == {OFF} and lists_archs:
@@ -117,18 +122,14 @@ def check_ranks(builds: Iterable[tuple[str, Variant, Mapping[str, object]]]) -> 
     seen: dict[tuple[str, str], Variant] = {}
     for name, variant, used in builds:
         rank = str(used.get("variant_rank", ""))
-        if rank and (other := seen.setdefault((name, rank), variant)) is not variant:
-            cause = f"{variant.where('variant_rank', rank)}: {other.name} has rank {rank} too"
+        if rank and (first := seen.setdefault((name, rank), variant)) is not variant:
+            cause = f"{variant.where('variant_rank', rank)}: {first.name} has rank {rank} too"
             raise BadInput(cause, f"Give the higher rank to the build of {name} that should be the default.")
-
-
-def check_build(variant: Variant, used: Mapping[str, object]) -> None:
-    check_builds(variant, [used])
 
 
 def check_builds(variant: Variant, builds: Iterable[Mapping[str, object]]) -> None:
     """Check the values of each build, so that zip_keys and conditions count as the builder read them."""
-    single = {key: found[0] for key in variant.settings if len(found := variant.values(key)) == 1}
+    single = {key: choices[0] for key in variant.settings if len(choices := variant.values(key)) == 1}
     checked = []
     for used in builds:
         values = single | {key: str(value) for key, value in used.items() if key in variant.settings}
@@ -157,6 +158,7 @@ def unknown_architectures(variant: Variant) -> list[str]:
 
 
 def _check_archs(variant: Variant, values: Mapping[str, str], vendor: Vendor[Any], version: Version) -> None:
+    """Refuse architectures that this release of the toolkit cannot compile for."""
     name, key = vendor.toolkit.name, vendor.toolkit.archs_key
     if key not in values:
         return
@@ -187,6 +189,7 @@ def _where(variant: Variant, vendor: Vendor[Any], listed: str, arch: Arch) -> st
 
 
 def _check_gcc(variant: Variant, values: Mapping[str, str], vendor: Vendor[Any], version: Version) -> None:
+    """Refuse a gcc that is too new for this release of the toolkit."""
     newest = vendor.newest_gcc(version)
     for language, compiler in (("cxx", "gxx"), ("c", "gcc")):
         key = f"{language}_compiler_version"

@@ -28,13 +28,13 @@ def ci_configs(project: Project) -> list[Path]:
     if asked := [path for path in everything if path in project.variant_configs]:
         return asked
     platform = project.target_platform or native_platform()
-    own = [path for path in everything if path.name.startswith(platform.replace("-", "_") + "_")]
-    if everything and not own:
+    for_platform = [path for path in everything if path.name.startswith(platform.replace("-", "_") + "_")]
+    if everything and not for_platform:
         raise BadInput(
             f".ci_support has no config for {platform}",
             "Choose another --target-platform, or add this one to the feedstock and rerender it.",
         )
-    return own
+    return for_platform
 
 
 def global_pins(project: Project) -> Path:

@@ -26,11 +26,12 @@ _ARCH_LISTS = {vendor.toolkit.archs_key: vendor for vendor in vendors()}
 
 
 def place(node: Node) -> str:
+    """Return the file and line of a node, as FILE:LINE."""
     return f"{node.start_mark.name}:{node.start_mark.line + 1}"
 
 
 def scalars(node: Node) -> Iterator[ScalarNode]:
-    """Every value below `node`, from both branches of an if/then/else."""
+    """Yield every value below `node`, from both branches of an if/then/else."""
     if isinstance(node, ScalarNode):
         yield node
     elif isinstance(node, SequenceNode):
@@ -55,13 +56,13 @@ class Variant:
         return [node.value for node in scalars(self.settings[key])] if key in self.settings else []
 
     def where(self, key: str, value: str) -> str:
-        """The file and line that give `key` this value."""
+        """Return the file and line that give `key` this value."""
         node = self.settings[key]
         return place(next((item for item in scalars(node) if item.value == value), node))
 
     @property
     def channels(self) -> tuple[str, ...]:
-        """From conda-forge's key channel_sources, if it is set."""
+        """The channels that conda-forge's key channel_sources names, if it is set."""
         return tuple(
             name.strip() for value in self.values("channel_sources")[:1] for name in value.split(",")
         )
@@ -82,7 +83,7 @@ class Variant:
         return self.values("variant_torch") == ["pip"]
 
     def to_yaml(self, chosen: Mapping[str, object] | None = None) -> str:
-        """A config for the builder. `chosen` narrows the keys that have several values to one build's."""
+        """Return a config for the builder. `chosen` narrows keys with several values to one build's."""
         settings = dict(self.settings)
         if chosen is not None:
             # Groups that the build has no part in stay zipped, or the builder would render every mix of them.
@@ -90,10 +91,12 @@ class Variant:
                 groups = [
                     group for group in zipped.value if not any(key.value in chosen for key in scalars(group))
                 ]
-                settings |= {"zip_keys": _list(groups, zipped)} if groups else {}
+                if groups:
+                    settings["zip_keys"] = _list(groups, zipped)
             for key in settings.keys() & chosen.keys():
                 same = [node for node in scalars(settings[key]) if node.value == str(chosen[key])]
-                settings[key] = _list(same[:1], settings[key]) if same else settings[key]
+                if same:
+                    settings[key] = _list(same[:1], settings[key])
         pairs = [(ScalarNode(_TAG + "str", key), node) for key, node in settings.items()]
         return str(yaml.serialize(MappingNode(_TAG + "map", pairs, flow_style=False), width=1 << 20))
 
@@ -108,11 +111,15 @@ def load_variants(project: Project) -> list[Variant]:
     given = _read_all(project.variant_configs, project)
     if paths:
         files = {name: _read(path, project) for name, path in paths.items()}
-        return [_combine(name, pins | given | own, frozenset(own)) for name, own in files.items()]
+        return [
+            _combine(name, pins | given | settings, frozenset(settings)) for name, settings in files.items()
+        ]
     if configs := ci_configs(project):
         pins.pop("zip_keys", None)  # a job's config has all that apply to it
         jobs = {path.stem.rstrip("_"): _read(path, project) for path in configs}
-        return [_combine(name, pins | own | given, frozenset(own)) for name, own in jobs.items()]
+        return [
+            _combine(name, pins | settings | given, frozenset(settings)) for name, settings in jobs.items()
+        ]
     pins |= given
     if _expects_global_pins(project, pins):
         pins = _over_global_pins(pins, _read(global_pins(project), project, pins_environment(project)))
@@ -120,7 +127,9 @@ def load_variants(project: Project) -> list[Variant]:
 
 
 def _expects_global_pins(project: Project, pins: Mapping[str, Node]) -> bool:
-    """A recipe that calls stdlib() and does not pin it was written for conda-forge's pins."""
+    """Return whether the recipe was written for conda-forge's pins, as is one that calls an unpinned
+    stdlib().
+    """
     if (project.root / "conda-forge.yml").exists():
         return not project.variant_configs
     if "c_stdlib" in pins or not project.recipe.exists():
@@ -129,15 +138,22 @@ def _expects_global_pins(project: Project, pins: Mapping[str, Node]) -> bool:
     return bool(re.search(r"(?m)^[^#\n]*\{\{\s*stdlib\(", text))
 
 
-def _over_global_pins(own: Mapping[str, Node], shared: Mapping[str, Node]) -> dict[str, Node]:
-    """The global zips go on holding, except where the recipe zips one of their keys itself."""
-    settings = {**shared, **own}
-    if "zip_keys" in own and "zip_keys" in shared:
-        taken = {key.value for key in scalars(own["zip_keys"])}
-        kept = [
-            one for one in shared["zip_keys"].value if taken.isdisjoint(key.value for key in scalars(one))
+def _over_global_pins(recipe_pins: Mapping[str, Node], global_values: Mapping[str, Node]) -> dict[str, Node]:
+    """Return the recipe's pins laid over the global ones.
+
+    The global zips go on holding, except where the recipe zips one of their keys itself.
+    """
+    settings = {**global_values, **recipe_pins}
+    if "zip_keys" in recipe_pins and "zip_keys" in global_values:
+        taken = {key.value for key in scalars(recipe_pins["zip_keys"])}
+        global_groups = [
+            group
+            for group in global_values["zip_keys"].value
+            if taken.isdisjoint(key.value for key in scalars(group))
         ]
-        settings["zip_keys"] = _list([*own["zip_keys"].value, *kept], own["zip_keys"])
+        settings["zip_keys"] = _list(
+            [*recipe_pins["zip_keys"].value, *global_groups], recipe_pins["zip_keys"]
+        )
     return settings
 
 
@@ -150,15 +166,16 @@ def _read_all(paths: Iterable[Path | None], project: Project) -> dict[str, Node]
 
 
 def _variant_files(project: Project) -> dict[str, Path]:
+    """Return the YAML files in variants/ by name. Empty, misnamed and duplicate files are refused."""
     by_name: dict[str, Path] = {}
     for path in sorted((project.root / "variants").glob("[!.]*")):
         if path.name.lower().endswith((".yaml.txt", ".yml.txt")):
             raise BadInput(f"variants/{path.name} would not be read", f"Rename it to {path.stem}.")
         if (
             path.suffix.lower() in (".yaml", ".yml")
-            and (other := by_name.setdefault(path.stem, path)) != path
+            and (first := by_name.setdefault(path.stem, path)) != path
         ):
-            raise BadInput(f"variants/{other.name} and {path.name} have one name", "Remove or rename one.")
+            raise BadInput(f"variants/{first.name} and {path.name} have one name", "Remove or rename one.")
     for name, path in by_name.items():
         if name != "pins" and not read_text(path, project.relative(path)).strip():
             raise BadInput(
@@ -168,6 +185,7 @@ def _variant_files(project: Project) -> dict[str, Path]:
 
 
 def _read(path: Path, project: Project, environ: Mapping[str, str] = os.environ) -> dict[str, Node]:
+    """Return the keys of one variant config, after applying its line selectors. Each value becomes a list."""
     label = project.relative(path)
     text = select_lines(read_text(path, label), label, project.target_platform, environ)
     check_yaml(text, label)
@@ -207,10 +225,12 @@ def _read(path: Path, project: Project, environ: Mapping[str, str] = os.environ)
 
 
 def _list(items: Sequence[Node], like: Node) -> SequenceNode:
+    """Return a YAML list of the items, with the file and line of `like`."""
     return SequenceNode(_TAG + "seq", list(items), like.start_mark, like.end_mark, flow_style=False)
 
 
 def _combine(name: str, written: Mapping[str, Node], own: frozenset[str]) -> Variant:
+    """Return a variant, with its zip_keys checked and its architecture lists respelt for CMake."""
     settings, zipped = dict(written), _check_zips(written)
     for key in _ARCH_LISTS.keys() & settings.keys():
         node = settings[key]
@@ -223,7 +243,7 @@ def _combine(name: str, written: Mapping[str, Node], own: frozenset[str]) -> Var
 
 
 def _arch_list(key: str, node: Node) -> Node:
-    """`node` as one string in CMake's spelling."""
+    """Return an architecture list as one string in CMake's spelling."""
     if isinstance(node, MappingNode):
         pairs = [
             (word, value if word.value == "if" else _arch_list(key, value)) for word, value in node.value
@@ -243,7 +263,7 @@ def _arch_list(key: str, node: Node) -> Node:
 
 
 def _check_zips(settings: Mapping[str, Node]) -> set[str]:
-    """Returns the keys that are zipped."""
+    """Refuse malformed zip_keys, and return the keys that are zipped."""
     if "zip_keys" not in settings:
         return set()
     top = settings["zip_keys"]

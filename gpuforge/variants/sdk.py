@@ -42,7 +42,7 @@ class Sdk:
     def version(self) -> str:
         """The first number with a dot in its version file, or nothing."""
         texts = (path.read_text("utf-8", "replace") for path in self._version_files)
-        return next((found[0] for text in texts if (found := re.search(r"\d+(\.\w+)+", text))), "")
+        return next((match[0] for text in texts if (match := re.search(r"\d+(\.\w+)+", text))), "")
 
     @cached_property
     def fingerprint(self) -> str:
@@ -73,6 +73,7 @@ class Sdk:
 
 
 def sdk_of(variant: Variant) -> Sdk | None:
+    """Return the SDK that a variant names, if any, after checking its keys."""
     folders, settings = variant.values(_FOLDER), variant.values(_ENVIRONMENT)
     for key in (_ENVIRONMENT, _VERSION):
         if variant.values(key) and not folders:

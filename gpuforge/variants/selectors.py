@@ -23,7 +23,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
 
 
 def select_lines(text: str, label: str, target: str | None, environ: Mapping[str, str] = os.environ) -> str:
-    """Blanks the lines whose selector is false, so that the others keep their numbers."""
+    """Blank the lines whose selector is false, so that the others keep their numbers."""
     target = target or native_platform()
     system, chip = target.partition("-")[0], processor(target)
     names: dict[str, object] = {name: name in (system, chip) for name in (*_SYSTEMS, *_PROCESSORS)}
@@ -46,6 +46,10 @@ def select_lines(text: str, label: str, target: str | None, environ: Mapping[str
 
 
 def _value(node: ast.expr, names: Mapping[str, object]) -> Any:
+    """Evaluate a selector's expression.
+
+    Only names, literals, logic and a few comparisons and calls are known.
+    """
     match node:
         case ast.Name(id=name):
             return names[name]

@@ -11,7 +11,7 @@ from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.registry import vendor_of
 from gpuforge.gpu.verdict import Verdict, best
 from gpuforge.machines import Machine
-from gpuforge.verdicts.files import file_name, judge_code, judge_compiling, kernel_files, listing
+from gpuforge.verdicts.files import arch_names, file_name, judge_code, judge_compiling, kernel_files
 from gpuforge.verdicts.glibc import needs_newer_glibc
 
 _TEST_DATA = re.compile(r"(^|/)tests?/")
@@ -23,28 +23,38 @@ class Component:
 
     path: str
     verdict: Verdict  # its reason names the file
-    is_main: bool = True  # False for what cannot stand in for the package's libraries, where those fail
+    is_main: bool = True  # False for what cannot replace the package's libraries, where those fail
 
 
-def holders(artifact: Artifact) -> list[Binary]:
+def gpu_binaries(artifact: Artifact) -> list[Binary]:
     """Return the files whose GPU code can be run as it is."""
-    found = [binary for binary in artifact.binaries if binary.kind != "static" and binary.code.has_kernels]
-    return [binary for binary in found if binary.kind != "kernel" or not _TEST_DATA.search(binary.path)]
+    with_kernels = [
+        binary for binary in artifact.binaries if binary.kind != "static" and binary.code.has_kernels
+    ]
+    return [
+        binary for binary in with_kernels if binary.kind != "kernel" or not _TEST_DATA.search(binary.path)
+    ]
 
 
-def parts(artifact: Artifact, gpu: Arch, machine: Machine, beside: Sequence[Artifact]) -> list[Component]:
-    """Return the parts that concern the GPU's vendor."""
+def components(
+    artifact: Artifact, gpu: Arch, machine: Machine, beside: Sequence[Artifact]
+) -> list[Component]:
+    """Return the package's components that have code for the GPU's vendor, each with its verdict."""
     packages = list(dict.fromkeys([artifact, *beside]))
-    own = [one for one in holders(artifact) if one.code.is_for(gpu) or one.code.unknown_of(gpu.backend)]
-    own = [one for one in own if not _is_for_a_linker(one, gpu)] or own
-    found = [
-        *_libraries([one for one in own if one.kind != "kernel"], gpu, machine, packages),
-        *_kernel_folders([one for one in own if one.kind == "kernel"], gpu, machine, packages),
+    binaries = [
+        binary
+        for binary in gpu_binaries(artifact)
+        if binary.code.is_for(gpu) or binary.code.unknown_of(gpu.backend)
+    ]
+    binaries = [binary for binary in binaries if not _is_for_a_linker(binary, gpu)] or binaries
+    judged = [
+        *_libraries([binary for binary in binaries if binary.kind != "kernel"], gpu, machine, packages),
+        *_kernel_folders([binary for binary in binaries if binary.kind == "kernel"], gpu, machine, packages),
     ]
     # Where a package has kernels, compiling more of them matters only if that goes wrong.
-    compiling = _compiling(artifact, gpu, machine, packages, has_kernels=bool(found))
-    found += [part for part in compiling if not found or part.verdict.kind == "fails"]
-    return found or list(_of_no_vendor(artifact))
+    compiling = _compiling(artifact, gpu, machine, packages, has_kernels=bool(judged))
+    judged += [component for component in compiling if not judged or component.verdict.kind == "fails"]
+    return judged or list(_of_no_vendor(artifact))
 
 
 def _is_for_a_linker(binary: Binary, gpu: Arch) -> bool:
@@ -56,57 +66,66 @@ def _is_for_a_linker(binary: Binary, gpu: Arch) -> bool:
 def _libraries(
     binaries: Sequence[Binary], gpu: Arch, machine: Machine, packages: Sequence[Artifact]
 ) -> Iterator[Component]:
+    """Return a component for each library. Of alternatives, such as one for each toolkit, the best counts."""
     groups = defaultdict(list)
     for binary in binaries:
         verdict = needs_newer_glibc(binary, machine) or judge_code(binary, gpu, machine.driver, packages)
-        part = Component(binary.path, _named(binary, verdict), is_main=not binary.code.is_all_data)
-        groups[library_group(binary.path)].append(part)
-    return map(_best_part, groups.values())
+        component = Component(binary.path, _named(binary, verdict), is_main=not binary.code.is_all_data)
+        groups[library_group(binary.path)].append(component)
+    return map(_best_component, groups.values())
 
 
 def _kernel_folders(
     binaries: Sequence[Binary], gpu: Arch, machine: Machine, packages: Sequence[Artifact]
 ) -> Iterator[Component]:
+    """Yield a component for each folder of kernel files. The best file in it counts."""
     groups = defaultdict(list)
     for binary in binaries:
         groups[kernel_group(binary.path)].append(binary)
     for key, files in groups.items():
         verdict = _best_kernel(files, gpu, machine)
         if not verdict.runs and len(packages) > 1:  # each GPU's files may come in a package of their own
-            others = [one for one in kernel_files(packages[1:]) if kernel_group(one.path) == key]
+            others = [file for file in kernel_files(packages[1:]) if kernel_group(file.path) == key]
             verdict = best([verdict, _best_kernel([*files, *others], gpu, machine)])
         if verdict.kind == "fails" and len(files) > 1:
-            has = listing(one.code for one in files)
+            has = arch_names(file.code for file in files)
             verdict = Verdict("fails", f"{verdict.reason}; the kernel files of its folder have {has}")
         yield Component(files[0].path, verdict)
 
 
 def _best_kernel(files: Sequence[Binary], gpu: Arch, machine: Machine) -> Verdict:
     # A folder may hold thousands of files, and few kinds of code.
-    kinds = {(frozenset(one.code.units), *one.code.archs, *one.code.unknown): one for one in reversed(files)}
-    return best(_named(one, judge_code(one, gpu, machine.driver, ())) for one in kinds.values())
+    kinds = {
+        (frozenset(file.code.units), *file.code.archs, *file.code.unknown): file for file in reversed(files)
+    }
+    return best(_named(file, judge_code(file, gpu, machine.driver, ())) for file in kinds.values())
 
 
 def _compiling(
     artifact: Artifact, gpu: Arch, machine: Machine, packages: Sequence[Artifact], has_kernels: bool
 ) -> list[Component]:
+    """Return a component for each library that compiles kernels at run time."""
     if not (compiler := vendor_of(gpu.backend).reader.compiler):
         return []
-    callers = [one for one in artifact.binaries if not one.code.compiler_calls.isdisjoint(compiler.functions)]
+    callers = [
+        binary
+        for binary in artifact.binaries
+        if not binary.code.compiler_calls.isdisjoint(compiler.functions)
+    ]
     if not callers and not has_kernels:
-        callers = [one for one in artifact.binaries if compiler.library in one.code.compiler_calls]
+        callers = [binary for binary in artifact.binaries if compiler.library in binary.code.compiler_calls]
     groups = defaultdict(list)
     for binary in callers:
         verdict = judge_compiling(binary, compiler, gpu, machine.driver, packages)
         groups[library_group(binary.path)].append(
             Component(binary.path, _named(binary, verdict), is_main=False)
         )
-    return [_best_part(group) for group in groups.values()]
+    return [_best_component(group) for group in groups.values()]
 
 
 def _of_no_vendor(artifact: Artifact) -> Iterator[Component]:
-    """Yield a part for the first file with code that may be for any GPU, such as SPIR-V."""
-    for binary in holders(artifact):
+    """Yield a component for the first file with code that may be for any GPU, such as SPIR-V."""
+    for binary in gpu_binaries(artifact):
         if formats := binary.code.unknown_of(backend=""):
             verdict = Verdict("unknown", f"has code that cannot be judged: {', '.join(formats)}")
             yield Component(binary.path, _named(binary, verdict))
@@ -114,8 +133,9 @@ def _of_no_vendor(artifact: Artifact) -> Iterator[Component]:
 
 
 def _named(binary: Binary, verdict: Verdict) -> Verdict:
+    """Return the verdict with the file's name before its reason."""
     return Verdict(verdict.kind, f"{file_name(binary)} {verdict.reason}")
 
 
-def _best_part(alternatives: Sequence[Component]) -> Component:
-    return min(alternatives, key=lambda part: part.verdict.rank)
+def _best_component(alternatives: Sequence[Component]) -> Component:
+    return min(alternatives, key=lambda component: component.verdict.rank)

@@ -18,7 +18,7 @@ def file_name(binary: Binary) -> str:
     return posixpath.basename(binary.path)
 
 
-def listing(codes: Iterable[GpuCode]) -> str:
+def arch_names(codes: Iterable[GpuCode]) -> str:
     """Return the architectures and the unknown formats in some code."""
     names: list[str] = []
     for code in codes:
@@ -29,16 +29,16 @@ def listing(codes: Iterable[GpuCode]) -> str:
 def judge_code(binary: Binary, gpu: Arch, driver: Version | None, packages: Sequence[Artifact]) -> Verdict:
     """Return the verdict on the code that a file holds or points to. The reason follows the file's name."""
     verdict = _judge_units(binary, gpu, driver, packages)
-    kept = binary.code.slimmed_for
-    if kept and str(gpu) not in kept and not verdict.runs:
-        cause = (
-            f"gpuforge slim has kept only its code for {' and '.join(kept)}, so install the original again"
-        )
+    slimmed_for = binary.code.slimmed_for
+    if slimmed_for and str(gpu) not in slimmed_for and not verdict.runs:
+        gpus = " and ".join(slimmed_for)
+        cause = f"gpuforge slim has kept only its code for {gpus}, so install the original again"
         return Verdict(verdict.kind, f"{verdict.reason}; {cause}")
     return verdict
 
 
 def _judge_units(binary: Binary, gpu: Arch, driver: Version | None, packages: Sequence[Artifact]) -> Verdict:
+    """Return the verdict on a file, in which each compilation unit needs code for the GPU."""
     vendor = vendor_of(gpu.backend)
     if vendor.is_opaque(file_name(binary)):
         return Verdict("unknown", "keeps its kernels in a format of its own")
@@ -68,7 +68,7 @@ def _judge_whole(binary: Binary, gpu: Arch, driver: Version | None) -> Verdict:
         return verdict
     if unknown := binary.code.unknown_of(gpu.backend):
         return Verdict("unknown", f"has code that cannot be read: {', '.join(unknown)}")
-    others = listing([binary.code])
+    others = arch_names([binary.code])
     return Verdict("fails", f"has no code for {gpu}" + (f", only {others}" if others else ""))
 
 
@@ -89,9 +89,9 @@ def _archives(binary: Binary, packages: Sequence[Artifact]) -> GpuCode:
     code = GpuCode()
     for glob in binary.code.archives:
         pattern = posixpath.normpath(posixpath.join(posixpath.dirname(binary.path), glob))
-        for other in kernel_files(packages):
-            if fnmatchcase(other.path, pattern):
-                code.update(other.code)
+        for kernel_file in kernel_files(packages):
+            if fnmatchcase(kernel_file.path, pattern):
+                code.update(kernel_file.code)
     return code
 
 
@@ -128,5 +128,6 @@ def _releases(compiler: RunTimeCompiler, library: str, packages: Sequence[Artifa
 
 
 def _major(compiler: RunTimeCompiler, name: str) -> int | None:
+    """Return the major version in the file name of the compiler's library."""
     version = parse_version(name.removeprefix(f"{compiler.library}."))
     return version[0] if version else None

@@ -20,11 +20,15 @@ def too_new_files(artifact: Artifact, machine: Machine) -> dict[str, Verdict]:
 
     It is `partial` if the rest of the package can do without the file.
     """
-    linked = [one for one in artifact.binaries if "GLIBC" in one.versions and not is_for_linking(one.path)]
+    linked = [
+        binary
+        for binary in artifact.binaries
+        if "GLIBC" in binary.versions and not is_for_linking(binary.path)
+    ]
     groups = defaultdict(list)
-    for binary in [one for one in linked if not _is_for_other_gpus(one, machine)] or linked:
+    for binary in [binary for binary in linked if not _is_for_other_gpus(binary, machine)] or linked:
         groups[library_group(binary.path)].append(binary)
-    oldest = [min(group, key=lambda one: one.versions["GLIBC"]) for group in groups.values()]
+    oldest = [min(group, key=lambda binary: binary.versions["GLIBC"]) for group in groups.values()]
     loading = [binary for binary in oldest if not needs_newer_glibc(binary, machine)]
     needed = {name for binary in loading for name in binary.needed}
     half_fail = 2 * len(loading) <= len(oldest) and not any(map(_is_module, loading))
@@ -42,6 +46,7 @@ def _is_for_other_gpus(binary: Binary, machine: Machine) -> bool:
 
 
 def _is_essential(binary: Binary, needed: set[str]) -> bool:
+    """Return whether the package cannot work without the file."""
     names = {binary.path.rpartition("/")[2], binary.dynamic.soname if binary.dynamic else ""}
     return binary.code.has_kernels or _is_module(binary) or not names.isdisjoint(needed)
 

@@ -10,7 +10,7 @@ from gpuforge.util.finding import Finding
 from gpuforge.util.platforms import processor
 
 
-def described(machine: Machine) -> System:
+def described_system(machine: Machine) -> System:
     """Return what the loader may count on in a machine that is only described."""
     return System(processor(machine.platform), machine.glibc)
 

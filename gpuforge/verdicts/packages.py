@@ -11,8 +11,8 @@ from gpuforge.machines import Machine
 from gpuforge.util.finding import Finding
 from gpuforge.util.text import first_few
 from gpuforge.util.versions import show
-from gpuforge.verdicts.components import Component, holders, parts
-from gpuforge.verdicts.files import file_name, listing
+from gpuforge.verdicts.components import Component, components, gpu_binaries
+from gpuforge.verdicts.files import arch_names, file_name
 from gpuforge.verdicts.glibc import too_new_files
 
 _PARTIAL_FIX = (
@@ -44,25 +44,25 @@ def code_findings(artifact: Artifact, machine: Machine, beside: Sequence[Artifac
         if verdict.kind == "partial":
             findings.append(Finding("partial-glibc", "warning", path, verdict.reason, _GLIBC_FIX))
     for gpu in machine.gpus:
-        found = parts(artifact, gpu, machine, beside)
-        if not found or _judge_package(artifact, found, gpu, machine).kind == "fails":
+        judged = components(artifact, gpu, machine, beside)
+        if not judged or _judge_package(artifact, judged, gpu, machine).kind == "fails":
             continue
-        for part in found:
-            if part.verdict.kind == "unknown":
+        for component in judged:
+            if component.verdict.kind == "unknown":
                 findings.append(
-                    Finding("unknown-code", "warning", part.path, part.verdict.reason, _UNKNOWN_FIX)
+                    Finding("unknown-code", "warning", component.path, component.verdict.reason, _UNKNOWN_FIX)
                 )
-            elif not part.verdict.runs:
+            elif not component.verdict.runs:
                 findings.append(
-                    Finding("partial-code", "warning", part.path, part.verdict.reason, _PARTIAL_FIX)
+                    Finding("partial-code", "warning", component.path, component.verdict.reason, _PARTIAL_FIX)
                 )
     return list(dict.fromkeys(findings))
 
 
 def _with_sdks(verdict: Verdict, artifacts: Sequence[Artifact]) -> Verdict:
-    """What an SDK has compiled may be for a device in a format that no reader finds."""
+    """Return the verdict, made `unknown` where a vendor's SDK may have compiled code that no reader finds."""
     for artifact in artifacts:
-        if artifact.sdk and not holders(artifact):
+        if artifact.sdk and not gpu_binaries(artifact):
             reason = f"{artifact.label} was built with {artifact.sdk}, whose code cannot be read"
             verdict = worst([verdict, Verdict("unknown", reason)])
         elif artifact.sdk and artifact.sdk.libraries and verdict.runs:
@@ -71,6 +71,7 @@ def _with_sdks(verdict: Verdict, artifacts: Sequence[Artifact]) -> Verdict:
 
 
 def _load_problems(artifact: Artifact, machine: Machine) -> Iterator[Verdict]:
+    """Yield a verdict for each file that needs a newer glibc, or whose device code was never linked."""
     for verdict in too_new_files(artifact, machine).values():
         yield Verdict(verdict.kind, f"{artifact.label}: {verdict.reason}")
     for binary in artifact.binaries:
@@ -82,45 +83,50 @@ def _load_problems(artifact: Artifact, machine: Machine) -> Iterator[Verdict]:
 def _judge_code(
     artifacts: Sequence[Artifact], machine: Machine, every_gpu: bool, beside: Sequence[Artifact]
 ) -> Verdict:
-    users = [
-        one for one in artifacts if holders(one) or any(file.code.compiler_calls for file in one.binaries)
+    gpu_packages = [
+        artifact
+        for artifact in artifacts
+        if gpu_binaries(artifact) or any(file.code.compiler_calls for file in artifact.binaries)
     ]
-    if not users:
+    if not gpu_packages:
         return Verdict("cpu", "there is no GPU code")
     verdicts, unserved = [], []
     for gpu in machine.gpus:
-        found = {user: parts(user, gpu, machine, beside) for user in users}
-        verdicts += [_judge_package(user, own, gpu, machine) for user, own in found.items() if own]
-        if not any(found.values()):
+        by_package = {package: components(package, gpu, machine, beside) for package in gpu_packages}
+        verdicts += [
+            _judge_package(package, judged, gpu, machine) for package, judged in by_package.items() if judged
+        ]
+        if not any(by_package.values()):
             unserved.append(str(gpu))
     if not verdicts or (unserved and every_gpu):
-        verdicts.insert(0, _without_its_gpu(users, " and ".join(unserved) or "no GPU"))
+        verdicts.insert(0, _without_its_gpu(gpu_packages, " and ".join(unserved) or "no GPU"))
     return worst(verdicts)
 
 
-def _without_its_gpu(users: Sequence[Artifact], gpus: str) -> Verdict:
+def _without_its_gpu(packages: Sequence[Artifact], gpus: str) -> Verdict:
     """Return the verdict on packages that have nothing for the vendors of the machine's GPUs."""
-    for user in users:
-        codes = [binary.code for binary in holders(user) if not binary.code.is_all_data]
+    for package in packages:
+        codes = [binary.code for binary in gpu_binaries(package) if not binary.code.is_all_data]
         if any(code.archs for code in codes):
-            return Verdict("fails", f"{user.label} has {listing(codes)}, and the machine has {gpus}")
+            return Verdict("fails", f"{package.label} has {arch_names(codes)}, and the machine has {gpus}")
     # Code that a program loads or compiles by choice does not show that it cannot do without.
     reason = f"it may do without the GPUs that it can use, and the machine has {gpus}"
-    return Verdict("unknown", f"{users[0].label}: {reason}")
+    return Verdict("unknown", f"{packages[0].label}: {reason}")
 
 
-def _judge_package(artifact: Artifact, found: Sequence[Component], gpu: Arch, machine: Machine) -> Verdict:
+def _judge_package(artifact: Artifact, judged: Sequence[Component], gpu: Arch, machine: Machine) -> Verdict:
+    """Combine the verdicts on a package's components. It is `partial` if some fail and a main one runs."""
     if problem := _newer_than_driver(artifact, gpu, machine):
         return Verdict("fails", f"{artifact.label}: {problem}")
-    verdict = worst(part.verdict for part in found)
+    verdict = worst(component.verdict for component in judged)
     if verdict.kind == "fails":
-        main = [part for part in found if part.is_main] or found
-        failing = [part for part in found if part.verdict.kind == "fails"]
-        rest = best(part.verdict for part in main)
+        main = [component for component in judged if component.is_main] or judged
+        failing = [component for component in judged if component.verdict.kind == "fails"]
+        rest = best(component.verdict for component in main)
         if rest.kind in ("fails", "unknown"):
             verdict = rest
         else:
-            others = [part.path.rpartition("/")[2] for part in failing[1:]]
+            others = [component.path.rpartition("/")[2] for component in failing[1:]]
             verdict = Verdict(
                 "partial", verdict.reason + (f"; see also {first_few(others)}" if others else "")
             )

@@ -87,8 +87,8 @@ def test_init_and_ci_say_what_they_wrote(project, tmp_path):
     assert api.ci(project.root).written and api.ci(project.root, check=True).ok
     jobs = api.ci_jobs(project.root, channels=str(project.upstream))
     assert jobs == api.CiJobs(shared=("toy-base", "toy-tool"), variants=("cpu", "cuda129", "cuda130"))
-    for one in (result, workflow, jobs):
-        assert_frozen(one)
+    for value in (result, workflow, jobs):
+        assert_frozen(value)
 
 
 def test_verify_and_doctor_take_a_described_machine(project, built):

@@ -37,7 +37,7 @@ class Amd:
     list_command = "rocminfo"
     detect = staticmethod(detection.detect)
 
-    patterns = toolkit.CLUES
+    patterns = toolkit.PATTERNS
     toolkit = toolkit.TOOLKIT
 
     def future_gap(self, code: GpuCode) -> tuple[str, str] | None:

@@ -74,9 +74,11 @@ def parse_gfx(text: str) -> list[GfxArch]:
     archs: list[GfxArch] = []
     for word in split_list(text):
         arch = _parse_word(word)
-        for other in archs:
-            if other.target == arch.target and other.feature_names != arch.feature_names:
-                raise BadInput(f"{other} and {arch} cannot share a binary", "Set the same features on both.")
+        for earlier in archs:
+            if earlier.target == arch.target and earlier.feature_names != arch.feature_names:
+                raise BadInput(
+                    f"{earlier} and {arch} cannot share a binary", "Set the same features on both."
+                )
         if arch not in archs:
             archs.append(arch)
     return archs

@@ -34,6 +34,7 @@ class BundleEntry(NamedTuple):
 
 
 def read_bundles(section: Region, code: GpuCode) -> None:
+    """Add the code of each offload bundle in a section."""
     at = 0
     while (at := section.skip_zeros(at)) < section.size:
         rest = section.part(at, section.size - at, "an offload bundle")
@@ -76,13 +77,16 @@ def directory(head: bytes, size: int) -> tuple[list[BundleEntry], int]:
             at += 24 + name_length
     except (struct.error, OverflowError):
         raise Unreadable("the directory of its offload bundle is corrupt") from None
-    if not head.startswith(PLAIN) or at > size or any(one.at + one.size > size for one in entries):
+    if not head.startswith(PLAIN) or at > size or any(entry.at + entry.size > size for entry in entries):
         raise Unreadable("an offload bundle is cut short")
     return entries, at
 
 
 def read_directory(head: bytes, size: int, code: GpuCode, ratio: float = 1) -> int:
-    """Return the bundle's length. `ratio` is what compression has left of it, which all entries share."""
+    """Add a plain bundle's targets, and return its length.
+
+    `ratio` is what compression has left of the bundle, which all entries share.
+    """
     entries, end = directory(head, size)
     code.add_unit(_unit(entry.name for entry in entries))
     for entry in entries:
@@ -92,13 +96,15 @@ def read_directory(head: bytes, size: int, code: GpuCode, ratio: float = 1) -> i
 
 
 def _read_compressed(rest: Region, code: GpuCode) -> int:
+    """Add the targets of the compressed bundle that `rest` starts with, and return its length."""
     version, method = rest.unpack("<4xHH", 0, "a compressed offload bundle")
     if version not in _COMPRESSED_HEADERS or method > 1:
         what = f"compressed offload bundle version {version}, method {method}"
         code.add_unit(CodeUnit(BACKEND, unknown=frozenset({what})))
         return _next_bundle(rest)
     *total, plain_size = rest.unpack(_COMPRESSED_HEADERS[version], 0, "a compressed offload bundle")
-    header, length = struct.calcsize(_COMPRESSED_HEADERS[version]), total[0] if total else _next_bundle(rest)
+    header = struct.calcsize(_COMPRESSED_HEADERS[version])
+    length = total[0] if total else _next_bundle(rest)
     data = rest.part(header, length - header, "a compressed offload bundle")
     if method == 0:
         head = zlib.decompressobj().decompress(data.read(2 * DIRECTORY_BYTES), DIRECTORY_BYTES)
@@ -109,21 +115,24 @@ def _read_compressed(rest: Region, code: GpuCode) -> int:
 
 
 def _next_bundle(rest: Region) -> int:
-    """For a bundle that does not say how long it is."""
+    """Return where the next bundle starts, after one that does not say how long it is."""
     starts = range(_ALIGNMENT, rest.size, _ALIGNMENT)
     return next((at for at in starts if rest.peek(at, len(PLAIN)).startswith((PLAIN, COMPRESSED))), rest.size)
 
 
 def _read_plain_in_data(data: Region, at: int, code: GpuCode) -> int:
-    found = GpuCode()
-    length = read_directory(data.peek(at, DIRECTORY_BYTES), data.size - at, found)
-    if found.gfx:  # programs that read bundles have the same word among their strings
-        code.add_data(found)
+    bundled = GpuCode()
+    length = read_directory(data.peek(at, DIRECTORY_BYTES), data.size - at, bundled)
+    if bundled.gfx:  # programs that read bundles have the same word among their strings
+        code.add_data(bundled)
     return at + length
 
 
 def _read_compressed_in_data(data: Region, at: int, code: GpuCode) -> int:
-    """So short a magic also turns up by chance, so a bundle counts only if it unpacks."""
+    """Add the compressed bundle at `at` and return its end, or `at` if there is none.
+
+    So short a magic also turns up by chance, so a bundle counts only if it unpacks.
+    """
     version, method = data.unpack("<4xHH", at, "a compressed offload bundle")
     if version not in _COMPRESSED_HEADERS or method > 1:
         return at
@@ -148,10 +157,13 @@ def _read_kpack_reference(name: str, section: Region, code: GpuCode) -> None:
 
 
 def _read_relocatable(name: str, section: Region, code: GpuCode) -> None:
-    """Each target of a relocatable object has a section of its own, so these are not units."""
-    found = _unit([name])
-    code.gfx |= found.gfx
-    for what in found.unknown:
+    """Add the target that a relocatable object's section is named for.
+
+    Each target of a relocatable object has a section of its own, so these are not units.
+    """
+    unit = _unit([name])
+    code.gfx |= unit.gfx
+    for what in unit.unknown:
         code.add_unknown(what, BACKEND)
 
 

@@ -25,7 +25,7 @@ def detect(sysfs: Path) -> Detection:
 
 
 def _gpus(sysfs: Path) -> list[GfxArch]:
-    """The kernel writes gfx90a as 90010, and a CPU as 0."""
+    """Return the GPUs in the kernel's topology, which writes gfx90a as 90010 and a CPU as 0."""
     numbers: set[int] = set()
     for path in sysfs.glob("class/kfd/kfd/topology/nodes/*/properties"):
         numbers.update(map(int, re.findall(r"(?m)^gfx_target_version (\d+)", read_attribute(path))))

@@ -7,7 +7,7 @@ from gpuforge.util.versions import Version
 
 
 def holds(code: GpuCode, arch: GfxArch) -> bool:
-    """Where a feature is left open, the code must serve either setting of it."""
+    """Return whether the code serves the target, with either setting of each feature that it leaves open."""
     return all(any(built.runs_on(gpu) for built in code.gfx) for gpu in arch.settings())
 
 

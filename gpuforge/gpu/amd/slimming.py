@@ -19,6 +19,7 @@ _MOST_PLAIN_BYTES = 2 << 30
 
 
 def slim_bundle(data: Region, at: int, gpus: Sequence[GfxArch]) -> tuple[int, bytes | None]:
+    """Return the end of the bundle at `at`, and a smaller bundle for its place or None to leave it."""
     if data.peek(at, len(bundle.PLAIN)) == bundle.PLAIN:
         length = bundle.read_directory(data.peek(at, bundle.DIRECTORY_BYTES), data.size - at, GpuCode())
         return at + length, _slim_plain(data.peek(at, length), gpus)
@@ -53,10 +54,13 @@ def _unpacked(packed: Region, method: int, size: int) -> bytes:
 
 
 def _slim_plain(plain: bytes, gpus: Sequence[GfxArch]) -> bytes | None:
-    """The entries that stay keep their places, and so their alignment."""
+    """Return a plain bundle with only the entries that the GPUs use, or None to leave it.
+
+    The entries that stay keep their places, and so their alignment.
+    """
     entries, directory_end = bundle.directory(plain, len(plain))
     archs = {entry.arch for entry in entries if entry.arch}
-    used = {arch for gpu in gpus for one in gpu.settings() for arch in _used_by(one, archs)}
+    used = {arch for gpu in gpus for setting in gpu.settings() for arch in _used_by(setting, archs)}
     kept = [entry for entry in entries if entry.arch in used or not entry.arch]
     if not used or used == archs or any(entry.size and entry.at < directory_end for entry in kept):
         return None
@@ -70,10 +74,13 @@ def _slim_plain(plain: bytes, gpus: Sequence[GfxArch]) -> bytes | None:
 
 
 def _used_by(gpu: GfxArch, archs: set[GfxArch]) -> set[GfxArch]:
-    """The runtime takes the GPU's own target, or else a generic one, or else code that it must compile."""
+    """Return the targets that the runtime would take for a GPU.
+
+    It takes the GPU's own target, or else a generic one, or else code that it must compile.
+    """
     fitting = {arch for arch in archs if arch.runs_on(gpu)}
-    own = {arch for arch in fitting if arch.target == gpu.target}
-    return own or fitting or {arch for arch in archs if not arch.is_machine_code}
+    exact = {arch for arch in fitting if arch.target == gpu.target}
+    return exact or fitting or {arch for arch in archs if not arch.is_machine_code}
 
 
 SLIMMER = Slimmer((bundle.PLAIN, bundle.COMPRESSED), slim_bundle)

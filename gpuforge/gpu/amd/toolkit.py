@@ -61,7 +61,7 @@ TOOLKIT = Toolkit(
     machine_libraries=r"lib(amdhip64|amd_\w+|hsa-runtime64|hip\w+|roc(?!ksdb)[\w-]+|rccl|MIOpen)\.so[.\d]*",
 )
 
-CLUES = DetectionPatterns(
+PATTERNS = DetectionPatterns(
     language="HIP",
     compiler="hipcc",
     source_ending=".hip",

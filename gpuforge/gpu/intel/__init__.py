@@ -31,7 +31,7 @@ class Intel:
     pci_pattern = "8086 .... (03|12)"
     list_command = "sycl-ls"
 
-    patterns = toolkit.CLUES
+    patterns = toolkit.PATTERNS
     toolkit = toolkit.TOOLKIT
 
     def known_archs(self) -> list[str]:

@@ -19,7 +19,7 @@ TOOLKIT = Toolkit(
     machine_libraries=r"lib(sycl|ur_loader|ze_loader|svml|imf|irng|intlc)\.so[.\d]*",
 )
 
-CLUES = DetectionPatterns(
+PATTERNS = DetectionPatterns(
     language="SYCL",
     compiler="icpx",
     source_ending=".sycl",

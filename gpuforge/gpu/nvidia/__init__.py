@@ -37,7 +37,7 @@ class Nvidia:
     list_command = "nvidia-smi --query-gpu=compute_cap --format=csv"
     detect = staticmethod(detection.detect)
 
-    patterns = toolkit.CLUES
+    patterns = toolkit.PATTERNS
     newest_gcc = staticmethod(toolkit.newest_gcc)
     toolkit = toolkit.TOOLKIT
 

@@ -56,9 +56,10 @@ class CudaArch:
         return self.is_known and ARCHITECTURES[self.number].tegra
 
     def runs_on(self, gpu: "CudaArch") -> bool:
-        """Plain PTX serves every later GPU, `a` code only its own, and the rest the later ones of a major.
+        """Return whether this code runs on the GPU.
 
-        Only plain PTX crosses between a Tegra part and any other.
+        Plain PTX serves every later GPU, `a` code only its own, and the rest the later ones of a major. Only
+        plain PTX crosses between a Tegra part and any other.
         """
         if self.ptx and not self.suffix:
             return gpu.number >= self.number
@@ -76,14 +77,20 @@ def known_archs() -> list[str]:
 
 
 def spelt_out(word: str) -> str | None:
-    """In a mixed list, a bare `90` asks only for machine code."""
+    """Return the word as `parse_cuda` should get it, or None if it is no CUDA architecture.
+
+    In a mixed list, a bare `90` asks only for machine code.
+    """
     if re.fullmatch(r"\d+[af]?", word):
         return f"sm_{word}"
     return word if re.match(r"sm_?\d|compute_\d", word) or _WORD.fullmatch(word) else None
 
 
 def parse_cuda(text: str) -> list[CudaArch]:
-    """`9.0` and `sm_90` mean machine code, as for torch and nvcc. A bare `90` adds PTX, as for CMake."""
+    """Return the architectures in a list.
+
+    `9.0` and `sm_90` mean machine code, as for torch and nvcc. A bare `90` adds PTX, as for CMake.
+    """
     archs: set[CudaArch] = set()
     for word in split_list(text):
         if not (match := _WORD.fullmatch(word)):
@@ -101,8 +108,11 @@ def parse_cuda(text: str) -> list[CudaArch]:
 
 
 def cuda_for_cmake(archs: Sequence[CudaArch]) -> str:
-    """An architecture with both machine code and PTX has no -real or -virtual."""
+    """Return the list for CMAKE_CUDA_ARCHITECTURES.
+
+    An architecture with both machine code and PTX has no -real or -virtual.
+    """
     kinds: dict[str, list[str]] = {}
     for arch in archs:
         kinds.setdefault(f"{arch.number}{arch.suffix}", []).append("-virtual" if arch.ptx else "-real")
-    return ";".join(name + (found[0] if len(found) == 1 else "") for name, found in kinds.items())
+    return ";".join(name + (endings[0] if len(endings) == 1 else "") for name, endings in kinds.items())

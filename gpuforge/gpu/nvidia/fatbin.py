@@ -47,7 +47,7 @@ class FatbinEntry(NamedTuple):
 
     @property
     def arch(self) -> CudaArch | None:
-        """None unless it is a cubin or PTX."""
+        """Its architecture, or None unless it is a cubin or PTX."""
         return _arch(self.kind, self.number, self.flags) if self.size else None
 
 
@@ -81,6 +81,7 @@ def read_container(section: Region, at: int, code: GpuCode) -> int:
 
 
 def entries(section: Region, at: int, end: int) -> Iterator[FatbinEntry]:
+    """Yield the entries of a container, which lie between `at` and `end`."""
     while at < end:
         kind, header, size, minor, major, number, flags = section.unpack(
             _ENTRY, at, "a CUDA fat binary's entry"
@@ -91,24 +92,30 @@ def entries(section: Region, at: int, end: int) -> Iterator[FatbinEntry]:
         at += header + size
 
 
-def _read_unit(section: Region, found: list[FatbinEntry], code: GpuCode) -> None:
-    if not (found := [entry for entry in found if entry.size]):
+def _read_unit(section: Region, unit_entries: list[FatbinEntry], code: GpuCode) -> None:
+    """Add the compilation unit that a container's entries make up, with their sizes."""
+    unit_entries = [entry for entry in unit_entries if entry.size]
+    if not unit_entries:
         code.add_unit(CodeUnit(BACKEND))  # `slim` has removed all of its code
         return
     has_kernels = any(
-        one.size > _EMPTY_CUBIN_BYTES
-        or _may_have_kernels(section.peek(one.at + one.header, one.size), one.flags)
-        for one in found
-        if one.kind == _CUBIN
+        entry.size > _EMPTY_CUBIN_BYTES
+        or _may_have_kernels(section.peek(entry.at + entry.header, entry.size), entry.flags)
+        for entry in unit_entries
+        if entry.kind == _CUBIN
     )
-    code.add_unit(_unit(tuple((one.kind, one.number, one.flags, one.isa) for one in found), has_kernels))
-    for entry in found:
+    code.add_unit(
+        _unit(
+            tuple((entry.kind, entry.number, entry.flags, entry.isa) for entry in unit_entries), has_kernels
+        )
+    )
+    for entry in unit_entries:
         if arch := entry.arch:
             code.sizes[arch] += entry.header + entry.size
 
 
 def _may_have_kernels(cubin: bytes, flags: int) -> bool:
-    """Each function in a cubin has a section named .text.NAME."""
+    """Return False if a cubin is known to be empty. Each function has a section named .text.NAME."""
     if flags & _LZ4:
         cubin = lz4.unpack_start(cubin, _EMPTY_CUBIN_BYTES + 1)
     elif flags & _ZSTD:
@@ -120,9 +127,9 @@ def _may_have_kernels(cubin: bytes, flags: int) -> bool:
 
 
 @lru_cache(maxsize=1024)  # a large library has thousands of units, and few kinds of them
-def _unit(found: tuple[_Entry, ...], has_kernels: bool) -> CodeUnit:
+def _unit(unit_entries: tuple[_Entry, ...], has_kernels: bool) -> CodeUnit:
     sass, ptx, zstd, unknown = set(), set(), set(), set()
-    for kind, number, flags, isa in found:
+    for kind, number, flags, isa in unit_entries:
         arch = _arch(kind, number, flags)
         if arch is None:
             if kind != _LTO:
@@ -147,12 +154,13 @@ def _unit(found: tuple[_Entry, ...], has_kernels: bool) -> CodeUnit:
 
 
 def _read_ptx_in_data(data: Region, at: int, code: GpuCode) -> int:
-    """The directive that gives the ISA's version comes just before the target's."""
+    """Add the PTX whose .target directive is at `at`. Its .version directive comes just before."""
     _add_ptx(data.peek(max(at - 32, 0), 64), code)
     return at + len(_PTX_TARGET)
 
 
 def _add_ptx(text: bytes, code: GpuCode) -> bool:
+    """Add the unit that a PTX header in the text describes, and return whether there is one."""
     if match := _PTX_HEADER.search(text):
         arch = CudaArch(int(match[3]), match[4].decode(), ptx=True)
         code.add_unit(CodeUnit(BACKEND, ptx=frozenset({(arch, (int(match[1]), int(match[2])))})))

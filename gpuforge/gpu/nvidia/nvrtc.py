@@ -18,7 +18,10 @@ def release(file_name: str) -> Version | None:
 
 
 def judge(calls: Collection[str], nvrtc: Version | None, gpu: CudaArch, driver: Version | None) -> Verdict:
-    """A cubin needs a driver of NVRTC's major version, and PTX needs one as new as NVRTC itself."""
+    """Return the verdict on kernels that NVRTC compiles at run time.
+
+    A cubin needs a driver of NVRTC's major version, and PTX needs one as new as NVRTC itself.
+    """
     if driver is None:
         return Verdict("fails", "needs NVIDIA's driver, and there is none")
     makes_only_ptx = _GET_PTX in calls and _GET_CUBIN not in calls

@@ -20,19 +20,20 @@ def probe() -> dict[str, object]:
             raise RuntimeError(f"{function} gave error {status}")
         return number.value
 
-    found: dict[str, object] = {}
+    answer: dict[str, object] = {}
     try:
         version = ask("cuDriverGetVersion")
-        found["driver"] = [version // 1000, version % 1000 // 10]
+        answer["driver"] = [version // 1000, version % 1000 // 10]
         if status := driver.cuInit(0):
-            return found if status == _NO_DEVICE else found | {"error": f"cuInit gave error {status}"}
+            return answer if status == _NO_DEVICE else answer | {"error": f"cuInit gave error {status}"}
         devices = [ask("cuDeviceGet", index) for index in range(ask("cuDeviceGetCount"))]
-        found["gpus"] = [
-            "".join(str(ask("cuDeviceGetAttribute", part, one)) for part in _CAPABILITY) for one in devices
+        answer["gpus"] = [
+            "".join(str(ask("cuDeviceGetAttribute", part, device)) for part in _CAPABILITY)
+            for device in devices
         ]
     except (RuntimeError, AttributeError) as error:
-        found["error"] = str(error)
-    return found
+        answer["error"] = str(error)
+    return answer
 
 
 if __name__ == "__main__":

@@ -54,6 +54,7 @@ def judge(library: GpuBinary, gpu: CudaArch, driver: Version | None) -> Verdict 
 
 
 def _judge_on_tegra(code: GpuCode, gpu: CudaArch, driver: Version) -> Verdict | None:
+    """Return `unknown` where a Tegra GPU may run the cubins of an earlier minor version."""
     near = [arch for arch in code.sass if not arch.suffix and arch.is_of_earlier_minor(gpu)]
     if gpu.is_tegra and near and driver >= _UNIFIED_ARM_DRIVER:
         return Verdict("unknown", f"has {max(near)}, which NVIDIA does not promise to run on Tegra's {gpu}")

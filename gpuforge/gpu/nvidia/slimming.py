@@ -13,6 +13,7 @@ _HEADER_BYTES = 16
 
 
 def slim_container(data: Region, at: int, gpus: Sequence[CudaArch]) -> tuple[int, bytes | None]:
+    """Return the end of the container at `at`, and a smaller one for its place or None to leave it."""
     code = GpuCode()
     end = fatbin.read_container(data, at, code)
     entries = list(fatbin.entries(data, at + _HEADER_BYTES, end))
@@ -22,13 +23,13 @@ def slim_container(data: Region, at: int, gpus: Sequence[CudaArch]) -> tuple[int
     used = {arch for gpu in gpus for arch in _used_by(gpu, archs)}
     if used == archs:
         return end, None
-    kept = b"".join(data.peek(one.at, one.header + one.size) for one in entries if one.arch in used)
+    kept = b"".join(data.peek(entry.at, entry.header + entry.size) for entry in entries if entry.arch in used)
     kept = kept or _without_payload(data.peek(entries[0].at, entries[0].header))
     return end, data.peek(at, 8) + struct.pack("<Q", len(kept)) + kept
 
 
 def _used_by(gpu: CudaArch, archs: set[CudaArch]) -> set[CudaArch]:
-    """The driver takes the newest cubin that fits, and only without one the newest PTX."""
+    """Return the code that the driver would take: the newest cubin that fits, or else the newest PTX."""
     fitting = {arch for arch in archs if arch.runs_on(gpu)}
     if gpu.is_tegra:  # which of these it takes depends on the driver
         return fitting | {arch for arch in archs if arch.is_of_earlier_minor(gpu)}

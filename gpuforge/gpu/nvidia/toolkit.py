@@ -37,7 +37,7 @@ TOOLKIT = Toolkit(
     library_wheel=library_wheel,
 )
 
-CLUES = DetectionPatterns(
+PATTERNS = DetectionPatterns(
     language="CUDA",
     compiler="nvcc",
     source_ending=".cu",

@@ -31,11 +31,12 @@ _ONE_FOLDER_FROM = 13  # from then on, the toolkit's wheels have no suffix and s
 
 
 def library_wheel(file_name: str, major: int) -> LibraryWheel | None:
+    """Return NVIDIA's wheel that has a library, for a major version of CUDA."""
     for name, pattern in (_OF_THE_TOOLKIT | _RELEASED_APART).items():
-        if found := re.fullmatch(rf"lib(?:{pattern})\.so\.(?P<abi>\d+)[.\d]*", file_name):
+        if match := re.fullmatch(rf"lib(?:{pattern})\.so\.(?P<abi>\d+)[.\d]*", file_name):
             if name in _OF_THE_TOOLKIT and major >= _ONE_FOLDER_FROM:
                 # A wheel's version starts as that of its library does, except for NVTX.
-                release = major if name == "nvtx" else found["abi"]
+                release = major if name == "nvtx" else match["abi"]
                 return LibraryWheel(f"nvidia-{name}=={release}.*", f"nvidia/cu{major}/lib")
             return LibraryWheel(f"nvidia-{name}-cu{major}", f"nvidia/{name.replace('-', '_')}/lib")
     return None

@@ -17,7 +17,9 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def channels(tmp_path_factory, compilers):
-    return [one.folder.as_uri() for one in make_channels(tmp_path_factory.mktemp("channels"), compilers)]
+    return [
+        channel.folder.as_uri() for channel in make_channels(tmp_path_factory.mktemp("channels"), compilers)
+    ]
 
 
 def advise(channels, names, gpu, driver=None):
@@ -87,7 +89,7 @@ def test_solvers_that_do_not_see_the_gpu_install_the_packages_and_follow_the_adv
 
 def test_a_solver_that_sees_the_oldest_gpu_steps_down_by_itself(channels):
     (result,) = api.verify("lib", gpu="h100,v100", driver="13.0", channels=channels).results
-    assert result.verdict == "native" and {one.build[:7] for one in result.packages} >= {"cuda129"}
+    assert result.verdict == "native" and {package.build[:7] for package in result.packages} >= {"cuda129"}
     assert result.reason.endswith("in a solver that does not know __cuda_arch, ask for lib=*=cuda129_*")
 
 

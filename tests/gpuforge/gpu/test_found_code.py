@@ -120,7 +120,7 @@ def test_zstd_code_needs_driver_12_4(compilers):
 
 
 def test_a_program_picks_among_the_cubins_in_its_data(compilers):
-    files = {"a.so": compilers.holding(*(compilers.cuda_file("cubin", one) for one in ("sm_80", "sm_90a")))}
+    files = {"a.so": compilers.holding(*(compilers.cuda_file("cubin", arch) for arch in ("sm_80", "sm_90a")))}
     kinds = [said(files, gpu)[0].split(":")[0] for gpu in ("a100", "h100", "t4", "mi300x")]
     assert kinds == ["native", "native", "fails", "unknown"]
 
@@ -137,7 +137,7 @@ def test_code_for_a_linker_or_in_data_does_not_lower_a_native_verdict(compilers)
 
 
 def test_each_folder_of_kernel_files_must_serve_the_gpu(compilers):
-    old, new = (compilers.cuda_file("cubin", one).read_bytes() for one in ("sm_80", "sm_90a"))
+    old, new = (compilers.cuda_file("cubin", arch).read_bytes() for arch in ("sm_80", "sm_90a"))
     files = {"gemm/sm_80/k.cubin": old, "gemm/sm_90a/k.cubin": new, "attention/k.cubin": new}
     assert said(files, "h100") == ("native: k.cubin has sm_90a", [])
     assert said(files, "a100") == (
@@ -204,7 +204,7 @@ def kpack(target):
 def test_a_kpack_library_is_judged_by_the_archives_that_it_points_to(compilers):
     reference = written("reference", packed(b"kpack_search_paths", [b"../.kpack/blas_@GFXARCH@.kpack"]))
     files = {"lib/a.so": compilers.holding(reference, section=".rocm_kpack_ref")}
-    archives = [package({f".kpack/blas_{one}.kpack": kpack(one)}, name=one) for one in ("gfx942", "gfx1100")]
+    archives = [package({f".kpack/blas_{gfx}.kpack": kpack(gfx)}, name=gfx) for gfx in ("gfx942", "gfx1100")]
     assert said(files, "mi300x")[0].startswith("unknown: a.so has code that cannot be read")
     assert said(files, "mi300x", beside=archives)[0].startswith("native: a.so keeps its kernels in archives")
     assert said(files, "mi250", beside=archives)[0].endswith("no code for gfx90a, only gfx1100 gfx942")

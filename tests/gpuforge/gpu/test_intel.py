@@ -43,7 +43,7 @@ def test_portable_code_runs_on_intels_cards_and_machine_code_is_not_judged(compi
     channel.add(with_image(compilers, target))
     channel.sync()
     done = cli("verify", "pkg", "-c", channel.folder, "--gpu", gpu, "--json")
-    assert [one["verdict"] for one in json.loads(done.stdout)["results"]] == [verdict]
+    assert [result["verdict"] for result in json.loads(done.stdout)["results"]] == [verdict]
 
 
 @pytest.mark.parametrize(("name", "unknown"), [("libsycl-bfloat16.spv", []), ("shader.spv", ["SPIR-V"])])

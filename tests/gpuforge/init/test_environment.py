@@ -23,7 +23,7 @@ def read(tmp_path):
 
 def listed(setup):
     others = plan_environment(setup, (), ["cpu"], {}).others
-    return {file: {one.name: one.default for one in own} for file, own in others.items()}
+    return {file: {variable.name: variable.default for variable in own} for file, own in others.items()}
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ class Adopted:
         adoption = adopt(root, backends)
         self.files, self.found, self.notes = adoption.files, adoption.found, "\n".join(adoption.notes)
         builds = make_plan(Project(write_files(root, self.files), root / "dist")).builds
-        self.outputs = {f"{one.output.name}/{one.variant_names[0]}": one.output for one in builds}
+        self.outputs = {f"{build.output.name}/{build.variant_names[0]}": build.output for build in builds}
         run("bash", "-n", root / "recipe/build.sh")
 
 
@@ -59,7 +59,7 @@ def test_each_back_end_gets_builds_of_one_package_and_a_name_to_ask_by(tmp_path)
         "x-rocm/rocm72",
     }
     assert "-DX_CUDA=OFF -DX_HIP=ON" in project.files["recipe/build.sh"]
-    assert [key for key, one in project.outputs.items() if "nccl" in one.host_specs] == [
+    assert [key for key, output in project.outputs.items() if "nccl" in output.host_specs] == [
         "x/cuda129",
         "x/cuda130",
     ]

@@ -70,7 +70,7 @@ def test_the_first_draft_is_right(name, tmp_path):
     expected = EXPECTED[name]
     root, report = adopt(name, tmp_path)
     builds = make_plan(Project(root, root / "dist")).builds
-    labels = [f"{one.output.name}/{one.variant_names[0]}" for one in builds]
+    labels = [f"{build.output.name}/{build.variant_names[0]}" for build in builds]
 
     assert {key: report[key] for key in expected.get("found", {})} == expected.get("found", {})
     for note in expected.get("notes", ()):
@@ -88,7 +88,7 @@ def test_the_first_draft_is_right(name, tmp_path):
     if "sources" in expected:
         assert sorted(os.path.relpath(path, root) for path in builds[0].inputs.sources) == expected["sources"]
     for variant, sections in expected.get("variant", {}).items():
-        output = next(one.output for one in builds if variant in one.variant_names)
+        output = next(build.output for build in builds if variant in build.variant_names)
         constraints = output.recipe["requirements"].get("run_constraints", ())
         specs = {
             "build": output.build_specs,
@@ -119,13 +119,15 @@ def test_it_builds_with_no_edits(name, tmp_path):
     for fix in expected.get("fixes", ()):
         assert any(action.startswith(fix) for action in actions), actions
     assert set(expected.get("files", ())) <= {file for package in packages for file in package.files}
-    # No stand-in is published, and nothing depends on one.
+    # No shim is published, and nothing depends on one.
     names = {
         spec.split()[0] for package in packages for spec in (package.index["name"], *package.index["depends"])
     }
     assert not names & {"hip-devel", "hipcc"}
     artifacts = json.loads(gpuforge(root, "audit", "--offline", "dist").stdout)["artifacts"]
-    code = [arch for one in artifacts for file in one["files"] for arch in file["sass"] + file["gfx"]]
+    code = [
+        arch for artifact in artifacts for file in artifact["files"] for arch in file["sass"] + file["gfx"]
+    ]
     assert " ".join(code) == expected.get("code", "")
     if spec := expected.get("unsolvable_with"):
         machine = ("--gpu", "h100", "--driver", "12.9")

@@ -1,4 +1,4 @@
-"""Detection, on made-up sysfs trees and on stand-ins for the driver's library."""
+"""Detection, on made-up sysfs trees and on mocks of the driver's library."""
 
 import resource
 
@@ -57,7 +57,7 @@ def test_other_accelerators_and_gpus_with_no_driver_are_named(tmp_path, no_nvidi
     found = detect.detect(sysfs(tmp_path, pci=cards))
     assert found.others == ["Ascend", "MetaX", "TPU"]
     assert list(map(str, found.machine.gpus)) == ["intel_gpu_pvc"]
-    assert [one.message for one in found.findings[:2]] == [
+    assert [finding.message for finding in found.findings[:2]] == [
         "there is an NVIDIA GPU, but no driver offers it",
         "no variant serves this accelerator",
     ]
@@ -73,7 +73,7 @@ def test_other_accelerators_and_gpus_with_no_driver_are_named(tmp_path, no_nvidi
 def test_a_low_memlock_limit_matters_only_with_rdma(tmp_path, monkeypatch, no_nvidia, rdma, limit, rules):
     monkeypatch.setattr(resource, "getrlimit", lambda _: (limit, limit))
     found = detect.detect(sysfs(tmp_path, {"class/infiniband/mlx5_0/node_type": ""} if rdma else {}))
-    assert [one.rule for one in found.findings] == rules and found.rdma == ["mlx5_0"] * rdma
+    assert [finding.rule for finding in found.findings] == rules and found.rdma == ["mlx5_0"] * rdma
 
 
 @pytest.mark.slow

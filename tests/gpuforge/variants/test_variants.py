@@ -50,7 +50,8 @@ def test_zipped_architectures_stay_with_their_toolkit(toy):
         "variants/both.yaml", zipped + 'cuda_compiler_version: ["12.8", "13.1"]\ncuda_archs: [7.0 8.0, 9.0]'
     )
     pairs = {
-        (one.variant["cuda_compiler_version"], one.variant["cuda_archs"]) for one in gpu_outputs(toy, "both")
+        (output.variant["cuda_compiler_version"], output.variant["cuda_archs"])
+        for output in gpu_outputs(toy, "both")
     }
     assert pairs == {("12.8", "70-real;80-real"), ("13.1", "90-real")}
     assert list(toy.build("both").values()).count("built") == 3 and not toy.stale("both")

@@ -54,5 +54,5 @@ def test_verdicts_match_real_launches(tmp_path):
             else "fails"
         )
 
-    verdicts = {one["name"]: one["verdict"] for one in doctor(tmp_path)["packages"]}
+    verdicts = {package["name"]: package["verdict"] for package in doctor(tmp_path)["packages"]}
     assert verdicts == {name: happens(name) for name in codes} == {name: name for name in codes}

@@ -80,7 +80,7 @@ def test_a_package_is_partial_if_only_some_of_its_libraries_fit():
     package = Artifact("pkg", "conda", binaries=[library("sm_90"), library("sm_80", path="lib/b.so")])
     h100, v100 = describe("h100", "12.4", None), describe("v100", "12.4", None)
     assert judge([package], h100) == Verdict("partial", "pkg: b.so has no code for sm_90, only sm_80")
-    assert [(one.rule, one.severity, one.file) for one in code_findings(package, h100)] == [
+    assert [(finding.rule, finding.severity, finding.file) for finding in code_findings(package, h100)] == [
         ("partial-code", "warning", "lib/b.so")
     ]
     assert (judge([package], v100).kind, code_findings(package, v100)) == ("fails", [])
