@@ -8,13 +8,18 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from tests.forkserver import can_fork, run_forked
+
 ROOT = Path(__file__).parent.parent
 DIST = ROOT / "dist"
 GPUFORGE = [sys.executable, "-m", "gpuforge"]
+# Marks a parameter that repeats a route, such as `extended("conda")` beside "micromamba".
+extended = partial(pytest.param, marks=pytest.mark.extended)
 # The library's tests that need no optional part.
 CORE_TESTS = ["-k", "not (torch or grpc or rdma-folder or mpi-launcher)", "--ignore-glob=test_torch_*"]
 CORE_TESTS += ["--ignore=test_group_mpi.py", "--ignore=test_group_rpc.py"]
@@ -22,18 +27,24 @@ CORE_TESTS += ["--ignore=test_group_mpi.py", "--ignore=test_group_rpc.py"]
 
 def run(*command, status=0, env=None, cwd=None, timeout=1200):
     """Runs a command with `env` added to ours, and checks its exit status unless that is None."""
-    done = subprocess.run(
-        list(map(str, command)),
-        env=os.environ | (env or {}),
-        cwd=cwd,
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-    )
+    words = list(map(str, command))
+    env = os.environ | {name: str(value) for name, value in (env or {}).items()}
+    cwd = Path(cwd or ".").absolute()
+    if words[: len(GPUFORGE)] == GPUFORGE and can_fork(env, cwd):
+        done = run_forked(words[len(GPUFORGE) :], env, cwd, timeout)
+    else:
+        done = subprocess.run(words, env=env, cwd=cwd, capture_output=True, text=True, timeout=timeout)
     assert status in (None, done.returncode), (
         f"{command} gave {done.returncode}\n{done.stdout}\n{done.stderr}"
     )
     return done
+
+
+def matching(folder, pattern):
+    """Return the paths that match a glob. There must be some, or a loop over them would check nothing."""
+    paths = sorted(folder.glob(pattern))
+    assert paths, f"{folder} has no {pattern}"
+    return paths
 
 
 def copy_checkout(folder):

@@ -89,7 +89,7 @@ class Compilers:
             "-fPIC",
             "-nogpuinc",
             "-nogpulib",
-            *(f"--offload-arch={one}" for one in targets),
+            *(f"--offload-arch={target}" for target in targets),
             *flags,
         ]
         return self.make(
@@ -162,7 +162,7 @@ def wheel(files, tag="py3-none-manylinux_2_28_x86_64", requires=(), name="pkg"):
 
 
 def cli(*arguments, status=None, env=None):
-    settings = {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": "", **(env or {})}
+    settings = {"PYTHONPATH": str(ROOT), **(env or {})}
     done = run(*GPUFORGE, *arguments, status=status, env=settings)
     assert "Traceback" not in done.stderr, done.stderr
     return done

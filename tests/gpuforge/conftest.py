@@ -20,7 +20,6 @@ class Toy:
         self.root, self.upstream = folder / "my project", folder / "upstream"
         self.dist = self.root / "dist"
         self.env = {"PYTHONPATH": str(ROOT), "GPUFORGE_CACHE": str(folder / "cache")}
-        self.env["PYTHONDONTWRITEBYTECODE"] = ""  # compiling the imports would double the time of each run
         # Every toy has the same file names, so tests that run side by side cannot share a package cache.
         self.env["RATTLER_CACHE_DIR"] = str(folder / "rattler")
         shutil.copytree(Path(__file__).parent / "toy", self.root)

@@ -190,6 +190,7 @@ def test_two_checkouts_of_a_cuda_project_from_init_give_the_same_package_and_whe
         (cache_folder() / "tools").mkdir(parents=True, exist_ok=True)
         (cache / "tools").symlink_to(cache_folder() / "tools")
         env = {"GPUFORGE_CACHE": str(cache), "RATTLER_CACHE_DIR": str(download_cache()), "CCACHE_DIR": ""}
+        env["PYTHONHASHSEED"] = "random"  # two forks of one process would order their sets alike
         run(*GPUFORGE, "build", "cuda129", "--wheels", "-C", root, cwd=ROOT, env=env)
         (wheel,) = root.glob("dist/wheels/*/*/*.whl")
         made.append((checksums(root / "dist"), hashlib.sha256(wheel.read_bytes()).hexdigest()))
