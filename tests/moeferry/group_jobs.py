@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 SCRIPT = Path(__file__).with_name("group_ranks.py")
-PATIENCE = 600  # seconds; enough for an emulated machine
+TIMEOUT = 600  # seconds; enough for an emulated machine
 # Any user, more ranks than cores, no need of ssh, and nothing but shared memory and loopback.
 OPEN_MPI_FLAGS = (
     "--allow-run-as-root --oversubscribe --bind-to none "
@@ -72,15 +72,17 @@ class Job:
 
     def wait_for(self, pattern, count):
         """The matches, once the processes have printed so many."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while len(found := re.findall(pattern, self.output())) < count:
-            assert time.monotonic() < deadline and not any(one.poll() for one in self.logs), self.output()
+            assert time.monotonic() < deadline and not any(process.poll() for process in self.logs), (
+                self.output()
+            )
             time.sleep(0.05)
         return found
 
     def finish(self, processes):
         """The exit statuses."""
-        return [process.wait(PATIENCE) for process in processes]
+        return [process.wait(TIMEOUT) for process in processes]
 
     def stop(self):
         for process in self.logs:

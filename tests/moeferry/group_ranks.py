@@ -183,4 +183,4 @@ if __name__ == "__main__":
         assert group.size == int(size)
         for scenario in scenarios:
             globals()[scenario](group)
-        print(f"rank {group.rank} passed over {group.transport}", flush=True)
+        print(f"rank {group.rank} finished over {group.transport}", flush=True)

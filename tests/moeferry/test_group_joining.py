@@ -36,7 +36,8 @@ def test_slurms_steps_are_kept_apart_unless_another_launcher_spans_them(job, lau
     slurm = {"SLURM_JOB_ID": "77", "SLURM_STEP_NUM_TASKS": tasks, size: "2"}
     slurm["MOEFERRY_TIMEOUT"] = "60" if is_one_group else "1"
     ranks = [
-        job.spawn(sys.executable, "-c", REPORT, **slurm, SLURM_STEP_ID=one, **{rank: one}) for one in "01"
+        job.spawn(sys.executable, "-c", REPORT, **slurm, SLURM_STEP_ID=digit, **{rank: digit})
+        for digit in "01"
     ]
     assert job.finish(ranks) == ([0, 0] if is_one_group else [1, 1]), job.output()
     assert job.output().count("of 2 did not join") == (0 if is_one_group else 2)

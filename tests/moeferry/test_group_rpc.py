@@ -14,7 +14,7 @@ from ctypes import c_int64
 from pathlib import Path
 
 import pytest
-from group_jobs import PATIENCE, program
+from group_jobs import TIMEOUT, program
 from raw_store import RawStore
 
 import moeferry
@@ -130,7 +130,7 @@ def test_ranks_may_start_before_the_master(job):
         address = f"127.0.0.1:{early.getsockname()[1]}"
         job.env["MOEFERRY_STORE"] = f"grpc://{address}"
         ranks = job.ranks(2, "shm")
-        early.settimeout(PATIENCE)
+        early.settimeout(TIMEOUT)
         for _ in range(3):  # So at least one rank has failed and tried again.
             early.accept()[0].close()
     job.spawn(MASTER, "--listen", address)
@@ -140,7 +140,7 @@ def test_ranks_may_start_before_the_master(job):
 def test_a_master_that_never_answers_is_named_and_ctrl_c_ends_the_wait(job, taken):
     address = f"127.0.0.1:{taken.getsockname()[1]}"
     waiting = job.rank(0, 2, "shm", MOEFERRY_STORE=f"grpc://{address}")
-    taken.settimeout(PATIENCE)
+    taken.settimeout(TIMEOUT)
     with taken.accept()[0]:
         waiting.send_signal(signal.SIGINT)
         assert job.finish([waiting]) == [-signal.SIGINT] and "KeyboardInterrupt" in job.output()

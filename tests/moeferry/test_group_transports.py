@@ -25,7 +25,7 @@ def transport(request, job):
 def test_ranks_equal_one_process(job, transport, size):
     ranks = job.ranks(size, transport, "routings", "types", "large", "disagreements", "rounds")
     assert not any(job.finish(ranks)), job.output()
-    assert job.output().count(f"passed over {transport}") == size
+    assert job.output().count(f"finished over {transport}") == size
 
 
 def test_every_survivor_names_a_killed_rank_and_nothing_is_left(job, transport):

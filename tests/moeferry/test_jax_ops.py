@@ -116,7 +116,7 @@ specs = dict(mesh=mesh, in_specs=(P(), P("d"), P(), P("d")), out_specs=P())
 sharded = shard_map(lambda *given: jax.lax.psum(loss(layer, *given), "d"), **specs)
 whole = lambda scale, x, shared, ids: loss(plain_layer, scale, x, jax.numpy.tile(shared, (4, 1)), ids)
 given = 0.5, x, weights[:8], ids
-assert_close(*(jax.jit(jax.value_and_grad(one, (0, 1, 2)))(*given) for one in (sharded, whole)))
+assert_close(*(jax.jit(jax.value_and_grad(loss, (0, 1, 2)))(*given) for loss in (sharded, whole)))
 """
 
 

@@ -102,7 +102,7 @@ def test_autocast_experts_may_give_16_bit_rows_beside_float32_weights(device):
         out = combine(dispatch(x, layout) @ matrix, layout, weights)
     exact = (x @ matrix) * (weights * (ids >= 0)).sum(1, keepdim=True)
     assert out.dtype == torch.bfloat16
-    grads = [torch.autograd.grad(one.sum(), (x, weights)) for one in (out, exact)]
+    grads = [torch.autograd.grad(result.sum(), (x, weights)) for result in (out, exact)]
     assert_close((out.float(), grads[0]), (exact, grads[1]), atol=0.1, rtol=0.03)
 
 
@@ -110,13 +110,17 @@ def test_a_checkpoint_may_be_recomputed_outside_the_mode_that_it_ran_in(device):
     ids, x, weights = reference.problem(device)
     with FlopCounterMode(display=False):
         out = checkpoint(layer, ids, x, weights, use_reentrant=False)
-    assert_close(*(torch.autograd.grad(one.sum(), (x, weights)) for one in (out, layer(ids, x, weights))))
+    assert_close(
+        *(torch.autograd.grad(result.sum(), (x, weights)) for result in (out, layer(ids, x, weights)))
+    )
 
 
 def test_activations_that_no_gradient_needs_are_not_kept(device):
     ids, x, weights = reference.problem(device)
     layout, kept = route(ids, 6), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda one: kept.append(one.shape) or one, lambda one: one):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: kept.append(tensor.shape) or tensor, lambda tensor: tensor
+    ):
         combine(dispatch(x, layout), layout, weights.detach())
     assert weights.shape in kept and not [shape for shape in kept if shape[-1] == 40]
 
@@ -176,7 +180,9 @@ def test_a_graph_traced_by_make_fx_can_be_trained():
 
     ids, x, weights = reference.problem("cpu")
     traced = make_fx(lambda *arrays: layer(*arrays))(ids, x.detach(), weights.detach())
-    assert_close(*(torch.autograd.grad(one(ids, x, weights).sum(), (x, weights)) for one in (traced, layer)))
+    assert_close(
+        *(torch.autograd.grad(model(ids, x, weights).sum(), (x, weights)) for model in (traced, layer))
+    )
 
 
 def test_the_gradient_of_fp8_rows_is_summed_in_float32():

@@ -24,7 +24,7 @@ import moeferry
 
 NOBODY = 65534
 PR_SET_DUMPABLE = 4
-PATIENCE = 600  # seconds
+TIMEOUT = 600  # seconds
 
 
 class Child:
@@ -50,7 +50,7 @@ class Child:
             os.setuid(NOBODY)
             ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 1)  # As exec would. Shared memory needs /proc/PID/fd.
             os.environ.update(env)
-            signal.alarm(PATIENCE)
+            signal.alarm(TIMEOUT)
             work()
             os._exit(0)
         except BaseException:
@@ -88,7 +88,7 @@ def start(size, transport, *scenarios, last=None, **options):
 
 def under_way(size):
     ranks = start(size, "rdma", "forever")
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while (output := "".join(rank.output() for rank in ranks)).count("running as") < size:
         assert time.monotonic() < deadline and "Traceback" not in output, output
         time.sleep(0.2)
@@ -129,7 +129,7 @@ def no_device_is_explained():
         rank.expect("PluginError: rank 0 cannot use rdma: there is no RDMA device", status=1)
 
 
-def a_port_that_is_down_is_explained_or_passed_over():
+def a_port_that_is_down_is_explained_or_skipped():
     with device("idle", up=False):
         probe("unusable: idle port 1 is down; .*ip link set")
         with device("live"):
@@ -154,7 +154,7 @@ def a_fabrics_settings_reach_the_links():
         probe("unusable: live port 1 is not in the partition 0x8001", MOEFERRY_RDMA_PKEY="0x8001")
         probe("unusable: MOEFERRY_RDMA_SL is '16'; set it to a number from 0 to 15", MOEFERRY_RDMA_SL="16")
         for rank in start(2, "rdma", "types", **fabric):
-            rank.expect("passed over rdma")
+            rank.expect("finished over rdma")
 
 
 def a_low_memlock_limit_is_explained_to_every_rank():
@@ -167,7 +167,7 @@ def a_low_memlock_limit_is_explained_to_every_rank():
 def ranks_equal_one_process(size):
     with device("live"):
         for rank in start(size, "rdma", "routings", "types", "large", "disagreements", "rounds"):
-            rank.expect("passed over rdma")
+            rank.expect("finished over rdma")
 
 
 def two_ranks_equal_one_process():
@@ -182,7 +182,7 @@ def auto_takes_rdma_only_between_hosts():
     with device("live"):
         for own_pids, transport in ((True, "rdma"), (False, "shm")):
             for rank in start(2, "auto", "types", own_pids=own_pids):
-                rank.expect(f"passed over {transport}")
+                rank.expect(f"finished over {transport}")
 
 
 def every_survivor_names_a_killed_rank():

@@ -14,11 +14,11 @@ pytestmark = pytest.mark.slow
 
 def gpu_code(root):
     artifacts = json.loads(run(*GPUFORGE, "audit", "--json", root / "dist", cwd=ROOT).stdout)["artifacts"]
-    assert not [finding for one in artifacts for finding in one["findings"]]
+    assert not [finding for artifact in artifacts for finding in artifact["findings"]]
     return sorted(
         " ".join(file["sass"] + file["gfx"])
-        for one in artifacts
-        for file in one["files"]
+        for artifact in artifacts
+        for file in artifact["files"]
         if file["sass"] or file["gfx"]
     )
 
@@ -67,6 +67,7 @@ __global__ void one(float* x) { x[threadIdx.x] = sinf(*x); }
 """
 
 
+@pytest.mark.extended
 def test_three_back_ends_get_the_variants_architectures_over_the_projects_own(tmp_path):
     files = {"host.cpp": HOST, "kernel.cu": "__global__ void one(float* x) { *x = 1; }", "kernel.hip": HIP}
     write_files(tmp_path, {"CMakeLists.txt": MIXED, **files})
@@ -75,7 +76,7 @@ def test_three_back_ends_get_the_variants_architectures_over_the_projects_own(tm
     amd, nvidia = gpu_code(tmp_path)
     assert "gfx942" in amd and nvidia == "sm_70 sm_80 sm_90 sm_100 sm_120"
     done = run(*GPUFORGE, "verify", "--json", "-C", tmp_path, cwd=ROOT, status=1)
-    unmet = {one["machine"]: bool(one["unmet"]) for one in json.loads(done.stdout)["results"]}
+    unmet = {result["machine"]: bool(result["unmet"]) for result in json.loads(done.stdout)["results"]}
     assert len(unmet) == 5 and [name for name in unmet if unmet[name]] == [
         "H100 on 13.0"
     ]  # cuda130 is not built

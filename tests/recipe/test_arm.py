@@ -11,7 +11,7 @@ from gpuforge.builders.emulation import SCRIPT, find_emulator
 from gpuforge.conda import solver, tools
 from tests.support import GPUFORGE, ROOT, run, unavailable, write_files
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.extended]
 ARM = "linux-aarch64"
 
 
@@ -32,8 +32,8 @@ def test_the_library_is_built_or_says_why_not_and_its_kernels_pass(tmp_path, pre
         "--json",
     ]
     rows = json.loads(run(*GPUFORGE, *command, cwd=ROOT).stdout)["builds"]
-    assert {"moeferry-core", "moeferry-src"} <= {one["name"] for one in rows if one["result"] == "built"}
-    assert all(one["reason"] for one in rows if one["result"] == "unavailable")
+    assert {"moeferry-core", "moeferry-src"} <= {row["name"] for row in rows if row["result"] == "built"}
+    assert all(row["reason"] for row in rows if row["result"] == "unavailable")
 
     index = solver.Index([(tmp_path / "dist").as_uri(), "conda-forge"], ARM)
     solver.link(index.solve(["moeferry-core", "pytest", "numpy", "hypothesis"]), prefix, platform=ARM)

@@ -1,6 +1,6 @@
 """On-demand plugins, from moeferry-src, with conda-forge's clang and nvcc.
 
-What the loader does for a GPU is tested through a stand-in HIP runtime, which names GPUs and runs nothing.
+What the loader does for a GPU is tested through a shim of the HIP runtime, which names GPUs and runs nothing.
 tests/moeferry/test_compile.py runs the kernels, on a real GPU.
 """
 
@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from gpuforge.facts.folders import read_path
-from tests.support import create, run, wait_until
+from tests.support import create, extended, run, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("compile")]
 
@@ -47,7 +47,7 @@ def env(tmp_path_factory):
     # Moved aside, so that each test can choose whether the machine has it.
     (prefix / "lib/moeferry").rename(prefix / "lib/packaged")
     for major in (6, 7):
-        name, source = f"libamdhip64.so.{major}", Path(__file__).with_name("stand_in_hip.c")
+        name, source = f"libamdhip64.so.{major}", Path(__file__).with_name("hip_shim.c")
         flags = ["-shared", "-fPIC", f"-DMAJOR={major}", f"-Wl,-soname,{name}"]
         run(prefix / "bin/gcc", *flags, source, "-o", prefix.with_name(name))
     yield prefix
@@ -78,9 +78,9 @@ class Machine:
 
     def plugin(self, name):
         return next(
-            one
-            for one in json.loads(self.run("-m", "moeferry", "--json").stdout)["plugins"]
-            if one["name"] == name
+            plugin
+            for plugin in json.loads(self.run("-m", "moeferry", "--json").stdout)["plugins"]
+            if plugin["name"] == name
         )
 
 
@@ -96,7 +96,7 @@ def machine(env, tmp_path):
 def test_it_compiles_with_no_gpu_and_the_result_loads(machine, backend, listed, codes):
     first = machine.compile("--backend", backend, "--arch", listed)
     plugin, code = machine.plugin(backend), next(read_path(Path(first.stdout.strip()))).binaries[0].code
-    assert [str(one) for one in (*code.gfx, *code.sass, *code.ptx)] == plugin["architectures"] == codes
+    assert [str(arch) for arch in (*code.gfx, *code.sass, *code.ptx)] == plugin["architectures"] == codes
     assert plugin["path"] == first.stdout.strip() and plugin["reason"].startswith("there is no d")
     again = machine.compile("--arch", ",".join(codes))
     assert (first.stderr.count("\n"), again.stderr, again.stdout) == (1, "", first.stdout)
@@ -203,6 +203,7 @@ def test_what_is_wrong_is_named(machine, arguments, variables, status, message):
     assert message in machine.compile(*arguments.split(), status=status, **variables).stderr
 
 
-def test_the_sources_alone_give_a_working_import(prefix):
-    assert "moeferry-core" in create("conda", prefix, "moeferry-src")
+@pytest.mark.parametrize("installer", [extended("conda"), "micromamba"])
+def test_the_sources_alone_give_a_working_import(prefix, installer):
+    assert "moeferry-core" in create(installer, prefix, "moeferry-src")
     assert "cpu: usable" in run(prefix / "bin/python", "-m", "moeferry", cwd=prefix).stdout

@@ -1,6 +1,6 @@
 """A process holds one HIP runtime, though the plugin and pip's ROCm torch each come with their own.
 
-The plugin's is conda-forge's 6.3. Torch's is conda-forge's 6.1, under a stand-in package that lays it out and
+The plugin's is conda-forge's 6.3. Torch's is conda-forge's 6.1, under a shim package that lays it out and
 loads it as the wheels do: they are gigabytes, and nothing else of them matters here.
 """
 
@@ -12,7 +12,7 @@ import pytest
 
 from tests.support import create, run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("hip")]
 
 REPORT = """
 import json
@@ -54,7 +54,7 @@ def process(envs, site):
 
 @pytest.fixture
 def wheel(envs, site):
-    """Installs the stand-in, and returns the path of its runtime.
+    """Installs the shim, and returns the path of its runtime.
 
     PyTorch's wheels have it in torch/lib, under a bare file name and its usual soname. AMD's have it in
     _rocm_sdk_core/lib, under its soname, and load it by path before the rest of torch.
@@ -101,19 +101,19 @@ def test_the_dynamic_linker_alone_would_load_two(envs, wheel, process):
 @pytest.mark.parametrize("package", ["torch", "_rocm_sdk_core"])
 def test_the_plugin_uses_torchs_runtime(site, wheel, process, package, steps):
     runtime = wheel(package)
-    found = process(*steps)
-    assert found.hip == [runtime] and works(found.plugin), found
-    assert len(found.hsa) == 1 and found.hsa[0].startswith(str(site))
+    loaded = process(*steps)
+    assert loaded.hip == [runtime] and works(loaded.plugin), loaded
+    assert len(loaded.hsa) == 1 and loaded.hsa[0].startswith(str(site))
 
 
 @orders
 @pytest.mark.parametrize("package", ["torch", "_rocm_sdk_core"])
 def test_another_major_version_names_the_build_that_fits(wheel, process, package, steps):
     runtime = wheel(package, major=7)
-    found = process(*steps)
-    assert found.hip == [runtime] and not found.plugin["usable"]
-    assert 'conda install "moeferry-rocm=*=rocm7*"' in found.plugin["reason"]
-    assert "built for ROCm 6" in found.plugin["reason"] and runtime in found.plugin["reason"]
+    loaded = process(*steps)
+    assert loaded.hip == [runtime] and not loaded.plugin["usable"]
+    assert 'conda install "moeferry-rocm=*=rocm7*"' in loaded.plugin["reason"]
+    assert "built for ROCm 6" in loaded.plugin["reason"] and runtime in loaded.plugin["reason"]
 
 
 def test_import_loads_neither_torch_nor_a_runtime(wheel, process):
@@ -123,16 +123,18 @@ def test_import_loads_neither_torch_nor_a_runtime(wheel, process):
 
 def test_a_runtime_that_is_already_loaded_wins(envs, wheel, process):
     wheel(major=7)
-    own = (envs.ours / "lib/libamdhip64.so.6").resolve()
-    found = process(f"import ctypes; ctypes.CDLL('{own}')", PLUGIN)
-    assert found.hip == [str(own)] and works(found.plugin), found
+    packaged = (envs.ours / "lib/libamdhip64.so.6").resolve()
+    loaded = process(f"import ctypes; ctypes.CDLL('{packaged}')", PLUGIN)
+    assert loaded.hip == [str(packaged)] and works(loaded.plugin), loaded
 
 
 def test_with_no_rocm_torch_the_plugin_uses_its_own(envs, site, wheel, process):
     wheel("_rocm_sdk_core", major=7)
     (site / "torch/lib/libtorch_hip.so").unlink()
-    found = process(PLUGIN)
-    assert found.hip == [str((envs.ours / "lib/libamdhip64.so.6").resolve())] and works(found.plugin), found
+    loaded = process(PLUGIN)
+    assert loaded.hip == [str((envs.ours / "lib/libamdhip64.so.6").resolve())] and works(loaded.plugin), (
+        loaded
+    )
 
 
 @pytest.mark.parametrize(
@@ -142,5 +144,7 @@ def test_a_broken_runtime_in_torch_is_reported_and_not_replaced(site, wheel, pro
     runtime = wheel()
     file = site / "torch/lib" / damaged
     file.write_bytes(file.read_bytes()[:100])
-    found = process(PLUGIN)
-    assert found.hip == [] and cause in found.plugin["reason"] and runtime in found.plugin["reason"], found
+    loaded = process(PLUGIN)
+    assert loaded.hip == [] and cause in loaded.plugin["reason"] and runtime in loaded.plugin["reason"], (
+        loaded
+    )

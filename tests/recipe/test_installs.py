@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.support import CORE_TESTS, create, run, run_library_tests
+from gpuforge.conda.channel import Channel
+from tests.support import CORE_TESTS, DIST, create, extended, run, run_library_tests
 
 pytestmark = pytest.mark.slow
 
@@ -14,10 +15,10 @@ def plugins(prefix):
     return {plugin["name"]: plugin for plugin in report["plugins"]}
 
 
-# Both get the same binaries, and test_wheels.py runs all the tests with the older Python.
+# Both get the same binaries.
 @pytest.mark.parametrize(
     ("installer", "python", "files"),
-    [("conda", "3.11", ["test_arguments.py", "test_plugins.py"]), ("micromamba", "3.14", [])],
+    [extended("conda", "3.11", ["test_arguments.py", "test_plugins.py"]), ("micromamba", "3.14", [])],
 )
 def test_the_librarys_own_tests_pass(tmp_path, prefix, installer, python, files):
     tools = ["pytest", "numpy", "hypothesis", "ml_dtypes", "gcc=14"]
@@ -28,31 +29,20 @@ def test_the_librarys_own_tests_pass(tmp_path, prefix, installer, python, files)
     run_library_tests(prefix, tmp_path, *CORE_TESTS, *files)
 
 
+CDNA_AND_RDNA = {"gfx90a", "gfx942", "gfx1030", "gfx1100"}
+AMPERE_AND_LATER = {"sm_80", "sm_90", "sm_100", "sm_120", "compute_120"}
+ROCM63 = ("moeferry-rocm=*=rocm63*", "", "ROCm 6.3", {*CDNA_AND_RDNA, "gfx1201"})
+CUDA129 = ("moeferry-cuda", "12.4", "CUDA 12.9", {"sm_70", *AMPERE_AND_LATER})
+
+
 @pytest.mark.parametrize(
     ("installer", "spec", "driver", "toolkit", "code"),
     [
-        (
-            "conda",
-            "moeferry-rocm=*=rocm63*",
-            "",
-            "ROCm 6.3",
-            {"gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"},
-        ),
-        ("micromamba", "moeferry-rocm=*=rocm61*", "", "ROCm 6.1", {"gfx90a", "gfx942", "gfx1030", "gfx1100"}),
-        (
-            "conda",
-            "moeferry-cuda",
-            "12.4",
-            "CUDA 12.9",
-            {"sm_70", "sm_80", "sm_90", "sm_100", "sm_120", "compute_120"},
-        ),
-        (
-            "micromamba",
-            "moeferry-cuda",
-            "13.0",
-            "CUDA 13.0",
-            {"sm_75", "sm_80", "sm_90", "sm_100", "sm_120", "compute_120"},
-        ),
+        ("micromamba", "moeferry-rocm=*=rocm61*", "", "ROCm 6.1", CDNA_AND_RDNA),
+        ("micromamba", *ROCM63),
+        extended("conda", *ROCM63),
+        ("conda", *CUDA129),
+        ("micromamba", "moeferry-cuda", "13.0", "CUDA 13.0", {"sm_75", *AMPERE_AND_LATER}),
     ],
 )
 def test_a_plugin_alone_installs_loads_and_says_that_there_is_no_device(
@@ -61,9 +51,16 @@ def test_a_plugin_alone_installs_loads_and_says_that_there_is_no_device(
     for hidden in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
         monkeypatch.setenv(hidden, "-1")
     create(installer, prefix, spec, driver=driver)
-    found = plugins(prefix)
-    plugin, other = (found["cuda"], found["rocm"]) if driver else (found["rocm"], found["cuda"])
-    assert found["cpu"]["usable"] and not plugin["usable"]
+    by_name = plugins(prefix)
+    plugin, other = (by_name["cuda"], by_name["rocm"]) if driver else (by_name["rocm"], by_name["cuda"])
+    assert by_name["cpu"]["usable"] and not plugin["usable"]
     assert plugin["built_with"].startswith(toolkit) and code <= set(plugin["architectures"])
     assert plugin["reason"].startswith(("there is no device", "there is no driver"))
     assert f"conda install {other['package']}" in other["reason"]
+
+
+def test_a_program_that_was_linked_against_an_earlier_release_finds_its_soname():
+    (package,) = (
+        package for package in Channel(DIST).packages.values() if package.index["name"] == "libmoeferry"
+    )
+    assert "lib/libmoeferry.so.0.1" in package.files

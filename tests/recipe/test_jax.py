@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from tests.support import DIST, GPUFORGE, ROOT, create, run, run_library_tests
+from tests.support import DIST, GPUFORGE, ROOT, create, extended, matching, run, run_library_tests
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(("jax", "python"), [("jax==0.5.0", "3.11"), ("jax", "3.13")])
+@pytest.mark.parametrize(("jax", "python"), [extended("jax==0.5.0", "3.11"), ("jax", "3.13")])
 def test_the_ops_pass_beside_pips_jax(tmp_path, prefix, jax, python):
     create("micromamba", prefix, "moeferry-core", f"python={python}", "pip")
     pip = [prefix / "bin/python", "-m", "pip", "install", "--no-compile", "--only-binary=:all:"]
@@ -25,13 +25,18 @@ def test_the_ops_pass_beside_pips_jax(tmp_path, prefix, jax, python):
         "--offline",
         "-p",
         prefix,
-        *DIST.glob("linux-64/moeferry-jax-*"),
+        *matching(DIST, "linux-64/moeferry-jax-*.conda"),
     )
     run_library_tests(prefix, tmp_path, "test_jax_ops.py")
 
 
 def test_the_audit_knows_it_for_a_jax_extension():
-    packages = [*DIST.glob("linux-64/moeferry-jax-*"), *DIST.glob("linux-64/moeferry-torch-ext-*")]
+    packages = [
+        *matching(DIST, "linux-64/moeferry-jax-*.conda"),
+        *matching(DIST, "linux-64/moeferry-torch-ext-*.conda"),
+    ]
     artifacts = json.loads(run(*GPUFORGE, "audit", "--json", *packages, cwd=ROOT).stdout)["artifacts"]
-    found = [file["path"] for one in artifacts for file in one["files"] if file["jax_extension"]]
-    assert found == ["lib/moeferry/libmoeferry_jax.so"]
+    extensions = [
+        file["path"] for artifact in artifacts for file in artifact["files"] if file["jax_extension"]
+    ]
+    assert extensions == ["lib/moeferry/libmoeferry_jax.so"]

@@ -7,7 +7,7 @@ import pytest
 from gpuforge.plan.builds import make_plan
 from gpuforge.project import Project
 from gpuforge.util.cache import download_cache
-from tests.support import DIST, GPUFORGE, ROOT, copy_checkout, run
+from tests.support import DIST, GPUFORGE, ROOT, copy_checkout, matching, run
 
 PLUGINS = {"moeferry-cuda", "moeferry-rocm", "moeferry-src"}
 REQUIRED = ["cpu", "cuda*", "rocm6*"]
@@ -56,8 +56,8 @@ def test_plain_rattler_build_gives_the_same_file_names(tmp_path):
         cwd=ROOT,
     )
     theirs = {
-        (one["recipe"]["package"]["name"], one["recipe"]["build"]["string"])
-        for one in json.loads(done.stdout)
+        (output["recipe"]["package"]["name"], output["recipe"]["build"]["string"])
+        for output in json.loads(done.stdout)
     }
     assert theirs == {(row["name"], row["build"]) for row in matrix("cuda129")}
 
@@ -110,8 +110,11 @@ def test_a_failure_shows_the_compilers_own_error(checkout):
 
 @pytest.mark.slow
 def test_our_packages_have_no_findings_and_need_no_allowances():
-    artifacts = json.loads(run(*GPUFORGE, "audit", "--deep", "--json", DIST, cwd=ROOT).stdout)["artifacts"]
-    assert sum(bool(file["sass"] or file["gfx"]) for one in artifacts for file in one["files"]) >= 4
-    assert not [
-        item for one in artifacts for key in ("findings", "allowed", "not_checked") for item in one[key]
+    """test_wheels.py audits the wheels, whose dependencies cannot be checked until they are installed."""
+    packages = matching(DIST, "*/*.conda")
+    artifacts = json.loads(run(*GPUFORGE, "audit", "--deep", "--json", *packages, cwd=ROOT).stdout)[
+        "artifacts"
     ]
+    assert sum(bool(file["sass"] or file["gfx"]) for artifact in artifacts for file in artifact["files"]) >= 4
+    for artifact in artifacts:
+        assert not (artifact["findings"] or artifact["allowed"] or artifact["not_checked"]), artifact["path"]

@@ -4,14 +4,14 @@ import shutil
 
 import pytest
 
-from tests.support import create, run_library_tests
+from tests.support import create, extended, run_library_tests
 
 pytestmark = pytest.mark.slow
 
 TOOLS = ["pytest", "numpy", "hypothesis", "ml_dtypes", "mpi4py"]
 
 
-@pytest.mark.parametrize(("mpi", "other"), [("openmpi", "mpich"), ("mpich", "openmpi")])
+@pytest.mark.parametrize(("mpi", "other"), [("openmpi", "mpich"), extended("mpich", "openmpi")])
 def test_groups_run_over_each_mpi(prefix, tmp_path, monkeypatch, mpi, other):
     create("micromamba", prefix, f"moeferry-mpi=*=mpi_{mpi}_*", "python=3.12", *TOOLS)
     assert list(prefix.glob(f"conda-meta/mpi-*-{mpi}.json")), "the mpi mutex names another MPI"

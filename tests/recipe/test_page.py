@@ -4,7 +4,7 @@ import pytest
 
 from tests.browser import Page
 from tests.server import served
-from tests.support import DIST, ROOT, create, run
+from tests.support import DIST, ROOT, create, extended, run
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +29,7 @@ def test_the_command_gets_the_plugin_for_the_machine(prefix, gpu, driver, specs,
     assert chosen[plugin]["build"].startswith(build)
 
 
-@pytest.mark.parametrize("installer", ["conda", "micromamba"])
+@pytest.mark.parametrize("installer", [extended("conda"), "micromamba"])
 @pytest.mark.parametrize("features", ["moeferry,moeferry-torch", "moeferry-rpc,moeferry-torch"])
 def test_torch_beside_another_feature_is_a_cuda_torch(prefix, installer, features):
     page = visit(f"gpu=h100&driver=13.0&with={features}")
@@ -68,7 +68,9 @@ def test_no_choice_is_a_dead_end(choices, specs, step):
     assert page.words[6:] == specs and step in page.text["notes"]
 
 
-@pytest.mark.parametrize("before", ["true", "pixi init && pixi workspace system-requirements add cuda 12.0"])
+@pytest.mark.parametrize(
+    "before", ["true", extended("pixi init && pixi workspace system-requirements add cuda 12.0")]
+)
 def test_the_pixi_command_works_as_pasted_in_a_new_and_in_an_existing_project(tmp_path, before):
     with served(DIST) as address:
         command = Page(f"{address}/#gpu=v100&driver=13.0&tool=pixi").text["command"]

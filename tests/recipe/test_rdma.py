@@ -5,11 +5,11 @@ import pytest
 from tests.recipe import guest
 from tests.support import ROOT, create, run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.extended]
 
 CASES = (
     "no_device_is_explained",
-    "a_port_that_is_down_is_explained_or_passed_over",
+    "a_port_that_is_down_is_explained_or_skipped",
     "overrides_are_obeyed_or_explained",
     "a_fabrics_settings_reach_the_links",
     "a_low_memlock_limit_is_explained_to_every_rank",
@@ -30,7 +30,7 @@ def test_every_case_passes_over_soft_roce(tmp_path, prefix):
     command = [python, "-u", tests / "recipe/rdma_cases.py", tests / "moeferry/group_ranks.py"]
     # Compiling is slow in the guest, so this leaves bytecode for all that the script imports.
     imports = f"import runpy; runpy.run_path({str(command[2])!r})"
-    run(python, "-c", imports, env={"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": ""})
+    run(python, "-c", imports, env={"PYTHONPYCACHEPREFIX": ""})
 
     console = guest.boot(tmp_path, [prefix, tests], "env", "OMP_NUM_THREADS=1", *command, *CASES)
     print(console)

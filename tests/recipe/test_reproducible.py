@@ -6,10 +6,11 @@ import yaml
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.package import read_info
 from gpuforge.util.cache import download_cache
-from tests.support import DIST, GPUFORGE, ROOT, copy_checkout, run
+from tests.support import DIST, GPUFORGE, ROOT, copy_checkout, matching, run
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_another_checkout_with_no_compiler_cache_gives_the_same_bytes(tmp_path):
     """dist/ is the first build."""
     checkout = copy_checkout(tmp_path / "another/checkout")
@@ -23,7 +24,7 @@ def test_another_checkout_with_no_compiler_cache_gives_the_same_bytes(tmp_path):
     run(*GPUFORGE, "build", plugin.stem, "gpuforge", "-C", checkout, cwd=ROOT, env=env)
 
     again = Channel(checkout / "dist").packages
-    assert {one.index["name"] for one in again.values()} == {
+    assert {package.index["name"] for package in again.values()} == {
         "libmoeferry",
         "moeferry-core",
         "moeferry-cuda",
@@ -35,7 +36,7 @@ def test_another_checkout_with_no_compiler_cache_gives_the_same_bytes(tmp_path):
 
 @pytest.mark.slow
 def test_every_package_holds_the_licence_itself_and_not_a_link():
-    for package in DIST.glob("*/*.conda"):
+    for package in matching(DIST, "*/*.conda"):
         assert read_info(package, ["licenses/LICENSE"]) == {
             "licenses/LICENSE": (ROOT / "LICENSE").read_bytes()
         }

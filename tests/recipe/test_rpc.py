@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import create, run, run_library_tests
+from tests.support import create, extended, run, run_library_tests
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +41,7 @@ def test_a_build_installs_beside_each_pytorch(tmp_path, torch, build):
     assert chosen["moeferry-rpc"]["build"].startswith(build)
 
 
-@pytest.mark.parametrize(("torch", "build"), [("2.10", "grpc180"), ("2.13", "grpc183")])
+@pytest.mark.parametrize(("torch", "build"), [extended("2.10", "grpc180"), ("2.13", "grpc183")])
 def test_each_build_works_and_shares_a_process_with_torch_and_grpcio(tmp_path, prefix, torch, build):
     tools = ["python=3.11", "grpcio", "openssl", "pytest", "numpy", "hypothesis", "ml_dtypes"]
     chosen = create("micromamba", prefix, "moeferry-rpc", f"pytorch={torch}", *tools)

@@ -3,9 +3,9 @@
 import pytest
 
 from gpuforge.conda.channel import Channel
-from tests.support import DIST, create
+from tests.support import DIST, create, extended
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("installer", ["conda", "micromamba"])]
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("installer", [extended("conda"), "micromamba"])]
 
 
 def test_the_plugins_bring_no_toolchain(tmp_path, installer):

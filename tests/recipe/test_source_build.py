@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from tests.support import copy_checkout, create, install, run, run_library_tests
+from tests.support import copy_checkout, create, extended, install, run, run_library_tests
 
 pytestmark = pytest.mark.slow
 
@@ -31,10 +31,13 @@ def python(prefix, *arguments, status=0, **env):
 
 
 def report(prefix):
-    found = json.loads(python(prefix, "-m", "moeferry", "--json"))
-    return {one["name"]: one for one in found["plugins"]}, {one["part"]: one for one in found["source_build"]}
+    """Return the plugins by name, and the rows of the source build's table by part."""
+    status = json.loads(python(prefix, "-m", "moeferry", "--json"))
+    plugins = {plugin["name"]: plugin for plugin in status["plugins"]}
+    return plugins, {row["part"]: row for row in status["source_build"]}
 
 
+@pytest.mark.extended
 def test_a_wheel_with_every_part_builds_from_the_sdist_alone_and_passes_the_tests(prefix, tmp_path):
     clang = [f"{name}=19" for name in ("clangxx", "clang-tools", "compiler-rt", "lld", "llvm-tools")]
     parts = [
@@ -80,7 +83,8 @@ def test_a_wheel_with_every_part_builds_from_the_sdist_alone_and_passes_the_test
     )
 
 
-def test_an_editable_install_follows_its_settings_and_says_what_it_left_out(prefix, tmp_path):
+@pytest.mark.parametrize("adds_torch", [False, extended(True)])
+def test_an_editable_install_follows_its_settings_and_says_what_it_left_out(prefix, tmp_path, adds_torch):
     create("micromamba", prefix, *TOOLS, *BUILD, "gcc=12", "gxx=12", "rdma-core", channels=["conda-forge"])
     source = copy_checkout(tmp_path / "a checkout") / "python"
     editable = [
@@ -115,10 +119,11 @@ def test_an_editable_install_follows_its_settings_and_says_what_it_left_out(pref
     )
     assert str(source) in python(prefix, "-c", "import moeferry; print(moeferry.__file__)")
 
-    install("micromamba", prefix, "pytorch=2.10=cpu_generic*", channels=["conda-forge"])
-    python(prefix, *editable, MOEFERRY_RDMA="off", **plain)
-    python(prefix, "-c", "import moeferry.torch")
-    assert not report(prefix)[0]["rdma"]["path"]
+    if adds_torch:
+        install("micromamba", prefix, "pytorch=2.10=cpu_generic*", channels=["conda-forge"])
+        python(prefix, *editable, MOEFERRY_RDMA="off", **plain)
+        python(prefix, "-c", "import moeferry.torch")
+        assert not report(prefix)[0]["rdma"]["path"]
     # The wheel above has tested the kernels and groups of a source build. Here it is the layout that differs.
     run_library_tests(
         prefix, tmp_path, "-k", "not torch", "test_arguments.py", "test_cpu.py", "test_plugins.py"

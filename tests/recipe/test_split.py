@@ -8,7 +8,7 @@ import pytest
 from gpuforge.conda.channel import Channel
 from tests.support import GPUFORGE, ROOT, create, install, run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.extended]
 
 PARTS = {"torch": "libtorch", "rpc": "libgrpc", "rdma": "rdma-core", "mpi": "mpich"}
 USE_EVERY_PART = """

@@ -8,7 +8,7 @@ import tomllib
 import pytest
 
 from tests.gpuforge.conftest import Toy
-from tests.support import DIST, ROOT, commit_all, copy_checkout, create, indexed, run
+from tests.support import DIST, ROOT, commit_all, copy_checkout, create, extended, indexed, run
 
 pytestmark = pytest.mark.slow
 
@@ -38,7 +38,7 @@ def from_git(prefix, folder):
     return source.as_uri()
 
 
-@pytest.mark.parametrize("install", [from_conda, from_wheel, from_git])
+@pytest.mark.parametrize("install", [extended(from_conda), from_wheel, extended(from_git)])
 def test_it_builds_verifies_and_adopts(install, prefix, tmp_path):
     origin, toy = install(prefix, tmp_path), Toy(tmp_path)
     (tools := tmp_path / "bin").mkdir()

@@ -7,7 +7,7 @@ from pathlib import PurePath
 import pytest
 from conda_package_streaming.package_streaming import stream_conda_component
 
-from tests.support import DIST, create, install, run, run_library_tests, unavailable
+from tests.support import DIST, create, extended, install, run, run_library_tests, unavailable
 
 pytestmark = pytest.mark.slow
 
@@ -59,7 +59,12 @@ def import_error(prefix, **env):
 
 @pytest.mark.parametrize(
     ("torch", "python", "extras"),
-    [("2.10", "3.11", ["compile"]), ("2.13", "3.12", ["group", "mixtral"]), ("2.14", "3.13", ["compile"])],
+    [
+        ("2.13", "3.11", ["group"]),
+        extended("2.10", "3.11", ["compile"]),
+        extended("2.13", "3.12", ["mixtral"]),
+        extended("2.14", "3.13", ["compile"]),
+    ],
 )
 def test_the_ops_pass_beside_condas_torch(tmp_path, prefix, torch, python, extras):
     needs = [spec for name in extras for spec in EXTRAS[name]]
@@ -68,6 +73,7 @@ def test_the_ops_pass_beside_condas_torch(tmp_path, prefix, torch, python, extra
     run_torch_tests(prefix, tmp_path, extras)
 
 
+@pytest.mark.extended
 def test_the_ops_pass_beside_pips_torch_which_is_left_alone(tmp_path, prefix):
     create("micromamba", prefix, "moeferry-core", "python=3.11", "pip", *TOOLS)
     pip = [prefix / "bin/python", "-m", "pip", "install", "--no-compile", "--only-binary=:all:"]

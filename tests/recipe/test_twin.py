@@ -9,7 +9,7 @@ import pytest
 from gpuforge.conda.channel import Channel
 from tests.support import GPUFORGE, ROOT, run
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("heat")]
+pytestmark = [pytest.mark.slow, pytest.mark.extended, pytest.mark.xdist_group("heat")]
 
 
 def report(*arguments):
@@ -29,18 +29,18 @@ def twin(heat, tmp_path_factory):
 
 def described(root):
     """Each builder has its own hash, and its own way to spell an exact pin."""
-    found = {}
+    packages = {}
     for package in Channel(root / "dist").packages.values():
         if package.index["build"].startswith("cuda129"):
             (artifact,) = report("audit", package.path)["artifacts"]
-            found[package.index["name"]] = {
+            packages[package.index["name"]] = {
                 "release": (package.index["version"], package.index["build_number"]),
                 "files": sorted(package.files),
                 "depends": sorted(re.sub(r"==|_h[0-9a-f]{7}", "", spec) for spec in package.index["depends"]),
-                "code": {one["path"]: (one["sass"], one["ptx"]) for one in artifact["files"]},
-                "findings": sorted(one["rule"] for one in artifact["findings"]),
+                "code": {file["path"]: (file["sass"], file["ptx"]) for file in artifact["files"]},
+                "findings": sorted(finding["rule"] for finding in artifact["findings"]),
             }
-    return found
+    return packages
 
 
 def test_both_builders_give_the_same_files_dependencies_and_gpu_code(heat, twin):

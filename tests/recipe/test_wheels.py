@@ -11,7 +11,18 @@ from gpuforge import __version__ as VERSION
 from gpuforge.conda import tools
 from tests.browser import Page
 from tests.server import served
-from tests.support import CORE_TESTS, DIST, GPUFORGE, ROOT, run, run_library_tests, unavailable, write_files
+from tests.support import (
+    CORE_TESTS,
+    DIST,
+    GPUFORGE,
+    ROOT,
+    extended,
+    matching,
+    run,
+    run_library_tests,
+    unavailable,
+    write_files,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("wheels")]
 TOOLS = ["pytest", "numpy", "hypothesis", "ml_dtypes"]
@@ -50,17 +61,20 @@ def virtual_environment(prefix):
     return prefix / "bin/python"
 
 
-def test_pip_installs_from_the_folder_alone_and_the_librarys_tests_pass(channel, prefix, tmp_path):
+# test_installs.py runs all the tests on the same binaries. Here it is the layout that differs.
+@pytest.mark.parametrize("files", [["test_plugins.py", "test_route.py"], extended([])], ids=["layout", "all"])
+def test_pip_installs_from_the_folder_alone_and_the_librarys_tests_pass(channel, prefix, tmp_path, files):
     pip = [virtual_environment(prefix), "-m", "pip", "install", "--no-compile"]
     run(*pip, "--isolated", "--index-url", (channel / "wheels/cuda129").as_uri(), "moeferry")
     run(*pip, *TOOLS)
     plugins = json.loads(run(prefix / "bin/python", "-m", "moeferry", "--json", cwd=prefix).stdout)["plugins"]
-    assert [one["built_with"][:9] for one in plugins if one["name"] == "cuda"] == ["CUDA 12.9"]
+    assert [plugin["built_with"][:9] for plugin in plugins if plugin["name"] == "cuda"] == ["CUDA 12.9"]
     refused = run(prefix / "bin/python", "-m", "moeferry", "compile", "--arch", "sm_90", cwd=prefix, status=1)
     assert "pip install 'moeferry[src]'" in refused.stderr
-    run_library_tests(prefix, tmp_path, *CORE_TESTS)
+    run_library_tests(prefix, tmp_path, *CORE_TESTS, *files)
 
 
+@pytest.mark.extended
 def test_the_pages_command_for_uv_installs_the_torch_ops(channel, prefix, tmp_path, small_torch):
     with served(channel) as url:
         words = Page(f"{url}/index.html#gpu=h100&driver=12.4&with=moeferry,moeferry-torch&tool=uv").words
@@ -77,13 +91,13 @@ def test_the_page_offers_pip_and_says_what_has_no_wheel(channel):
 
 
 def test_the_wheels_pass_the_audit_and_auditwheel_and_name_no_environment(channel):
-    assert not [
-        one for wheel in gpuforge("audit", channel / "wheels")["artifacts"] for one in wheel["findings"]
-    ]
-    for wheel in channel.glob("wheels/cuda129/*/*manylinux*.whl"):
+    artifacts = gpuforge("audit", channel / "wheels")["artifacts"]
+    assert artifacts and not [finding for artifact in artifacts for finding in artifact["findings"]]
+    for wheel in matching(channel, "wheels/cuda129/*/*manylinux*.whl"):
         with zipfile.ZipFile(wheel) as archive:
             assert not [name for name in archive.namelist() if b"placehold" in archive.read(name)]
-    for wheel in channel.glob("wheels/cuda129/*/[lm]*[ya]-*+cu129-*py3*manylinux*.whl"):
+    for project in ("libmoeferry", "moeferry-cuda"):  # these need no library of another wheel
+        (wheel,) = channel.glob(f"wheels/cuda129/{project}/*.whl")
         assert '"manylinux_2_' in run(tools.program("auditwheel"), "show", wheel).stdout.split("tag:")[1][:20]
 
 
@@ -136,6 +150,7 @@ except RuntimeError as error:
 }
 
 
+@pytest.mark.extended
 def test_an_extension_that_fails_under_pips_torch_is_built_against_it(tmp_path, small_torch):
     write_files(tmp_path, EXTENSION)
     run(*GPUFORGE, "init", "-C", tmp_path, "--python", "3.11", cwd=ROOT)

@@ -7,7 +7,7 @@ import pytest
 from gpuforge.conda.contents import change_info, rewrite
 from tests.gpuforge.binaries import KERNEL, payload
 from tests.server import Guarded
-from tests.support import commit_all
+from tests.support import commit_all, matching
 
 ADDRESSES = {
     "password": f"http://me:{Guarded.PASSWORD}@HOST/basic",
@@ -20,7 +20,7 @@ def everything_written(toy, *runs):
     texts = [(done.stdout + done.stderr).encode() for done in runs]
     files = [*toy.dist.rglob("*"), *toy.root.parent.glob("cache/work/*/logs/*")]
     texts += [path.read_bytes() for path in files if path.is_file()]
-    for package in toy.dist.glob("*/*.conda"):
+    for package in matching(toy.dist, "*/*.conda"):
         texts += [*payload(package).values(), *payload(package, "info").values()]
     return b"".join(texts).decode(errors="replace")
 

@@ -7,7 +7,7 @@ import pytest
 from gpuforge.conda.channel import PUBLISHED, Channel
 from gpuforge.errors import GpuforgeError
 from tests.gpuforge.binaries import conda
-from tests.support import indexed
+from tests.support import indexed, matching
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_a_release_is_known_by_its_bills_of_materials_where_it_has_no_record(bui
     (public / PUBLISHED).unlink()
     (path,) = public.glob("*/toy-gpu*cuda130*.conda")
     path.with_name(f"{path.name}.cdx.json").write_text("{}")
-    for variant in built.root.glob("variants/cuda*.yaml"):
+    for variant in matching(built.root, "variants/cuda*.yaml"):
         variant.unlink()
     built.build("-o", public)
     assert list(public.glob("*/toy-gpu*.conda")) == [path]

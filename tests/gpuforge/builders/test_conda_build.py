@@ -13,6 +13,7 @@ from gpuforge.util.cache import download_cache
 from tests.gpuforge.binaries import payload
 from tests.server import Guarded
 
+pytestmark = pytest.mark.xdist_group("conda-build")
 RECIPE = "conda.recipe/meta.yaml"
 
 

@@ -125,6 +125,7 @@ class Actions:
 
 @pytest.mark.slow
 def test_the_jobs_give_the_same_channel_as_one_local_build(toy, built_dist, tmp_path):
+    toy.upstream = built_dist.parents[1] / "upstream"  # a package records the address of its channel
     toy.run("ci")
     actions = Actions(toy, tmp_path)
     plan = actions.plan()

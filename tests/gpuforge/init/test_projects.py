@@ -10,7 +10,9 @@ Its expect.toml says what must come of it:
     sources             the files that the first build reads
     [variant.NAME]      specs that the first package has in build, host, run or constraints, or `lacks`
     [build]             a real `build --fix` of `variant`, with its `fixes`, GPU `code` and `files`, a spec
-                        that it is `unsolvable_with`, or else why it is `refused`. Keep these slow ones few.
+                        that it is `unsolvable_with`, or else why it is `refused`. Only `test-all` builds it,
+                        unless it is the one that `covers` a build system and a back end.
+                        `pins` replace those of the variant.
 """
 
 import json
@@ -21,11 +23,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import yaml
 
 from gpuforge.conda.channel import Channel
 from gpuforge.plan.builds import make_plan
 from gpuforge.project import Project
-from tests.support import GPUFORGE, ROOT, commit_all, run
+from tests.support import GPUFORGE, ROOT, commit_all, extended, run
 
 PROJECTS = Path(__file__).with_name("projects")
 EXPECTED = {
@@ -63,9 +66,7 @@ def adopt(name, folder):
     return root, json.loads(gpuforge(root, "init", *expected.get("init", ())).stdout)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, expected in EXPECTED.items() if expected.keys() - {"init", "build"}]
-)
+@pytest.mark.parametrize("name", [name for name, expected in EXPECTED.items() if expected.keys() - {"init"}])
 def test_the_first_draft_is_right(name, tmp_path):
     expected = EXPECTED[name]
     root, report = adopt(name, tmp_path)
@@ -79,7 +80,7 @@ def test_the_first_draft_is_right(name, tmp_path):
         assert part in (root / "recipe/build.sh").read_text()
     for file, parts in expected.get("texts", {}).items():
         assert all(part in (root / file).read_text() for part in parts), file
-    for script in root.glob("recipe/*.sh"):
+    for script in root.glob("recipe/*.sh"):  # a project that brings its recipe has none
         run("bash", "-n", script)
     if "builds" in expected:
         assert labels == expected["builds"]
@@ -98,16 +99,22 @@ def test_the_first_draft_is_right(name, tmp_path):
         }
         for section, wanted in sections.items():
             if section == "lacks":
-                assert not set(wanted) & {spec for own in specs.values() for spec in own}
+                assert not set(wanted) & {spec for listed in specs.values() for spec in listed}
             else:
                 assert set(wanted) <= set(specs[section])
 
 
+BUILDS = {name: expected["build"] for name, expected in EXPECTED.items() if "build" in expected}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name, expected in EXPECTED.items() if "build" in expected])
+@pytest.mark.parametrize("name", [name if "covers" in BUILDS[name] else extended(name) for name in BUILDS])
 def test_it_builds_with_no_edits(name, tmp_path):
-    expected = EXPECTED[name]["build"]
+    expected = BUILDS[name]
     root, _ = adopt(name, tmp_path)
+    variant = root / f"variants/{expected['variant']}.yaml"
+    if "pins" in expected:
+        variant.write_text(yaml.safe_dump(yaml.safe_load(variant.read_text()) | expected["pins"]))
     done = gpuforge(root, "build", "--fix", expected["variant"], status=int("refused" in expected))
     packages = Channel(root / "dist").packages.values()
     if "refused" in expected:

@@ -10,7 +10,7 @@ from gpuforge import api
 from gpuforge.machines import doctor as doctor_module
 from tests.gpuforge.binaries import cli
 from tests.gpuforge.environments import MODULE, Environment, calling, defining, library
-from tests.support import run
+from tests.support import matching, run
 
 pytestmark = pytest.mark.slow
 
@@ -292,7 +292,7 @@ def test_a_plugin_that_needs_its_packages_own_library_is_still_optional(env):
 def test_files_that_are_links_into_a_cache_are_read_and_commands_use_their_installer(env):
     with_older_dependency(env, "comm==2.30", runpath="$ORIGIN/../comm")
     (env.site / "comm-2.27.dist-info/INSTALLER").write_text("uv")
-    for path in list(env.site.glob("*/*.so*")):
+    for path in matching(env.site, "*/*.so*"):
         path.symlink_to(path.rename(f"cached-{path.name}").resolve())
     (error,) = said(env)
     assert "commResume" in error and f"Run `uv pip install -p {env.prefix} comm==2.30`" in error

@@ -18,7 +18,7 @@ from gpuforge.util.zstd import ZstdFile
 from tests.gpuforge.binaries import conda, zstd
 from tests.gpuforge.publish.mock_servers import KEY, Artifactory, running
 from tests.server import served
-from tests.support import GPUFORGE, create, indexed, run
+from tests.support import GPUFORGE, create, indexed, matching, run
 
 KILLED_AT_THIRD_RENAME = """
 import itertools, os, pathlib
@@ -201,7 +201,7 @@ def test_a_package_that_is_published_anew_gets_its_own_bill_of_materials(built, 
 
 def test_each_package_has_a_valid_bill_of_materials_beside_it(built, tmp_path):
     built.run("publish", tmp_path / "public")
-    for package in (tmp_path / "public").glob("*/*.conda"):
+    for package in matching(tmp_path / "public", "*/*.conda"):
         assert (
             JsonStrictValidator(SchemaVersion.V1_5).validate_str(Path(f"{package}.cdx.json").read_text())
             is None
