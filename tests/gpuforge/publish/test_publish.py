@@ -257,6 +257,7 @@ def test_any_other_content_under_a_published_name_is_refused_with_what_differs(t
 
 
 def test_a_rebuild_is_there_already(built, tmp_path):
+    built.build("--force")  # against this test's own channel, whose address a package records
     built.run("publish", tmp_path / "public")
     built.build("--force")
     assert "Published 0" in built.run("publish", tmp_path / "public").stdout
