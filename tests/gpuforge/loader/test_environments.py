@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpuforge import api
-from gpuforge.machines import doctor as doctor_module
+from gpuforge.doctor import diagnosis
 from tests.gpuforge.binaries import cli
 from tests.gpuforge.environments import MODULE, Environment, calling, defining, library
 from tests.support import matching, run
@@ -273,7 +273,7 @@ def test_a_result_is_kept_until_a_file_changes(env, monkeypatch):
     time.sleep(0.1)  # a file that has only just changed may change again within one tick of the clock
     first = said(env)
     with monkeypatch.context() as patch:
-        patch.delattr(doctor_module, "read_environment")
+        patch.delattr(diagnosis, "read_environment")
         assert said(env) == first and len(first) == 1
     library(env.site / "comm/libcomm.so.2", defining("commResume"))
     time.sleep(0.1)
