@@ -16,11 +16,9 @@ from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
 from gpuforge.gpu.registry import backends, stem, versioned_driver
 from gpuforge.gpu.verdict import Verdict
-from gpuforge.loader.examination import Examination, examine_packages
 from gpuforge.machines import Machine
 from gpuforge.machines.table import Case
-from gpuforge.verdicts.loading import described_system, with_load_errors
-from gpuforge.verdicts.packages import judge
+from gpuforge.verdicts.loading import PackageJudge
 
 CPU = "cpu"
 
@@ -85,8 +83,7 @@ class SolveChecker:
         self._indexes: dict[str, solver.Index] = {}
         self._solutions: dict[Hashable, Solution | str] = {}
         self._read: dict[Hashable, tuple[Artifact, ...]] = {}
-        self._verdicts: dict[Hashable, Verdict] = {}
-        self._loadings: dict[Hashable, Examination] = {}
+        self.judge = PackageJudge(is_whole=deep).judge
         self._artifacts: dict[str, Artifact] = {}
         self._reading = Lock()
 
@@ -125,26 +122,6 @@ class SolveChecker:
             except solver.Unsolvable as error:
                 self._solutions[key] = " ".join(re.sub(r"[│├└─]", " ", error.cause).split())
         return self._solutions[key]
-
-    def judge(self, artifacts: tuple[Artifact, ...], machine: Machine) -> Verdict:
-        """Return the verdict on whether the packages load on the machine and run on its GPUs."""
-        key = (artifacts, machine)
-        if key not in self._verdicts:
-            if damaged := next((artifact for artifact in artifacts if artifact.errors), None):
-                self._verdicts[key] = Verdict("fails", f"{damaged.label} cannot be read: {damaged.errors[0]}")
-            else:
-                self._verdicts[key] = self._with_loading(judge(artifacts, machine), artifacts, machine)
-        return self._verdicts[key]
-
-    def _with_loading(self, verdict: Verdict, artifacts: tuple[Artifact, ...], machine: Machine) -> Verdict:
-        key = (artifacts, machine.platform, machine.glibc)
-        if key not in self._loadings:
-            self._loadings[key] = examine_packages(
-                artifacts, (), described_system(machine), is_whole=self._deep
-            )
-        for artifact in artifacts:
-            verdict = with_load_errors(verdict, artifact, self._loadings[key].findings.get(artifact, ()))
-        return verdict
 
     def is_local(self, record: RepoDataRecord) -> bool:
         """Return whether the package can be read without a download."""

@@ -6,9 +6,10 @@ from gpuforge.audit import Context, Fault, loadable, rule
 from gpuforge.facts import Artifact, Binary
 from gpuforge.facts.requirements import allowed_versions, manylinux_level, specs_on
 from gpuforge.gpu.registry import versioned_driver
+from gpuforge.loader.manylinux import GLIBC, is_manylinux, too_new_versions
 from gpuforge.loader.packages import TORCH
 from gpuforge.loader.survey import TORCH_LIBRARY
-from gpuforge.loader.system import GLIBC, MANYLINUX_LIBRARY, from_the_machine, libstdcxx_of
+from gpuforge.loader.system import from_the_machine
 from gpuforge.util.versions import dotted
 
 _CONDA_GLIBC = (2, 17)  # what a conda package with no bound is taken to run on
@@ -49,11 +50,10 @@ def _oldest_gcc_with(used: dict[str, tuple[int, ...]]) -> tuple[int, str]:
 
 @rule("libstdcxx-floor", "error")
 def libstdcxx_floor(artifact: Artifact, context: Context) -> Iterator[Fault]:
-    """A binary imports a newer libstdc++ than its package's `libstdcxx` bound (by gcc's major version) or
-    manylinux tag gives."""
+    """A binary imports a newer libstdc++ than its package's `libstdcxx` bound (by gcc's major version)
+    gives, or a newer libstdc++, libgcc_s, libatomic or zlib than its manylinux tag gives."""
     is_required, level = bool(specs_on(artifact, *_LIBSTDCXX)), manylinux_level(artifact)
     declared = (allowed_versions(artifact, *_LIBSTDCXX).lowest() or (4,))[0]
-    given = libstdcxx_of(level) if level else {}
     for binary in artifact.binaries:
         used = {name: version for name, version in binary.versions.items() if name in _GCC and version[2:]}
         gcc, name = _oldest_gcc_with(used)
@@ -62,8 +62,9 @@ def libstdcxx_floor(artifact: Artifact, context: Context) -> Iterator[Fault]:
             yield Fault(
                 binary.path, message, f"Require libstdcxx >={gcc}; compiler('cxx') does that by itself."
             )
-        elif name := next((name for name in given if used.get(name, ()) > given[name]), ""):
-            message = f"it imports {name}_{dotted(used[name])}, but its tag gives only {dotted(given[name])}"
+        elif level and (version := next(too_new_versions(binary, level), None)):
+            allowed = f"only {dotted(version.allowed)}" if version.allowed else "none"
+            message = f"it imports {version.prefix}_{dotted(version.needed)}, but its tag gives {allowed}"
             yield Fault(binary.path, message, "Build in that manylinux image, or use a later tag.")
 
 
@@ -90,7 +91,7 @@ def undeclared_library(artifact: Artifact, context: Context) -> Iterator[Fault]:
     own = loadable([*artifact.members, *from_the_machine(artifact)])
     given = [GLIBC, versioned_driver().libraries]
     if artifact.kind == "wheel":
-        given.append(MANYLINUX_LIBRARY)
+        own = {*own, *(name for binary in artifact.binaries for name in binary.needed if is_manylinux(name))}
     if specs_on(artifact, *TORCH):
         given.append(TORCH_LIBRARY)
     lacking = [

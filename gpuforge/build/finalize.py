@@ -15,7 +15,7 @@ from gpuforge.conda.package import RECORD_KEY, read_info
 from gpuforge.facts import Artifact, SdkNeed
 from gpuforge.facts.metadata import SDK_FILE
 from gpuforge.gpu.registry import vendors
-from gpuforge.loader.system import is_manylinux
+from gpuforge.loader.manylinux import is_manylinux
 from gpuforge.plan.builds import Build
 from gpuforge.util import secrets
 from gpuforge.variants.sdk import Sdk
@@ -83,7 +83,7 @@ def files_with_credentials(package: Path) -> list[str]:
         "git",
         *(f"recipe/{one}.yaml" for one in ("rendered_recipe", "variant_config", "meta")),
     ]
-    info = read_info(package, names)
+    info = {} if package.suffix == ".whl" else read_info(package, names)
     found |= {
         f"info/{name}"
         for name, content in info.items()

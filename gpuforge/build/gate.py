@@ -1,16 +1,18 @@
-"""Audits a new package against its variant, and against the channel, before it enters."""
+"""Audits a conda package or a wheel before it enters a channel or a release."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from gpuforge.audit import Context, Loading, NotChecked
+from gpuforge.audit import Context, Loading, NotChecked, Provided
 from gpuforge.audit.allowances import load_allowances
 from gpuforge.audit.budgets import load_budgets
 from gpuforge.audit.loading import Loadings
 from gpuforge.audit.providers import provider
 from gpuforge.audit.report import RULES, Report, audit
+from gpuforge.build.finalize import files_with_credentials
 from gpuforge.builders import Job
 from gpuforge.builders.shims import BUILD_PREFIX
 from gpuforge.conda.channel import Channel
@@ -22,9 +24,12 @@ from gpuforge.facts.archives import read_archive
 from gpuforge.gpu.registry import vendors
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.superseded import superseded_packages
+from gpuforge.util.text import first_few
 
 
 class Gate:
+    """The audit, with a project's allowances and size budgets."""
+
     def __init__(self, plan: Plan) -> None:
         path = plan.project.settings
         self._plan = plan
@@ -69,6 +74,26 @@ class Gate:
         )
         return audit(artifact, context, self._allowances)
 
+    def wheel_errors(
+        self, build: Build, wheel: Artifact, neighbours: Sequence[Artifact], provided: Collection[str]
+    ) -> list[str]:
+        """Audit the build's wheel. `provided` are the libraries that it may take from elsewhere."""
+        budgets = dict(self._budgets)
+        # The wheel may have another name than its package.
+        if sizes := [size for glob, size in budgets.items() if fnmatchcase(build.output.name, glob)]:
+            budgets["*"] = min(sizes)
+        context = Context(
+            lambda _: Provided(dict.fromkeys(provided, "")),
+            build.declared_archs,
+            must_have_code=build.gives_only_a_wheel and not build.output.staging,  # or its package has it
+            neighbours=neighbours,
+            budgets=budgets,
+        )
+        errors = errors_in(audit(wheel, context, self._allowances))
+        if not wheel.errors and (leaks := files_with_credentials(Path(wheel.path))):
+            errors.append(f"it holds a credential, in {first_few(leaks)}")
+        return errors
+
     def _must_have_code(self, build: Build, artifact: Artifact, neighbours: Sequence[Artifact]) -> bool:
         """Of the outputs of one compile, any may hold the GPU code. The last one answers for all."""
         *earlier, last = self._plan.compiled_with(build)
@@ -81,6 +106,15 @@ class Gate:
             return False
         others = (read_archive(places[one.output.label]) for one in earlier)
         return not any(binary.code for other in others for binary in other.binaries)
+
+
+def errors_in(report: Report) -> list[str]:
+    """Return a line for each error, with its fix."""
+    lines = list(report.artifact.errors)
+    for finding in report.findings:
+        if finding.severity == "error":
+            lines.append(f"{finding.rule}: {finding.file}: {finding.message}. {finding.fix}")
+    return lines
 
 
 def _has_gpu_compiler(build: Build) -> bool:

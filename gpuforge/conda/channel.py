@@ -10,7 +10,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -20,12 +20,11 @@ from gpuforge.conda.package import Package
 from gpuforge.conda.repodata import Records, Repodata
 from gpuforge.conda.sbom import sbom_name
 from gpuforge.errors import GpuforgeError
-from gpuforge.util.atomic import finish_writes, write_file
+from gpuforge.util.atomic import finish_writes, is_temporary, scratch_beside, write_file
 from gpuforge.util.checksums import cached_sha256
 from gpuforge.util.locks import lock
 
 PUBLISHED = "gpuforge-published.json"
-_PARTIAL = ".partial"
 _Stage = Callable[[str, bytes | Path], Path]
 
 
@@ -64,8 +63,9 @@ class Channel:
     def sync(self) -> None:
         """Mends whatever an interrupted run, or a user, left. Writes nothing if all is well."""
         finish_writes(self.folder)
-        for partial in self.folder.glob(f"*/.*{_PARTIAL}"):
-            partial.unlink()
+        for hidden in self.folder.glob("*/.*"):
+            if is_temporary(hidden.name) or hidden.suffix == ".partial":
+                hidden.unlink()
         indexed = (path.parent.name for path in self.folder.glob("*/repodata.json"))
         for subdir in sorted(
             {"noarch", *indexed, *(package.path.parent.name for package in self.packages.values())}
@@ -172,29 +172,22 @@ class Channel:
 
     @contextmanager
     def _staging(self, subdir: str) -> Iterator[_Stage]:
-        """Give a function that writes a hidden file. What is not renamed is removed."""
+        """Give a function that writes a hidden file, to be renamed into place. Any other is removed."""
         folder, model = self.folder / subdir, self.folder / "noarch"
         if not folder.is_dir():
             make_public(folder)
             if model != folder and model.is_dir():
                 _copy_permissions(model, folder)
 
-        def stage(name: str, content: bytes | Path) -> Path:
-            path = folder / f".{name}{_PARTIAL}"
-            if isinstance(content, Path):
-                shutil.copyfile(content, path)
-            else:
-                path.write_bytes(content)
-            self.give_permissions(path, subdir)
-            with path.open("rb") as stream:
-                os.fsync(stream.fileno())
-            return path
+        with ExitStack() as stack:
 
-        try:
+            def stage(name: str, content: bytes | Path) -> Path:
+                path = stack.enter_context(scratch_beside(folder / name))
+                write_file(path, content)
+                self.give_permissions(path, subdir)
+                return path
+
             yield stage
-        finally:
-            for partial in folder.glob(f".*{_PARTIAL}"):
-                partial.unlink()
 
     def _write_index(self, subdir: str, records: Records) -> None:
         """Write nothing if the index has those records."""

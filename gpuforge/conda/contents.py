@@ -1,4 +1,4 @@
-"""Searches a package's files, and rewrites the parts of a .conda file."""
+"""Searches the files of a package or a wheel, and writes .conda files."""
 
 import io
 import shutil
@@ -6,39 +6,50 @@ import tarfile
 import zipfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from conda_package_streaming.package_streaming import stream_conda_component
 
+from gpuforge.util.atomic import Move, scratch_beside, write_file
 from gpuforge.util.zstd import CompressionParameter, ZstdFile
 
 _CHUNK = 4 << 20
 _LEVEL = 15  # rattler-build's default
 
+Fill = Callable[[tarfile.TarFile], None]  # adds the members of a new archive
 Rewrite = Callable[[tarfile.TarFile, tarfile.TarFile], None]  # reads the first archive, and writes the second
 
 
 def search(package: Path, component: str, needles: Collection[bytes]) -> dict[bytes, list[str]]:
-    """Return the files that hold each of the needles. `component` is info or pkg."""
-    found: dict[bytes, list[str]] = {}
+    """Return the files that hold each of the needles. `component` is info or pkg, and a wheel is all pkg."""
+    holders: dict[bytes, list[str]] = {}
     if not needles:
-        return found
+        return holders
+    for name, link_target, content in _files(package, component):
+        names = f"{name} {link_target}".encode(errors="replace")
+        held = {needle for needle in needles if needle in names}
+        if content:
+            held |= _held_in(content, needles)
+        for needle in held:
+            holders.setdefault(needle, []).append(name)
+    return holders
+
+
+def _files(package: Path, component: str) -> Iterator[tuple[str, str, IO[bytes] | None]]:
+    """Yield each member's name, its target if it is a link, and its content if it is a file."""
     with package.open("rb") as stream:
-        for archive, member in stream_conda_component(str(package), stream, component):
-            held = {
-                needle
-                for needle in needles
-                if needle in f"{member.name} {member.linkname}".encode(errors="replace")
-            }
-            if member.isreg() and (content := archive.extractfile(member)):
-                held |= held_in(content, needles)
-            for needle in held:
-                found.setdefault(needle, []).append(member.name)
-    return found
+        if package.suffix != ".whl":
+            for archive, member in stream_conda_component(str(package), stream, component):
+                yield member.name, member.linkname, archive.extractfile(member) if member.isreg() else None
+        elif component == "pkg":
+            wheel = zipfile.ZipFile(stream)
+            for name in wheel.namelist():
+                yield name, "", wheel.open(name)
 
 
-def held_in(content: IO[bytes], needles: Collection[bytes]) -> set[bytes]:
+def _held_in(content: IO[bytes], needles: Collection[bytes]) -> set[bytes]:
     held, window = set(), b""
     overlap = max(map(len, needles))
     while chunk := content.read(_CHUNK):
@@ -47,25 +58,37 @@ def held_in(content: IO[bytes], needles: Collection[bytes]) -> set[bytes]:
     return held
 
 
-def rewrite(package: Path, info: Rewrite, payload: Rewrite | None = None, threads: int = 1) -> None:
-    """Rewrite the payload, if a function is given for it, and then info/.
+def write_conda(target: Path, payload: Fill | IO[bytes], info: Fill, size: int, threads: int = 1) -> None:
+    """Write a .conda file in one step. Its bytes depend neither on the time nor on `threads`.
 
-    The new file's bytes depend only on what the functions write: not on the time, nor on `threads`.
+    A payload that is a stream is compressed already. `size` is a rough estimate of the file's size.
     """
-    rewritten = package.with_name(f".{package.name}.partial")
-    with zipfile.ZipFile(package) as old, zipfile.ZipFile(rewritten, "w") as new:
-        # metadata.json comes first, and info/ last, where a reader of byte ranges looks for it.
-        for entry in sorted(old.infolist(), key=lambda entry: entry.filename.replace("info-", "z", 1)):
-            change = {"info": info, "pkg": payload}.get(entry.filename.partition("-")[0])
-            copy = zipfile.ZipInfo(entry.filename)
-            copy.file_size = entry.file_size  # from which zipfile knows whether it needs 64-bit fields
-            with old.open(entry) as source, new.open(copy, "w") as target:
-                if change:
-                    with _reading(source) as reader, _writing(target, threads) as writer:
-                        change(reader, writer)
-                else:
-                    shutil.copyfileobj(source, target)
-    rewritten.replace(package)
+    with scratch_beside(target) as scratch:
+        with zipfile.ZipFile(scratch, "w") as package:
+            package.writestr(zipfile.ZipInfo("metadata.json"), '{"conda_pkg_format_version":2}')
+            # info/ comes last, where a reader of byte ranges looks for it.
+            for component, source in (("pkg", payload), ("info", info)):
+                entry = zipfile.ZipInfo(f"{component}-{target.stem}.tar.zst")
+                with package.open(entry, "w", force_zip64=2 * size > zipfile.ZIP64_LIMIT) as stream:
+                    if callable(source):
+                        with _writing(stream, threads) as archive:
+                            source(archive)
+                    else:
+                        shutil.copyfileobj(source, stream)
+        write_file(target, Move(scratch))
+
+
+def rewrite(package: Path, info: Rewrite, payload: Rewrite | None = None, threads: int = 1) -> None:
+    """Rewrite a .conda file's payload, if a function is given for it, and then its info/."""
+    with zipfile.ZipFile(package) as old:
+        components = {name.partition("-")[0]: name for name in old.namelist()}
+
+        def fill(component: str, change: Rewrite, new: tarfile.TarFile) -> None:
+            with old.open(components[component]) as source, _reading(source) as archive:
+                change(archive, new)
+
+        new_payload = partial(fill, "pkg", payload) if payload else old.open(components["pkg"])
+        write_conda(package, new_payload, partial(fill, "info", info), package.stat().st_size, threads)
 
 
 def change_info(change: Callable[[dict[str, bytes]], None]) -> Rewrite:
@@ -107,7 +130,7 @@ def _reading(source: IO[bytes]) -> Iterator[tarfile.TarFile]:
 
 @contextmanager
 def _writing(target: IO[bytes], threads: int) -> Iterator[tarfile.TarFile]:
-    """zstd gives the same bytes with any number of workers, as long as there is one."""
+    # zstd gives the same bytes with any number of workers, as long as there is one.
     options: dict[int, int] = {
         CompressionParameter.compression_level: _LEVEL,
         CompressionParameter.nb_workers: threads,

@@ -24,7 +24,6 @@ PINS = {
     "micromamba": "2",
     "bwrap": "0.11",
     "uv": "0",
-    "auditwheel": "6",
     "patchelf": "0",
 }
 # The versions that serve as well as the pinned one. Of the other programs, only the pinned release does.
@@ -33,7 +32,6 @@ _SUPPORTED = {
     "micromamba": ">=2",
     "bwrap": ">=0.4",
     "uv": ">=0.7",  # for pylock.toml
-    "auditwheel": ">=6.2,<7",  # for patterns in --exclude
     "patchelf": ">=0.14.5,!=0.18.*",  # auditwheel refuses older ones, and 0.18 damages libraries
 }
 _PACKAGES = {"bwrap": "bubblewrap"}  # where the package is not named after its program

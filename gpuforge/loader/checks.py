@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from gpuforge.facts import Artifact
 from gpuforge.gpu.registry import vendors, versioned_driver
 from gpuforge.loader import Library, packages
+from gpuforge.loader.manylinux import too_new_versions
 from gpuforge.loader.names import stem_and_major, unhashed
 from gpuforge.loader.process import Load, Process
 from gpuforge.loader.survey import Survey, is_never_loaded
-from gpuforge.loader.system import System, libstdcxx_of
+from gpuforge.loader.system import System
 from gpuforge.util.finding import Finding
 from gpuforge.util.versions import dotted
 
@@ -102,11 +103,11 @@ def of_process(
 
 def _too_new_for_system(library: Library, glibc: tuple[int, ...]) -> Iterator[tuple[Library, Finding]]:
     binary = library.binary
-    for name, newest in libstdcxx_of(glibc).items():
-        if binary and binary.versions.get(name, ()) > newest:
+    for version in too_new_versions(binary, glibc) if binary else ():
+        if binary and version.library.startswith("libstdc++"):
             message = (
-                f"it needs {name}_{dotted(binary.versions[name])}, "
-                f"and a system with glibc {dotted(glibc)} may have only {dotted(newest)}"
+                f"it needs {version.prefix}_{dotted(version.needed)}, "
+                f"and a system with glibc {dotted(glibc)} may have only {dotted(version.allowed)}"
             )
             fix = "Run gpuforge doctor on that machine, or use conda's with `conda install libstdcxx`."
             yield library, Finding("missing-symbol", "warning", binary.path, message, fix)

@@ -11,13 +11,13 @@ from gpuforge.facts import Artifact
 from gpuforge.gpu.registry import vendors, versioned_driver
 from gpuforge.loader import Library
 from gpuforge.loader.files import read_library
+from gpuforge.loader.manylinux import GLIBC, is_manylinux
 from gpuforge.util.platforms import native_platform, processor
 from gpuforge.util.process import capture
 
 CACHE_FILE = "/etc/ld.so.cache"
-GLIBC = re.compile(r"(ld-linux[\w-]*|ld64|lib(c|m|mvec|dl|rt|pthread|util|resolv|anl))\.so(\.\d+)?")
-# The other libraries that manylinux promises, each with how the names of its symbols start.
-MANYLINUX = {
+# How the names of the symbols start in each library that manylinux guarantees, apart from glibc.
+_SYMBOL_PREFIXES = {
     r"stdc\+\+": rb"_Z\w{0,12}?(S[taisbod]|9__gnu_cxx|10__cxxabiv1)|_Z(n[wa]|d[la]|T[IS]P?K?[a-zD]\w?$)|__",
     "gcc_s|atomic": rb"_Unwind_|__",
     "z": rb"(de|in)flate|gz|crc32|adler32|(un)?compress|zlib|zError|get_crc",
@@ -26,20 +26,6 @@ MANYLINUX = {
     "GL": rb"gl",
     "X11|Xext|Xrender|ICE|SM": rb"_?(X|Ice|Sm|DPMS)",
     r"g(lib|object|thread)-2\.0": rb"g_|glib_",
-}
-MANYLINUX_LIBRARY = re.compile(rf"lib({'|'.join(MANYLINUX)})\.so\.\d+")
-# The last numbers of GLIBCXX_3.4.N and CXXABI_1.3.N that each manylinux level has, from that glibc on.
-_LIBSTDCXX = {
-    (2, 5): (8, 1),
-    (2, 12): (13, 3),
-    (2, 17): (19, 7),
-    (2, 24): (22, 10),
-    (2, 27): (24, 11),
-    (2, 31): (28, 12),
-    (2, 34): (29, 13),
-    (2, 35): (30, 13),
-    (2, 39): (33, 15),
-    (2, 42): (34, 15),
 }
 
 
@@ -67,13 +53,8 @@ class System:
         return not self.is_host and (is_manylinux(name) or name in self.given)
 
 
-def is_manylinux(library: str) -> bool:
-    """Return whether every machine that takes manylinux wheels has it."""
-    return bool(GLIBC.fullmatch(library) or MANYLINUX_LIBRARY.fullmatch(library))
-
-
 def from_the_machine(artifact: Artifact) -> list[str]:
-    """Return the libraries that it rightly takes from the machine: its SDK's, or a wheel's GPU runtime."""
+    """Return the libraries that a package may take from the machine: its SDK's, or a GPU runtime."""
     patterns = [vendor.toolkit.machine_libraries for vendor in vendors()] if artifact.kind == "wheel" else []
     needed = {name for binary in artifact.binaries for name in binary.needed}
     runtimes = [name for name in needed if any(re.fullmatch(pattern, name) for pattern in patterns)]
@@ -81,6 +62,7 @@ def from_the_machine(artifact: Artifact) -> list[str]:
 
 
 def this_system() -> System:
+    """Return this machine, with the loader's settings from the environment."""
     cpu = processor(native_platform())
     path = os.environ.get("LD_LIBRARY_PATH", "")
     return System(
@@ -88,7 +70,7 @@ def this_system() -> System:
         glibc=tuple(map(int, re.findall(r"\d+", os.confstr("CS_GNU_LIBC_VERSION") or "")[:2])),
         page_size=os.sysconf("SC_PAGE_SIZE"),
         is_host=True,
-        library_path=[os.path.realpath(one) for one in re.split("[:;]", path)] if path else (),
+        library_path=[os.path.realpath(folder) for folder in re.split("[:;]", path)] if path else (),
         preload=os.environ.get("LD_PRELOAD", "").replace(":", " ").split(),
         cache=_cached_libraries(),
         folders=(
@@ -103,20 +85,14 @@ def this_system() -> System:
 
 
 def _cached_libraries() -> dict[str, list[str]]:
+    """Return the paths that ld.so.cache lists for each library."""
     # Never from PATH, which may start in the environment that is being examined.
     ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin:/usr/bin")
     listing = capture([ldconfig, "-p"], {"LC_ALL": "C"}).stdout if ldconfig else ""
-    found: dict[str, list[str]] = {}
+    paths: dict[str, list[str]] = {}
     for name, path in re.findall(r"^\t(\S+) \(.*\) => (.+)$", listing, re.MULTILINE):
-        found.setdefault(name, []).append(path)
-    return found
-
-
-def libstdcxx_of(glibc: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
-    """Return the newest symbol versions of the libstdc++ that manylinux promises beside that glibc."""
-    levels = [level for level in _LIBSTDCXX if level <= glibc]
-    glibcxx, cxxabi = _LIBSTDCXX[max(levels, default=min(_LIBSTDCXX))]
-    return {"GLIBCXX": (3, 4, glibcxx), "CXXABI": (1, 3, cxxabi)}
+        paths.setdefault(name, []).append(path)
+    return paths
 
 
 def not_from(assumed: Library, names: frozenset[bytes]) -> frozenset[bytes]:
@@ -125,8 +101,10 @@ def not_from(assumed: Library, names: frozenset[bytes]) -> frozenset[bytes]:
         for library in _own_glibc():
             names = library.lacking("", names)
         return names
-    starts = (start for stem, start in MANYLINUX.items() if re.match(rf"lib({stem})\.so", assumed.name))
-    pattern = re.compile(next(starts, versioned_driver().symbols))
+    pattern = re.compile(versioned_driver().symbols)
+    for stem, prefixes in _SYMBOL_PREFIXES.items():
+        if re.match(rf"lib({stem})\.so", assumed.name):
+            pattern = re.compile(prefixes)
     return frozenset(name for name in names if not pattern.match(name))
 
 

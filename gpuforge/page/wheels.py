@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gpuforge.advice.candidates import holds_code
 from gpuforge.facts.archives import read_archive
 from gpuforge.gpu.verdict import Verdict
 from gpuforge.machines import Machine
 from gpuforge.pypi.records import FOLDER, IndexRecord, indexes_in
 from gpuforge.util.platforms import processor
-from gpuforge.verdicts.packages import judge
+from gpuforge.verdicts.loading import PackageJudge
 
 
 def wheel_answers(channel: Path) -> list["WheelAnswers"]:
@@ -33,6 +32,7 @@ class WheelAnswers:
 
     def __init__(self, channel: Path, records: Mapping[str, IndexRecord]) -> None:
         self._records = dict(sorted(records.items(), key=lambda pair: -pair[1].rank))
+        self._judge = PackageJudge()
         self._wheels = {
             variant: [read_archive(path) for path in record.files_in(channel / FOLDER / variant)]
             for variant, record in self._records.items()
@@ -52,7 +52,7 @@ class WheelAnswers:
             if all(
                 wheel.platform == "any" or processor(machine.platform) in wheel.platform for wheel in wheels
             ):
-                verdicts[variant] = judge(list(filter(holds_code, wheels)), machine)
+                verdicts[variant] = self._judge.judge(tuple(wheels), machine)
         if not verdicts:
             return None
         best = min(verdicts, key=lambda variant: verdicts[variant].rank)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from gpuforge.build.finalize import files_with_credentials
-from gpuforge.build.gate import Gate, listed
+from gpuforge.build.gate import Gate, errors_in, listed
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.package import Package
 from gpuforge.diff.compare import Diff
@@ -102,12 +102,10 @@ def _audit(
     for build, package in packages.items():
         report = gate.examine(build, read_archive(package.path), channels, neighbours)
         if report.failed:
-            errors = [one for one in report.findings if one.severity == "error"]
-            lines = [*report.artifact.errors, *(f"{one.rule}: {one.file}: {one.message}" for one in errors)]
-            fix = errors[0].fix if errors else "Build it again with --force."
+            step = "Build it again with --force. " if report.artifact.errors else ""
             raise GpuforgeError(
-                "\n".join([f"the audit refuses {package.path.name}:", *lines]),
-                f"{fix} Nothing was published.",
+                "\n".join([f"the audit refuses {package.path.name}:", *errors_in(report)]),
+                f"{step}Nothing was published.",
             )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuforge.build.wheels.gate import wheel_faults
+from gpuforge.build.gate import Gate
 from gpuforge.build.wheels.staleness import builds_of, index_name, index_stamp, own_indexes
 from gpuforge.conda.channel import Channel
 from gpuforge.errors import GpuforgeError
@@ -42,7 +42,7 @@ def verified_indexes(plan: Plan, dist: Channel) -> list[WheelIndex]:
         for name, wheel in zip(record.wheels, wheels, strict=True):
             # The build has checked where each library comes from, and this is the file that it saw.
             needed = [library for binary in wheel.binaries for library in binary.needed]
-            if faults := wheel_faults(plan, builds[record.sources[name]], wheel, wheels, needed):
+            if faults := Gate(plan).wheel_errors(builds[record.sources[name]], wheel, wheels, needed):
                 raise GpuforgeError(
                     "\n".join([f"the audit refuses {name}:", *faults]), "Nothing was published."
                 )

@@ -1,4 +1,7 @@
-"""Opens a wheel on a server, and fetches only the parts that are read if the server allows that."""
+"""Opens a wheel on a server, and fetches only the parts that are read if the server allows that.
+
+conda_package_streaming's lazy_wheel starts with a range that counts from the end, which PyPI refuses.
+"""
 
 import io
 import tempfile

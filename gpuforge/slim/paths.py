@@ -73,16 +73,16 @@ def _slim_one(path: Path, gpus: Sequence[Arch], folder: Path) -> tuple[Path, lis
     folder.mkdir(parents=True, exist_ok=True)
     with scratch_beside(folder / path.name) as scratch:
         scratch.mkdir(0o700)
-        partial = scratch / "partial"
         if artifact.kind == "file":
             output, sizes = _unused(folder, path.name), None
+            partial = scratch / "partial"
             files = [slim_file(path.name, path, partial, gpus)]
             if files[0].left_alone:
                 shutil.copyfile(path, partial)
         else:
             copy = ArchiveCopy(artifact, gpus, scratch)
             output = _unused(folder, copy.name)
-            copy.write(partial)
+            partial = copy.write()
             files, sizes = copy.files, Sizes(path.stat().st_size, partial.stat().st_size)
         copy_owner_and_mode(path.stat(), partial)
         write_file(output, Move(partial), path.stat().st_mode & 0o777)

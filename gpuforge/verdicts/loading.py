@@ -1,13 +1,45 @@
 """Brings what the model of the loader finds into a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from gpuforge.facts import Artifact
 from gpuforge.gpu.verdict import Verdict
+from gpuforge.loader.examination import Examination, examine_packages
 from gpuforge.loader.system import System
 from gpuforge.machines import Machine
 from gpuforge.util.finding import Finding
 from gpuforge.util.platforms import processor
+from gpuforge.verdicts.packages import judge
+
+
+class PackageJudge:
+    """Judges conda packages or wheels on described machines: their GPU code, and whether they load.
+
+    `is_whole` says that the packages which it is given include all their requirements. Results are cached.
+    """
+
+    def __init__(self, is_whole: bool = False) -> None:
+        self._is_whole = is_whole
+        self._verdicts: dict[Hashable, Verdict] = {}
+        self._examinations: dict[Hashable, Examination] = {}
+
+    def judge(self, artifacts: tuple[Artifact, ...], machine: Machine) -> Verdict:
+        if (artifacts, machine) not in self._verdicts:
+            self._verdicts[artifacts, machine] = self._judge(artifacts, machine)
+        return self._verdicts[artifacts, machine]
+
+    def _judge(self, artifacts: tuple[Artifact, ...], machine: Machine) -> Verdict:
+        for artifact in artifacts:
+            if artifact.errors:
+                return Verdict("fails", f"{artifact.label} cannot be read: {artifact.errors[0]}")
+        key = (artifacts, machine.platform, machine.glibc)
+        if key not in self._examinations:
+            system = described_system(machine)
+            self._examinations[key] = examine_packages(artifacts, (), system, self._is_whole)
+        verdict = judge(artifacts, machine)
+        for artifact in artifacts:
+            verdict = with_load_errors(verdict, artifact, self._examinations[key].findings.get(artifact, ()))
+        return verdict
 
 
 def described_system(machine: Machine) -> System:

@@ -27,7 +27,7 @@ from gpuforge.pypi.uv import ONLY_WHEELS, run_uv
 from gpuforge.util.platforms import processor
 from gpuforge.util.secrets import remember_address
 from gpuforge.util.versions import show
-from gpuforge.verdicts.packages import judge
+from gpuforge.verdicts.loading import PackageJudge
 from gpuforge.verify.results import MachineResult, SolvedPackage, Verification
 
 _UV_LEVELS = (17, 28, *range(31, 41))  # the manylinux_2_N that uv can resolve for
@@ -68,6 +68,7 @@ def _address(index: str) -> str:
 class _UvSolveChecker:
     def __init__(self, indexes: Sequence[str], python: str, deep: bool) -> None:
         self._indexes, self._python, self._deep = indexes, python, deep
+        self._judge = PackageJudge(is_whole=deep)
         self._artifacts: dict[str, Artifact] = {}
 
     def attempt(self, case: Case) -> MachineResult:
@@ -78,7 +79,7 @@ class _UvSolveChecker:
         else:
             wheels = chosen
             read = [one for one in wheels if self._deep or _is_wanted(one, named)]
-            verdict = judge([self._read(one) for one in read], case.machine)
+            verdict = self._judge.judge(tuple(map(self._read, read)), case.machine)
             unread = [one.name for one in wheels if one not in read and _may_hold_code(one)]
         if unread and verdict.kind != "fails":
             verdict = Verdict(
@@ -139,6 +140,8 @@ class _UvSolveChecker:
             else:
                 with open_remote(self._with_login(wheel.url)) as stream:
                     artifact = read_archive(Path(wheel.file_name), stream)
+                # Its Python files are not fetched, and any of them may open a library by its path.
+                artifact.loads_by_hand = any(name.endswith(".py") for name in artifact.members)
             if artifact.errors:
                 raise BadInput(
                     f"cannot read {wheel.url}: {artifact.errors[0]}", "Check the network, and try again."

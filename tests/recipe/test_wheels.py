@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 import zipfile
 
 import pytest
@@ -98,7 +99,8 @@ def test_the_wheels_pass_the_audit_and_auditwheel_and_name_no_environment(channe
             assert not [name for name in archive.namelist() if b"placehold" in archive.read(name)]
     for project in ("libmoeferry", "moeferry-cuda"):  # these need no library of another wheel
         (wheel,) = channel.glob(f"wheels/cuda129/{project}/*.whl")
-        assert '"manylinux_2_' in run(tools.program("auditwheel"), "show", wheel).stdout.split("tag:")[1][:20]
+        shown = run(sys.executable, "-m", "auditwheel", "show", wheel).stdout
+        assert '"manylinux_2_' in shown.split("tag:")[1][:20]
 
 
 @pytest.mark.parametrize(

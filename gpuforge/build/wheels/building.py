@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuforge.build.caches import Caches
+from gpuforge.build.gate import Gate
 from gpuforge.build.results import WheelResult
-from gpuforge.build.wheels.gate import wheel_faults
 from gpuforge.build.wheels.install_tests import InstallTest
 from gpuforge.build.wheels.metadata import extras_of, version_of
 from gpuforge.build.wheels.packing import link_requirements, pack, why_not_to_copy
@@ -24,7 +24,7 @@ from gpuforge.build.wheels.sources import (
     WheelFailure,
     inputs_of,
     log_for,
-    needs_newer_libstdcxx,
+    too_new_library,
 )
 from gpuforge.build.wheels.staleness import LAYOUT, builds_of, index_name, index_stamp, owner_of
 from gpuforge.builders.emulation import is_foreign
@@ -134,7 +134,7 @@ class IndexBuilder:
             part.left_out = f"it needs {lacking[0].artifact.name}, which is left out"
         if not part.left_out and family.to_copy(part):
             part.left_out = why_not_to_copy(family, part, self._libraries(part))
-        if not part.left_out and not part.has_pips_torch and needs_newer_libstdcxx(part.artifact):
+        if not part.left_out and not part.has_pips_torch and too_new_library(part.artifact):
             part.artifact = read_archive(self._rebuilder.package(part.build, with_pips_torch=False))
 
     def _libraries(self, part: WheelSource, to_copy: bool = True) -> Path:
@@ -157,7 +157,7 @@ class IndexBuilder:
                     raise WheelFailure(part.build, f"{cause}. Give each a variant of its own")
             wheel = read_archive(packed.replace(self._scratch / "wheels" / packed.name))
             beside, provided = list(wheels.values()), family.not_to_copy(part)
-            if faults := wheel_faults(self._plan, part.build, wheel, beside, provided):
+            if faults := Gate(self._plan).wheel_errors(part.build, wheel, beside, provided):
                 raise WheelFailure(part.build, "\n".join([f"The audit refused {wheel.path}:", *faults]))
             wheels[part] = wheel
         return wheels

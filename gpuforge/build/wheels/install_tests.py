@@ -17,7 +17,7 @@ from gpuforge.builders.package_tests import PackageTest, read_tests, variables_f
 from gpuforge.conda import tools
 from gpuforge.conda.specs import spec_name
 from gpuforge.facts import Artifact
-from gpuforge.loader.system import is_manylinux
+from gpuforge.loader.manylinux import is_manylinux
 from gpuforge.pypi.index import write_private_index
 from gpuforge.pypi.uv import run_uv, uv_command, uv_environment
 from gpuforge.util.folders import remove_folder

@@ -22,8 +22,8 @@ from gpuforge.build.wheels.sources import WheelFailure
 from gpuforge.conda.package import is_by_product, read_info
 from gpuforge.conda.tools import program
 from gpuforge.facts import Binary
+from gpuforge.loader.manylinux import is_manylinux
 from gpuforge.loader.survey import TORCH_LIBRARY
-from gpuforge.loader.system import is_manylinux
 from gpuforge.util.process import capture
 
 # For conda's own use, or for building against an environment.

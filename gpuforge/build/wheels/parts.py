@@ -12,8 +12,8 @@ from gpuforge.conda.specs import spec_name
 from gpuforge.facts import Artifact, Binary
 from gpuforge.gpu.registry import vendors, versioned_driver
 from gpuforge.gpu.toolkit import LibraryWheel
+from gpuforge.loader.manylinux import is_manylinux
 from gpuforge.loader.survey import TORCH_LIBRARY
-from gpuforge.loader.system import is_manylinux
 from gpuforge.plan.builds import Build
 from gpuforge.util.graphs import reachable
 from gpuforge.util.versions import parse_version

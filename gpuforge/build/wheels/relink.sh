@@ -1,6 +1,7 @@
 #!/bin/bash
-# Runs a build script so that what it links carries its own hidden copy of libstdc++: relink.sh COMMAND...
-# manylinux has an older one than conda's compilers. Only the linker changes, so ccache has every object.
+# Runs a build script so that what it links carries hidden copies of libstdc++ and libgcc: relink.sh COMMAND...
+# manylinux has older ones than conda's compilers. Only the linker changes, so ccache has every object.
+# libgcc.a has the arithmetic, as for _Float16. The unwinder still comes from libgcc_s, so a process has only one.
 set -euo pipefail
 shopt -s nullglob
 
@@ -23,6 +24,7 @@ arguments=()
 for word; do
   case \$word in
     -lstdc++ | */libstdc++.so) arguments+=(-l:libstdc++.a --exclude-libs=libstdc++.a) ;;
+    -lgcc_s | */libgcc_s.so | */libgcc_s.so.1) arguments+=(-lgcc "\$word") ;;
     *) arguments+=("\$word") ;;
   esac
 done

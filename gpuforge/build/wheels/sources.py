@@ -15,7 +15,7 @@ from gpuforge.conda.channel import Channel
 from gpuforge.conda.package import Package
 from gpuforge.errors import GpuforgeError
 from gpuforge.facts import Artifact
-from gpuforge.loader.system import libstdcxx_of
+from gpuforge.loader.manylinux import too_new_versions
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.outside import outside_inputs
 from gpuforge.plan.staleness import record_for
@@ -33,13 +33,16 @@ class WheelFailure(GpuforgeError):
     """One build's wheel could not be made, or did not pass."""
 
     def __init__(self, build: Build, cause: str, log: Path | None = None) -> None:
-        super().__init__(cause, "RecipeFix that, and build again.")
+        super().__init__(cause, "Fix that, and build again.")
         self.build, self.log = build, log
 
 
-def needs_newer_libstdcxx(artifact: Artifact) -> bool:
-    given = libstdcxx_of(GLIBC)
-    return any(binary.versions.get(name, ()) > given[name] for binary in artifact.binaries for name in given)
+def too_new_library(artifact: Artifact) -> str | None:
+    """Return a library, such as libstdc++, of which the package needs a newer one than manylinux has."""
+    for binary in artifact.binaries:
+        for version in too_new_versions(binary, GLIBC):
+            return version.library.partition(".so")[0]
+    return None
 
 
 def inputs_of(plan: Plan, build: Build, dist: Channel, root: Path | None = None) -> str:
@@ -58,7 +61,7 @@ def log_for(plan: Plan, build: Build) -> Path:
 
 
 class Rebuilder:
-    """Runs builds again with libstdc++ linked in. The results are kept in the scratch space."""
+    """Runs builds again with libstdc++ and libgcc linked in. The results are cached in the scratch space."""
 
     def __init__(self, plan: Plan, dist: Channel, caches: Caches, cores: int) -> None:
         self._plan, self._dist, self._caches, self._cores = plan, dist, caches, cores

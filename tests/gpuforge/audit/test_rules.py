@@ -138,6 +138,9 @@ CASES = {
         ("only 3.4.24", lambda c: [wheel(libstdcxx(c, "GLIBCXX_3.4.32"))]),
         (None, lambda c: [conda(libstdcxx(c, "GLIBCXX_3.4.32"), depends=["libstdcxx >=13"])]),
         (None, lambda c: [wheel(libstdcxx(c, "GLIBCXX_3.4.24"))]),
+        ("GCC_12.0.0", lambda c: [wheel({LIB: c.importing("f", "libgcc_s.so.1", "GCC_12.0.0")})]),
+        ("ZLIB_1.2.12", lambda c: [wheel({LIB: c.importing("f", "libz.so.1", "ZLIB_1.2.12")})]),
+        (None, lambda c: [wheel({LIB: c.importing("f", "libgcc_s.so.1", "GCC_7.0.0")})]),
     ],
     "host-path": [
         ("from /opt/rocm/lib,", lambda c: runpath(c, "$ORIGIN:/opt/rocm/lib")),

@@ -14,12 +14,13 @@ from gpuforge.build.wheels import metadata, packing
 from gpuforge.build.wheels.requirements import pip_bounds
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.tools import program
+from gpuforge.facts.archives import read_archive
 from gpuforge.gpu.registry import vendor_of
 from tests.browser import Page
 from tests.gpuforge.binaries import conda
 from tests.gpuforge.pet import with_pet
 from tests.server import served
-from tests.support import run
+from tests.support import run, write_files
 
 
 def wheels(toy, status=0):
@@ -250,3 +251,39 @@ def test_a_library_is_stored_once_and_never_taken_from_the_machine_through_a_lin
     machines = shutil.copy(sources / "libdep.so.1.2", tmp_path)
     only_module(toy, "cat", script.format(machines), source={"path": "../src"})
     assert "it needs the link lib/libdep.so.1" in toy.run("build", "--wheels", status=1).stderr
+
+
+HALF = """
+#include <stdexcept>
+extern "C" float third(float value) {
+  volatile _Float16 half = value / 3;
+  try {
+    throw std::runtime_error("the unwinder still works");
+  } catch (const std::exception&) {
+    return half;
+  }
+}
+"""
+
+
+@pytest.mark.slow
+def test_a_library_that_needs_a_newer_libgcc_is_linked_again(tmp_path):
+    site = "$PREFIX/lib/python3.12/site-packages/half"
+    recipe = {
+        "package": {"name": "half", "version": "1"},
+        "source": {"path": "../src"},
+        "build": {"script": [f"mkdir -p {site}", f"$CXX -O2 -shared -fPIC half.cpp -o {site}/libhalf.so"]},
+        "requirements": {"build": ["gxx_linux-64 14.*", "sysroot_linux-64 2.28.*"]},
+    }
+    write_files(tmp_path, {"src/half.cpp": HALF, "recipe/recipe.yaml": yaml.safe_dump(recipe)})
+    (result,) = api.build(tmp_path, wheels=True).wheels
+    assert result.outcome == "built", result.reason
+
+    (package,) = tmp_path.glob("dist/*/half-*.conda")
+    (as_compiled,) = read_archive(package).binaries
+    assert "GCC_12.0.0" in as_compiled.dynamic.needed_versions["libgcc_s.so.1"]
+    with zipfile.ZipFile(result.path) as archive:
+        library = archive.extract("half/libhalf.so", tmp_path / "site")
+    call = "f = CDLL(argv[1]).third; f.restype = c_float; print(f(c_float(1)))"
+    printed = run(sys.executable, "-c", f"from ctypes import *; from sys import argv; {call}", library).stdout
+    assert float(printed) == 0.333251953125

@@ -79,7 +79,7 @@ def test_the_channel_is_valid_after_every_step_of_a_replacement(built, built_dis
 
     monkeypatch.setattr(Path, "replace", checked)
     channel.add(next(built_dist.glob("*/toy-tool*")))
-    assert seen == [3, 3, 4]
+    assert seen[-3:] == [3, 3, 4] and set(seen[:-3]) == {4}
 
 
 def test_a_damaged_channel_is_mended(built):

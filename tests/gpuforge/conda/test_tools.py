@@ -30,7 +30,6 @@ def install(tmp_path, monkeypatch):
         ("rattler-build", "echo rattler-build 0.63.0; exit 1", "echo rattler-build 0.63.0"),
         ("rattler-build", "echo usage", "echo rattler-build 0.63.0"),
         ("uv", "echo uv 0.4.30", "echo 'uv 0.11.2 (x86_64-unknown-linux-gnu)'"),
-        ("auditwheel", "echo auditwheel 5.4.0 at /python3.11", "echo auditwheel 6.4.2 at /python3.11"),
         ("patchelf", "echo patchelf 0.14.3", "echo patchelf 0.17.2"),
         ("patchelf", "echo patchelf 0.18.0", "echo patchelf 0.19.2"),
         ("bwrap", "echo bubblewrap 0.3.0", "echo bubblewrap 0.8.0"),
