@@ -6,9 +6,8 @@ Only names that gpuforge gives are touched, since GPUFORGE_CACHE may be a folder
 import os
 import re
 import time
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,20 +17,32 @@ from gpuforge.util.locks import lock_beside, try_lock
 
 IDLE_DAYS = 30
 _PROJECTS = "work"
-_BUILD_FOLDER = re.compile(r".+-[0-9a-f]{8}_{8,}")
+_BUILD_FOLDER = r".+-[0-9a-f]{8}_{8,}"
 _DIGEST = r"[0-9a-f]{16,}(\.json)?"
-# The parts that all projects share, with the names of their entries. With none, the part is freed as a whole.
-_SHARED = {
+# The parts that all projects share. These are freed entry by entry, where the entry's name matches.
+_BY_ENTRY = {
     "tools": r".+",
     "rattler/pkgs": r".+(?<!\.lock)",
-    **dict.fromkeys(
-        ("packages", "files", "renders", "solves", "environments", "checksums", "records"), _DIGEST
-    ),
-    **dict.fromkeys(
-        ("ccache", "uv", "conda-packages", "stand-ins", "conda-forge-pinning", "source-cache"), ""
-    ),
-    **dict.fromkeys(("conda-indexes", "micromamba-indexes", "rattler/repodata"), ""),
+    "packages": _DIGEST,
+    "files": _DIGEST,
+    "renders": _DIGEST,
+    "solves": _DIGEST,
+    "environments": _DIGEST,
+    "checksums": _DIGEST,
+    "records": _DIGEST,
 }
+# These are freed only when all of their files are idle.
+_AS_A_WHOLE = (
+    "ccache",
+    "uv",
+    "conda-packages",
+    "stand-ins",
+    "conda-forge-pinning",
+    "source-cache",
+    "conda-indexes",
+    "micromamba-indexes",
+    "rattler/repodata",
+)
 
 
 @dataclass(frozen=True)
@@ -54,42 +65,45 @@ class Cleaned:
 
 
 def clean_cache(dry_run: bool) -> Cleaned:
+    """Measure each part of the cache, and remove what is unused. A dry run only reports that."""
     cache = cache_folder()
-    names = [name for name in (BUILDS, _PROJECTS, *_SHARED) if _is_folder(cache / name)]
+    names = [name for name in (BUILDS, _PROJECTS, *_BY_ENTRY, *_AS_A_WHOLE) if _is_folder(cache / name)]
     if not names:
         return Cleaned(cache, (), (), in_use=False)
     counted: set[int] = set()
     # Build folders come last, as most of their files are links to packages.
     sizes = {name: _size(cache / name, counted) for name in reversed(names)}
-    freed, removed = Counter[str](), []
-    with ExitStack() as locks:
-        is_idle = _hold(cache / CACHE_LOCK, locks)
+    freed = dict.fromkeys(names, 0)
+    removed = []
+    with _lock_if_free(cache / CACHE_LOCK) as held:
         for name in names:
-            for path in _unused(cache / name, name, is_idle):
+            for path in _unused(cache / name, name, no_build_runs=bool(held)):
                 freed[name] += _freed_by(path)
                 removed.append(path)
                 if not dry_run:
                     _remove(path)
     parts = tuple(CachePart(name, sizes[name], freed[name]) for name in names)
-    return Cleaned(cache, parts, tuple(removed), in_use=not is_idle)
+    return Cleaned(cache, parts, tuple(removed), in_use=not held)
 
 
-def _unused(folder: Path, name: str, is_idle: bool) -> Iterator[Path]:
-    """Yield what can go. Whatever a build could take meanwhile is locked until the next one is asked for."""
+def _unused(folder: Path, name: str, no_build_runs: bool) -> Iterator[Path]:
+    """Yield what can be removed of one part. Its lock is held until the next path is asked for."""
     if name == BUILDS:
-        for path in _entries(folder, _BUILD_FOLDER.pattern):
-            with ExitStack() as locks:
-                if _hold(lock_beside(path), locks):
+        for path in _entries(folder, _BUILD_FOLDER):
+            with _lock_if_free(lock_beside(path)) as is_free:
+                if is_free:
                     yield path
     elif name == _PROJECTS:
         for path in _entries(folder, _DIGEST):
-            with ExitStack() as locks:
-                if (path / ".lock").exists() and _hold(path / ".lock", locks):
-                    yield from _unused_in_project(path)
-    elif is_idle:
-        for path in _entries(folder, _SHARED[name]) if _SHARED[name] else [folder]:
-            if (name != "tools" or (path / ".complete").exists()) and _has_lain_idle(path):
-                yield path
+            if (path / ".lock").exists():
+                with _lock_if_free(path / ".lock") as is_free:
+                    if is_free:
+                        yield from _unused_in_project(path)
+    elif no_build_runs:
+        paths = _entries(folder, _BY_ENTRY[name]) if name in _BY_ENTRY else [folder]
+        if name == "tools":  # any other folder there is not gpuforge's, or is still being filled
+            paths = [path for path in paths if (path / ".complete").exists()]
+        yield from filter(_is_idle, paths)
 
 
 def _unused_in_project(scratch: Path) -> list[Path]:
@@ -97,56 +111,65 @@ def _unused_in_project(scratch: Path) -> list[Path]:
     if (scratch / OWNER).exists():
         is_gone = not os.path.exists((scratch / OWNER).read_bytes())  # noqa: PTH110 (it may be unreadable)
     else:
-        is_gone = _has_lain_idle(scratch / "logs")
+        is_gone = _is_idle(scratch / "logs")
     if is_gone:
         return [scratch]
-    left = _entries(scratch, r"(?!before-split).+-[0-9a-f]{8}(-staged)?")
-    return [*left, *filter(_is_folder, [scratch / "wheels/making"])]
+    abandoned = _entries(scratch, r"(?!before-split).+-[0-9a-f]{8}(-staged)?")
+    return [*abandoned, *filter(_is_folder, [scratch / "wheels/making"])]
 
 
 def _entries(folder: Path, pattern: str) -> list[Path]:
+    """Return the folder's entries whose names match the pattern, less links."""
     return sorted(
         path for path in folder.iterdir() if re.fullmatch(pattern, path.name) and not path.is_symlink()
     )
 
 
-def _hold(path: Path, locks: ExitStack) -> bool:
-    held = try_lock(path)
-    return bool(held and locks.enter_context(held))
+def _lock_if_free(path: Path) -> AbstractContextManager[object]:
+    """Return a context that holds the lock, or one that gives None if another holder has it."""
+    return try_lock(path) or nullcontext()
 
 
 def _is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
 
 
-def _files(path: Path) -> Iterator[os.stat_result]:
-    paths = (
-        [path] if path.is_file() else (Path(top, name) for top, _, names in os.walk(path) for name in names)
-    )
-    for file in paths:
+def _file_stats(path: Path) -> Iterator[os.stat_result]:
+    """Yield the status of the file, or of each file below the folder."""
+    files = [path] if path.is_file() else []
+    for parent, _, names in os.walk(path):
+        files += [Path(parent, name) for name in names]
+    for file in files:
         with suppress(FileNotFoundError):  # a build is running there
             yield file.lstat()
 
 
 def _size(path: Path, counted: set[int]) -> int:
-    """Return the bytes of the files that are not among `counted`, which gains them."""
-    sizes = {file.st_ino: file.st_size for file in _files(path) if file.st_ino not in counted}
+    """Return the bytes of the files that are not among the inodes in `counted`, and add them to it."""
+    sizes = {file.st_ino: file.st_size for file in _file_stats(path) if file.st_ino not in counted}
     counted.update(sizes)
     return sum(sizes.values())
 
 
 def _freed_by(path: Path) -> int:
-    return sum(file.st_size for file in _files(path) if file.st_nlink == 1)
+    """Return the bytes that removing the path frees. A file with another hard link frees none."""
+    return sum(file.st_size for file in _file_stats(path) if file.st_nlink == 1)
 
 
-def _has_lain_idle(path: Path) -> bool:
-    """Reading a file sets its atime, and linking it into an environment sets its ctime."""
+def _is_idle(path: Path) -> bool:
+    """Return whether no file at or below the path has been used for IDLE_DAYS.
+
+    Reading a file sets its atime, and linking it into an environment sets its ctime.
+    """
     since = time.time() - IDLE_DAYS * 86400
-    return all(max(file.st_atime, file.st_ctime) < since for file in _files(path))
+    return all(max(file.st_atime, file.st_ctime) < since for file in _file_stats(path))
 
 
 def _remove(path: Path) -> None:
-    """A rename comes first, so that a kill leaves nothing half removed under a name that a build trusts."""
+    """Remove a file or a folder.
+
+    A rename comes first, so that a kill leaves nothing half removed under a name that a build trusts.
+    """
     if path.is_dir():
         doomed = cache_folder() / BUILDS / f"removed-{os.urandom(4).hex()}________"
         doomed.parent.mkdir(exist_ok=True)

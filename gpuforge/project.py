@@ -26,7 +26,7 @@ SETTINGS = "gpuforge.toml"
 SYSTEM_HEADERS = "/usr/include"
 _RECIPE_FOLDERS = ("recipe", "conda.recipe", "conda-recipe", "conda", ".")
 # Folders that hold a recipe, or one in each of their subfolders.
-_NESTS = (
+_RECIPE_COLLECTIONS = (
     *("conda/recipes", "conda/recipe", "conda", "conda-recipes", "conda_recipes", "conda_recipe", ".conda"),
     *("conda.recipe", "conda-recipe", "recipes", "recipe", "packaging/conda", "packaging", "ci/conda"),
 )
@@ -34,6 +34,8 @@ _NESTS = (
 
 @dataclass(frozen=True)
 class Project:
+    """A project's folder, with the channel and the options that a verb was given for it."""
+
     root: Path
     dist: Path
     channels: tuple[str, ...] = ("conda-forge",)
@@ -51,6 +53,7 @@ class Project:
         return self.focus or self.recipes[0]
 
     def for_recipe(self, recipe: Path) -> "Project":
+        """Return the same project with another of its recipes in focus."""
         return self if recipe == self.recipe else replace(self, focus=recipe)
 
     @property
@@ -108,6 +111,7 @@ class Project:
 
 
 def recipe_in(folder: Path) -> Path | None:
+    """Return the folder's recipe.yaml, or else its meta.yaml."""
     paths = (folder / name for name in ("recipe.yaml", "meta.yaml"))
     return next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113 (it may be unreadable)
 
@@ -121,15 +125,15 @@ def find_recipes(root: Path) -> list[Path]:
     """Return the project's one recipe, or else all those in its first folder of recipes."""
     if recipe := find_recipe(root):
         return [recipe]
-    for nest in _NESTS:
-        folders = [root / nest, *sorted((root / nest).glob("*/"))]
-        if recipes := [path for path in map(recipe_in, folders) if path and _is_condas(path)]:
+    for collection in _RECIPE_COLLECTIONS:
+        folders = [root / collection, *sorted((root / collection).glob("*/"))]
+        if recipes := [path for path in map(recipe_in, folders) if path and _is_conda_recipe(path)]:
             return recipes
     return []
 
 
-def _is_condas(path: Path) -> bool:
-    """Other tools have a recipe.yaml too."""
+def _is_conda_recipe(path: Path) -> bool:
+    """Return whether the file is a conda recipe. Other tools have a recipe.yaml too."""
     return bool(re.search(rb"(?m)^(package|outputs):", path.read_bytes()))
 
 
@@ -154,8 +158,8 @@ def find_root(start: Path) -> Path:
         raise BadInput(f"{start} is not a folder", "Give --project the project's folder.")
     for folder in (start, *start.parents):
         # A folder of recipes somewhere above, as in a home folder, is not this project's.
-        may_nest = folder == start or (folder / ".git").exists()
-        if recipes := find_recipes(folder) if may_nest or find_recipe(folder) else []:
+        may_be_root = folder == start or (folder / ".git").exists() or find_recipe(folder)
+        if may_be_root and (recipes := find_recipes(folder)):
             # Seen from inside, recipe/ looks like a project with its recipe at the top.
             return folder.parent if find_recipes(folder.parent) == recipes else folder
     raise BadInput(
@@ -194,6 +198,7 @@ def open_project(
 def with_recipes(
     project: Project, recipes: Sequence[Path] | None, variant_configs: Sequence[Path] | None
 ) -> Project:
+    """Return the project with the recipes and variant configs that the command line names."""
     chosen = tuple(dict.fromkeys(recipe for path in recipes or () for recipe in named_recipes(path)))
     configs = tuple(path.resolve() for path in variant_configs or ())
     for path in configs:

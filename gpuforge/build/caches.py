@@ -42,16 +42,19 @@ class Compiles:
 
 @dataclass(frozen=True)
 class Caches:
+    """The places, beside this machine's compiler cache, where the builds of one run find objects."""
+
     store: Store | None = None
     remote: str = ""  # ccache's setting, as it holds where the scripts run
     shown: tuple[Path, ...] = ()  # the folders and sockets that it names
 
     @property
     def writable(self) -> list[Path]:
+        """The paths that ccache must be able to write in the sandbox."""
         return [self.store.objects if self.store else compiler_cache(), *self.shown]
 
     def peaks(self, job: str) -> Peaks:
-        """They lie with the objects, so that CI carries both from run to run."""
+        """Return the job's memory peaks. They are stored with the objects, so that CI carries both along."""
         return Peaks(self.store.folder / "times" if self.store else compiler_cache() / "units", job)
 
     def attach(self, workspace: Path) -> Path | None:
@@ -61,7 +64,7 @@ class Caches:
         """
         if not self.store and not self.remote:
             return None
-        cache = _cache_in(workspace)
+        cache = _ccache_dir(workspace)
         cache.mkdir()
         if self.store:
             (cache / "objects").symlink_to(self.store.objects)  # ccache cannot take every path in a setting
@@ -71,7 +74,7 @@ class Caches:
             for name in _LOCAL_PARTS:
                 (compiler_cache() / name).mkdir(parents=True, exist_ok=True)
                 (cache / name).symlink_to(compiler_cache() / name)
-            lines = [_own_settings(), f"remote_storage = {self.remote}"]
+            lines = [_user_settings(), f"remote_storage = {self.remote}"]
         (cache / _SETTINGS).touch(0o600)  # an address may hold a password
         (cache / _SETTINGS).write_text("\n".join([*lines, f"stats_log = {cache / 'log'}", ""]))
         return cache
@@ -91,10 +94,9 @@ def ccache_variables(workspace: Path) -> dict[str, str]:
 @contextmanager
 def open_caches(store: Store | None, in_sandbox: bool) -> Iterator[Caches]:
     """Give the caches, with the remote storage of ccache's own variable or settings."""
-    written = re.findall(r"(?m)^\s*remote_storage\s*=(.*(?:\n[ \t]+\S.*)*)", _own_settings())
-    words = os.environ.get(_VARIABLE, "").replace("$", "$$").split() or "".join(written[-1:]).split()
+    words = _remote_storage_setting().split()
     if words and not _SCHEME.match(words[0]):
-        raise _refusal("is not an address")
+        raise _bad_storage("is not an address")
     for word in words:
         remember_address(re.sub(r"^redis(\+unix)?:", "https:", word.partition("|")[0]))
     with ExitStack() as relays:
@@ -102,6 +104,14 @@ def open_caches(store: Store | None, in_sandbox: bool) -> Iterator[Caches]:
         if in_sandbox:
             words = [_within_sandbox(word, relays, shown) for word in words]
         yield Caches(store, " ".join(words), tuple(shown))
+
+
+def _remote_storage_setting() -> str:
+    """Return the user's remote storage as ccache.conf spells it. The variable wins over that file."""
+    if variable := os.environ.get(_VARIABLE, "").strip():
+        return variable.replace("$", "$$")
+    values = re.findall(r"(?m)^\s*remote_storage\s*=(.*(?:\n[ \t]+\S.*)*)", _user_settings())
+    return values[-1] if values else ""
 
 
 def _within_sandbox(word: str, relays: ExitStack, shown: list[Path]) -> str:
@@ -113,37 +123,37 @@ def _within_sandbox(word: str, relays: ExitStack, shown: list[Path]) -> str:
         url = urlsplit(address)
         port = url.port
     except ValueError:
-        raise _refusal("is not an address") from None
+        raise _bad_storage("is not an address") from None
     if url.scheme in ("file", "redis+unix"):
         if not url.path.startswith("/"):
-            raise _refusal("has no whole path")
+            raise _bad_storage("has no whole path")
         if url.scheme == "file":
             Path(unquote(url.path)).mkdir(parents=True, exist_ok=True)
         shown.append(Path(unquote(url.path)))
         return word
     if url.scheme != "redis":
-        raise _refusal(f"uses {url.scheme}, which the sandbox cannot reach")
+        raise _bad_storage(f"uses {url.scheme}, which the sandbox cannot reach")
     shown.append(relays.enter_context(relay(url.hostname or "localhost", port or _REDIS_PORT)))
     login = url.netloc.rpartition("@")[0]
     place = f"//{login}@localhost{shown[-1]}" if login else str(shown[-1])
     return f"redis+unix:{place}?db={url.path.strip('/') or 0}{bar}{attributes}"
 
 
-def _refusal(cause: str) -> BadInput:
+def _bad_storage(cause: str) -> BadInput:
     return BadInput(
         f"ccache's remote storage ({_VARIABLE}) {cause}",
         "Write it like redis://HOST:6379 or file:/FOLDER. For any other kind, set sandbox = false.",
     )
 
 
-def _own_settings() -> str:
+def _user_settings() -> str:
     path = compiler_cache() / _SETTINGS
     return path.read_text("utf-8") if path.exists() else ""
 
 
 def count_compiles(workspace: Path) -> Compiles | None:
     """Count what ccache did in a build that caches were attached to. CMake's probes are left out."""
-    if not _cache_in(workspace).exists():
+    if not _ccache_dir(workspace).exists():
         return None
     units = [lines for lines in _calls(workspace) if not _PROBE.search(lines[0])]
     return Compiles(_count(units, "preprocessed_cache_hit"), _count(units, *_COMPILED))
@@ -160,14 +170,15 @@ def warn_of_remote_errors(workspace: Path, label: str) -> None:
 
 def _calls(workspace: Path) -> list[list[str]]:
     """Return for each call of ccache its source file, and then the names of its results."""
-    log = _cache_in(workspace) / "log"
+    log = _ccache_dir(workspace) / "log"
     text = log.read_text("utf-8", "replace") if log.exists() else ""
     return [call.splitlines() for call in f"\n{text}".split("\n# ")[1:]]
 
 
 def _count(calls: Sequence[Sequence[str]], *results: str) -> int:
+    """Count the calls that had any of these results."""
     return sum(any(result in lines for result in results) for lines in calls)
 
 
-def _cache_in(workspace: Path) -> Path:
+def _ccache_dir(workspace: Path) -> Path:
     return workspace / "ccache"

@@ -22,6 +22,13 @@ from gpuforge.variants.sdk import Sdk
 
 # What the builders write of their own. The other files in info/ are the project's, such as its tests.
 _METADATA = re.compile(r"info/((about|hash_input)\.json|git|recipe/[^/]*\.yaml(\.template)?)")
+_FILES_WITH_URLS = (
+    "about.json",
+    "git",
+    "recipe/rendered_recipe.yaml",
+    "recipe/variant_config.yaml",
+    "recipe/meta.yaml",
+)
 _TOKEN_IN_CHANNEL = re.compile(r"https?://\S+/t/(?!\*+/)[^/\s]+/")
 # The compilers' runtimes, by how the names of their packages start, with some bytes that only they hold.
 _STATIC_RUNTIMES = {
@@ -36,13 +43,16 @@ def finalize(
     artifact: Artifact,
     record: BuildRecord,
     dependencies: Sequence[Dependency],
-    own: Collection[str],
+    own_names: Collection[str],
 ) -> None:
-    """Rewrite the package's info/. `own` names the packages that came from the project's channel."""
-    ingredients = [_ingredient(found, found.name in own) for found in sorted(dependencies, key=astuple)]
+    """Rewrite the package's info/. `own_names` are the packages that came from the project's channel."""
+    ingredients = [
+        _sbom_entry(dependency, dependency.name in own_names)
+        for dependency in sorted(dependencies, key=astuple)
+    ]
     for name, files in _static_copies(artifact).items():
         _mark_linked(ingredients, name, files)
-    timestamp = timestamp_for([int(found.timestamp or 0) for found in dependencies])
+    timestamp = timestamp_for([int(dependency.timestamp or 0) for dependency in dependencies])
 
     def change(files: dict[str, bytes]) -> None:
         about = json.loads(files["info/about.json"])
@@ -59,7 +69,7 @@ def finalize(
     rewrite(Path(artifact.path), change_info(change))
 
 
-def need_of(artifact: Artifact, sdk: Sdk | None) -> SdkNeed | None:
+def sdk_need_of(artifact: Artifact, sdk: Sdk | None) -> SdkNeed | None:
     """Return what the package needs of the SDK that it was built with."""
     if not sdk or not artifact.binaries:
         return None
@@ -70,29 +80,19 @@ def need_of(artifact: Artifact, sdk: Sdk | None) -> SdkNeed | None:
 
 
 def files_with_credentials(package: Path) -> list[str]:
-    """Return its files that hold a remembered credential, and its metadata that has one in any address."""
+    """Return the package's files that hold a known credential, and its metadata that has one in any URL."""
     needles = [secret.encode() for secret in secrets.known()]
-    found = {
-        name
-        for part in ("info", "pkg")
-        for names in search(package, part, needles).values()
-        for name in names
-    }
-    names = [
-        "about.json",
-        "git",
-        *(f"recipe/{one}.yaml" for one in ("rendered_recipe", "variant_config", "meta")),
-    ]
-    info = {} if package.suffix == ".whl" else read_info(package, names)
-    found |= {
-        f"info/{name}"
-        for name, content in info.items()
-        if _without_credentials(f"info/{name}", content) != content
-    }
+    leaks: set[str] = set()
+    for part in ("info", "pkg"):
+        leaks.update(*search(package, part, needles).values())
+    info = {} if package.suffix == ".whl" else read_info(package, _FILES_WITH_URLS)
+    for name, content in info.items():
+        if _without_credentials(f"info/{name}", content) != content:
+            leaks.add(f"info/{name}")
     channels = json.loads(info.get("about.json", "{}")).get("channels") or ()
     if any(_TOKEN_IN_CHANNEL.match(f"{channel}/") for channel in channels):
-        found.add("info/about.json")
-    return sorted(map(secrets.redact, found))
+        leaks.add("info/about.json")
+    return sorted(map(secrets.redact, leaks))
 
 
 def _without_credentials(name: str, content: bytes) -> bytes:
@@ -100,7 +100,7 @@ def _without_credentials(name: str, content: bytes) -> bytes:
     return clean(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
-def _ingredient(package: Dependency, is_own: bool) -> sbom.Ingredient:
+def _sbom_entry(package: Dependency, is_own: bool) -> sbom.Ingredient:
     """Return a build dependency's entry in the bill of materials.
 
     The project's own packages get no checksum, which changes with each rebuild. Build records track those.
@@ -122,16 +122,20 @@ def _static_copies(artifact: Artifact) -> Mapping[str, tuple[str, ...]]:
     runtimes = dict(_STATIC_RUNTIMES)
     for vendor in vendors():
         runtimes |= vendor.toolkit.static_runtimes
-    found = search(Path(artifact.path), "pkg", list(runtimes.values())) if binaries else {}
+    files_by_mark = search(Path(artifact.path), "pkg", list(runtimes.values())) if binaries else {}
     copies = {
-        name: tuple(sorted(binaries.intersection(found.get(mark, ())))) for name, mark in runtimes.items()
+        name: tuple(sorted(binaries.intersection(files_by_mark.get(mark, ()))))
+        for name, mark in runtimes.items()
     }
     return {name: files for name, files in copies.items() if files}
 
 
 def _mark_linked(ingredients: list[sbom.Ingredient], name: str, files: tuple[str, ...]) -> None:
-    """A runtime that came from no package, as from the machine's toolkit, is listed with no version."""
-    providers = [index for index, one in enumerate(ingredients) if one.name.startswith(name)]
+    """Note in the bill of materials that the named runtime is statically linked into the files.
+
+    A runtime that came from no package, as from the machine's toolkit, is listed with no version.
+    """
+    providers = [index for index, ingredient in enumerate(ingredients) if ingredient.name.startswith(name)]
     for index in providers:
         ingredients[index] = replace(ingredients[index], linked_into=files)
     if not providers:

@@ -1,7 +1,7 @@
 """Writes the program that a builder runs its build scripts through."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 # rattler-build puts options of its own before the command.
@@ -9,14 +9,14 @@ SKIP_OPTIONS = "while case $1 in --fs-*) true ;; *) false ;; esac; do shift 2; d
 
 
 def write_hook(folder: Path, script: Path | None, variables: Mapping[str, str], inner: Path | None) -> Path:
-    """The program sets the variables, and runs its arguments through `script` and then `inner`."""
+    """Write a program that sets the variables, and runs its arguments through `script` and then `inner`."""
     program = folder / "run"
     folder.mkdir()
-    words: Sequence[object] = [
-        "env",
-        *(f"{name}={value}" for name, value in variables.items() if name != "PATH"),
-    ]
-    words = [*words, *(["/bin/bash", script] if script else []), *([inner] if inner else [])]
-    program.write_text(f'#!/bin/sh\n{SKIP_OPTIONS}\nexec {shlex.join(map(str, words))} "$@"\n')
+    words = ["env", *(f"{name}={value}" for name, value in variables.items() if name != "PATH")]
+    if script:
+        words += ["/bin/bash", str(script)]
+    if inner:
+        words.append(str(inner))
+    program.write_text(f'#!/bin/sh\n{SKIP_OPTIONS}\nexec {shlex.join(words)} "$@"\n')
     program.chmod(0o700)
     return program

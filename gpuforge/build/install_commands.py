@@ -11,13 +11,14 @@ from gpuforge.util.text import without_secrets
 
 
 def install_line(project: Project, *words: str) -> str:
+    """Return a `conda install` command with the project's channels, followed by the words."""
     channels = [short_path(project.dist), *map(without_secrets, project.channels)]
     flags = [word for channel in channels for word in ("-c", channel)]
     return shlex.join(["conda", "install", *flags, *words])
 
 
 def refresh_lines(plan: Plan, replaced: Sequence[Build]) -> dict[str, list[str]]:
-    """Each command, with the variants that it is for.
+    """Return the commands that reinstall the rebuilt packages, each with the variants that it is for.
 
     A rebuilt package keeps its name, so `conda update` sees nothing to do. And a bare package name would let
     the solver move an environment to another variant.
@@ -30,13 +31,12 @@ def refresh_lines(plan: Plan, replaced: Sequence[Build]) -> dict[str, list[str]]
 
 
 def _spec(plan: Plan, build: Build) -> str:
+    """Return the package's name, with its build string if another variant has a package of that name."""
     output = build.output
-    if all(
-        other is build or other.output.name != output.name or set(other.variants) & set(build.variants)
-        for other in plan.builds
-    ):
-        return output.name
-    return build_spec(output.name, output.build)
+    namesakes = [other for other in plan.builds if other.output.name == output.name]
+    if any(set(other.variants).isdisjoint(build.variants) for other in namesakes):
+        return build_spec(output.name, output.build)
+    return output.name
 
 
 def short_path(path: Path) -> str:

@@ -26,6 +26,7 @@ _PADDING = "_" * 8
 
 
 def check_scratch(plan: Plan) -> None:
+    """Refuse a cache folder that has a space in its path."""
     scratch = plan.project.scratch
     if any(letter.isspace() for letter in str(scratch)):
         raise BadInput(
@@ -37,13 +38,13 @@ def check_scratch(plan: Plan) -> None:
 def job_name(plan: Plan, build: Build) -> str:
     """Return a name that only the builds of one compile share. It stays the same for a new version."""
 
-    def place(other: Build) -> tuple[str, list[str], str]:
+    def identity(other: Build) -> tuple[str, list[str], str]:
         name = other.output.project if other.output.staging else other.output.name
         return name, other.variant_names, other.output.subdir
 
-    alike = [plan.compiled_with(other)[0] for other in plan.builds if place(other) == place(build)]
-    number = list(dict.fromkeys(alike)).index(plan.compiled_with(build)[0])
-    return f"{place(build)[0][:24]}-{digest([place(build), number])[:8]}"
+    compiles = [plan.compiled_with(other)[0] for other in plan.builds if identity(other) == identity(build)]
+    number = list(dict.fromkeys(compiles)).index(plan.compiled_with(build)[0])
+    return f"{identity(build)[0][:24]}-{digest([identity(build), number])[:8]}"
 
 
 def folder_for(plan: Plan, build: Build) -> Path:
@@ -59,6 +60,7 @@ def lock_folder(folder: Path) -> IO[bytes]:
 
 
 def new_log(plan: Plan, build: Build) -> Path:
+    """Return the path of the build's log, after emptying it."""
     log = plan.project.scratch / "logs" / f"{build.output.label}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_bytes(b"")
@@ -70,19 +72,21 @@ def prepared_job(
 ) -> Job:
     """Return the workspace's job with its compiler cache, and with any sandbox, SDK and emulator."""
     variables: dict[str, str] = {}
-    readable = [*shown, *(one.objects for one in workspace.histories)]
+    readable = [*shown, *(history.objects for history in workspace.histories)]
     if build.sdk:
         variables |= build.sdk.environment()
         readable += [build.sdk.folder, build.sdk.folder.resolve()]
     if emulator := emulation.find_emulator(build.platform):
         variables |= emulator.variables(workspace.folder)
         readable += [emulator.qemu, emulator.sysroot]
-    program = None
+    launcher = None
     if plan.project.sandbox:
         readable += plan.builder_for(build).script_needs()
-        program = write_sandbox(workspace.folder, readable, plan.project.show_host_at, caches.writable)
+        launcher = write_sandbox(workspace.folder, readable, plan.project.show_host_at, caches.writable)
     settings = variables | ccache_variables(workspace.folder) | {"SOURCE_DATE_EPOCH": source_date()}
-    program = write_hook(workspace.folder / "hook", emulation.SCRIPT if emulator else None, settings, program)
+    launcher = write_hook(
+        workspace.folder / "hook", emulation.SCRIPT if emulator else None, settings, launcher
+    )
     return replace(
-        workspace.job, compiler_cache=caches.attach(workspace.folder), launcher=program, variables=variables
+        workspace.job, compiler_cache=caches.attach(workspace.folder), launcher=launcher, variables=variables
     )

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -16,7 +16,7 @@ _FAULT = re.compile(
     r"(^|[:)] )(fatal )?error( #[\w-]+)?: |^(nvcc|ptxas) (fatal|error)|CMake Error|undefined reference to"
     r"|Error compiling Cython|No space left on device|cannot find -l\w"
 )
-
+_ERROR_CONTEXT = re.compile(r"In (function|file|instantiation)")
 _CHATTER = re.compile(
     r"export \w+=/|Renaming work dir|shutil\.move|WARNING: Number of parsed outputs|\s+environment location"
     r"|\W*(Sandbox Configuration|Network Access:|Read-(only|execute|write) paths:)"
@@ -24,21 +24,22 @@ _CHATTER = re.compile(
 
 
 def _clean(line: str) -> str:
+    """Return the line without terminal escapes, and cut to a readable length."""
     return _ESCAPES.sub("", line).rstrip()[:400]
 
 
 def excerpt(log: Path) -> str:
-    """The first error from a compiler, linker or test, with its context, or else how the build ended."""
+    """Return the first error of a compiler, linker or test, with its context, or else the log's end."""
     before: deque[str] = deque(maxlen=8)
     lines = essential_lines(log)
     for line in lines:
         if line.lstrip().startswith("Traceback (most"):
             traceback = _traceback(line, lines)
             # Where Python only reports that a command failed, that command's last words say why.
-            relayed = any("CalledProcessError" in one for one in traceback)
+            relayed = any("CalledProcessError" in frame for frame in traceback)
             return "\n".join([*list(before)[-3:], *traceback] if relayed else traceback)
         if _FAULT.search(line.lstrip()):
-            lead = [one for one in list(before)[-2:] if re.search(r"In (function|file|instantiation)", one)]
+            lead = filter(_ERROR_CONTEXT.search, list(before)[-2:])
             return "\n".join([*lead, line, *islice(lines, 14)])
         if line.startswith("Error:"):  # the builder's own closing report
             return "\n".join([*before, line, *islice(lines, 20)])
@@ -47,7 +48,10 @@ def excerpt(log: Path) -> str:
 
 
 def _traceback(first: str, lines: Iterator[str]) -> list[str]:
-    """Python names the cause last, in the first line that is indented no deeper than the heading."""
+    """Return the end of the Python traceback that starts at `first`.
+
+    Python names the cause last, in the first line that is indented no deeper than the heading.
+    """
     margin = first[: len(first) - len(first.lstrip())] + " "
     frames = []
     for line in lines:
@@ -59,22 +63,23 @@ def _traceback(first: str, lines: Iterator[str]) -> list[str]:
 
 
 def essential_lines(log: Path) -> Iterator[str]:
+    """Yield the log's lines, less the builder's timestamps, tables, chatter and advice after a failure."""
+    in_advice = False
     with log.open(errors="replace") as stream:
-        yield from _essentials(stream)
-
-
-def _essentials(stream: Iterable[str]) -> Iterator[str]:
-    """Without blank lines, the builder's time stamps and chatter, and its page of advice after a failed
-    script."""
-    advice = False
-    for raw in stream:
-        line = _clean(_PREAMBLE.sub("", raw))
-        advice = line.strip(" │") == "Script execution failed." or (advice and not line.startswith("Error:"))
-        if line.strip(" │") and not (advice or _CHATTER.match(line) or line.startswith(("│", "╭", "╞", "╰"))):
-            yield line
+        for raw in stream:
+            line = _clean(_PREAMBLE.sub("", raw))
+            text = line.strip(" │")
+            if text == "Script execution failed.":
+                in_advice = True
+            elif line.startswith("Error:"):
+                in_advice = False
+            is_table = line.startswith(("│", "╭", "╞", "╰"))
+            if text and not (in_advice or is_table or _CHATTER.match(line)):
+                yield line
 
 
 def last_line(log: Path) -> str:
+    """Return the last line of the log that reads as progress, or nothing."""
     try:
         with log.open("rb") as stream:
             stream.seek(max(0, log.stat().st_size - 2000))

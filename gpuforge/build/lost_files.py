@@ -15,21 +15,25 @@ _VERSION = re.compile(r"-[^/-]+(?=\.(dist|egg)-info)|(?<=\.so)(\.\d+)+|\d+(\.\d+
 
 
 def lost_files(plan: Plan, build: Build, before: Sequence[Package], after: Sequence[Package]) -> list[str]:
-    """Compare the channel's packages before and after a run. A file may move between a compile's outputs."""
+    """Return the files that the build's package had before a run, and its compile's outputs now lack."""
     earlier = _packages_of(plan, build, before)
     if not earlier:
         return []
-    siblings = (one for sibling in plan.compiled_with(build) for one in _packages_of(plan, sibling, after))
-    kept = {path for package in siblings for path in package.files}
+    present: set[str] = set()
+    for sibling in plan.compiled_with(build):
+        for package in _packages_of(plan, sibling, after):
+            present.update(package.files)
     # Where it has taken the place of several, such as one with MPI and one without, any may be its own.
-    lost = set.intersection(*(set(_counted(package.files) - _counted(kept)) for package in earlier))
-    return sorted(path for path in set(earlier[-1].files) - kept if _VERSION.sub("", path) in lost)
+    lost = set.intersection(*(set(_counted(package.files) - _counted(present)) for package in earlier))
+    return sorted(path for path in set(earlier[-1].files) - present if _VERSION.sub("", path) in lost)
 
 
 def _packages_of(plan: Plan, build: Build, packages: Sequence[Package]) -> list[Package]:
     """Return the package that has the build's file name, or else its variant's under other names."""
-    planned = {one.output.path for one in plan.builds}
-    return [package for package in packages if package.key == build.output.path] or [
+    if same_name := [package for package in packages if package.key == build.output.path]:
+        return same_name
+    planned = {other.output.path for other in plan.builds}
+    return [
         package
         for package in packages
         if (package.index["name"], package.index["subdir"]) == (build.output.name, build.output.subdir)

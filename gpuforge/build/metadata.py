@@ -17,16 +17,14 @@ INDEX = "info/index.json"
 _RECIPE = "info/recipe/"
 _RENDERED = f"{_RECIPE}rendered_recipe.yaml"
 # What the builders render. The recipe's own files are shipped as they are written.
-_YAML_FILES = (
-    _RENDERED,
-    *(f"{_RECIPE}{name}.yaml" for name in ("variant_config", "meta", "conda_build_config")),
-    "info/tests/tests.yaml",
-)
-_JSON_FILES = (INDEX, "info/about.json", "info/hash_input.json", "info/run_exports.json")
+_RATTLER_BUILD_YAML = (_RENDERED, f"{_RECIPE}variant_config.yaml", "info/tests/tests.yaml")
+_CONDA_BUILD_YAML = (f"{_RECIPE}meta.yaml", f"{_RECIPE}conda_build_config.yaml")
+_READ_BY_SOLVERS = (INDEX, "info/run_exports.json")  # so nothing in them may be hidden
+_JSON_FILES = (*_READ_BY_SOLVERS, "info/about.json", "info/hash_input.json")
 _TEST_SCRIPTS = "info/test/run_test."
-# These say what the package is, and what it is built with and needs.
-_NEEDED = {"package", "string", "requirements", "subpackages", "channels", "directories"}
-_NEEDED |= {"finalized_dependencies", "finalized_cache_dependencies", "cwd", "interpreter", "root_pkgs"}
+# Nothing is hidden under these keys, which say what the package is, is built with and needs.
+_PUBLIC_KEYS = {"package", "string", "requirements", "subpackages", "channels", "directories"}
+_PUBLIC_KEYS |= {"finalized_dependencies", "finalized_cache_dependencies", "cwd", "interpreter", "root_pkgs"}
 _OUR_KEYS = {RECORD_KEY, f"{RECORD_KEY}_built_with", f"{RECORD_KEY}_records"}
 # The builders write these lists in the order of a hash table.
 _UNORDERED = {"depends", "constrains", "constraints", "specs", "resolved", "root_pkgs", "extend_keys"}
@@ -39,11 +37,15 @@ class _Quoted(str):
 
 
 class _Loader(yaml.CBaseLoader):
+    """Loads every scalar as text, and marks those that were quoted."""
+
     def construct_scalar(self, node: Any) -> str:
         return _Quoted(node.value) if node.style else str(node.value)
 
 
 class _Dumper(yaml.CBaseDumper):
+    """Writes back what `_Loader` has read, with no aliases."""
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 
@@ -56,45 +58,58 @@ _Dumper.add_representer(
 )
 
 
-def timestamp_for(dependencies: Collection[int]) -> int:
+def timestamp_for(dependency_times: Collection[int]) -> int:
     """Return a package's time in milliseconds: SOURCE_DATE_EPOCH, or that of its newest build dependency."""
     if (epoch := os.environ.get("SOURCE_DATE_EPOCH", "")).isdecimal():
         return int(epoch) * 1000
-    return max([_EARLIEST_MS, *dependencies])
+    return max([_EARLIEST_MS, *dependency_times])
 
 
 def normalize_metadata(
     files: dict[str, bytes], private: PrivateValues, timestamp: int, unshipped: Collection[str]
 ) -> None:
-    """Change the files of info/ in place. `unshipped` are paths from the recipe's folder."""
-    for name in unshipped:
-        for folder in (_RECIPE, f"{_RECIPE}parent/"):
-            files.pop(folder + name, None)
+    """Make the files of info/ reproducible and free of private values, in place.
 
-    # Beside a recipe.yaml, any other YAML file is the project's own.
-    rendered_files = _YAML_FILES if _RENDERED not in files else (*_YAML_FILES[:2], _YAML_FILES[-1])
-    trees = {name: yaml.load(files[name], _Loader) for name in rendered_files if name in files}
-    trees |= {name: json.loads(files[name]) for name in _JSON_FILES if name in files}
+    `unshipped` are the files to drop from the packaged recipe, by their paths from its folder.
+    """
+    for name in unshipped:
+        files.pop(f"{_RECIPE}{name}", None)
+        files.pop(f"{_RECIPE}parent/{name}", None)
+
+    trees = _parse_generated_files(files)
     trees[INDEX]["timestamp"] = timestamp
     if _RENDERED in trees:
-        _forget_machine(trees[_RENDERED], timestamp)
+        _remove_machine_details(trees[_RENDERED], timestamp)
 
-    scripts = (files[name] for name in files.keys() - trees.keys() if name.startswith(_RECIPE))
-    public = json.dumps(trees[INDEX]) + b"\n".join(scripts).decode(errors="replace")
-    private = private.extended(list(trees.values()), public)
+    recipe_files = (files[name] for name in files.keys() - trees.keys() if name.startswith(_RECIPE))
+    public_text = json.dumps(trees[INDEX]) + b"\n".join(recipe_files).decode(errors="replace")
+    private = private.extended(list(trees.values()), public_text)
     for name, tree in trees.items():
-        tree = _in_order(tree if name in (INDEX, "info/run_exports.json") else _hidden(tree, private))
-        if name in _JSON_FILES:
-            files[name] = json.dumps(tree, indent=2, sort_keys=True, ensure_ascii=False).encode()
-        else:
-            files[name] = yaml.dump(tree, None, _Dumper, sort_keys=False, encoding="utf-8", width=1 << 20)
+        shown = tree if name in _READ_BY_SOLVERS else _hide_private(tree, private)
+        files[name] = _serialize(name, _sorted_tree(shown))
     for name in files:
         if name.startswith(_TEST_SCRIPTS):
-            text = files[name].decode(errors="surrogateescape")
-            files[name] = private.hide(text, "${{{}}}".format).encode(errors="surrogateescape")
+            script = files[name].decode(errors="surrogateescape")
+            script = private.hide(script, lambda variable: "${" + variable + "}")
+            files[name] = script.encode(errors="surrogateescape")
 
 
-def _forget_machine(rendered: dict[str, Any], timestamp: int) -> None:
+def _parse_generated_files(files: dict[str, bytes]) -> dict[str, Any]:
+    """Return the YAML and JSON files that the builder has written, parsed, by their names."""
+    yaml_files = list(_RATTLER_BUILD_YAML)
+    if _RENDERED not in files:  # beside a recipe.yaml, files of these names are the project's own
+        yaml_files += _CONDA_BUILD_YAML
+    trees = {name: yaml.load(files[name], _Loader) for name in yaml_files if name in files}
+    return trees | {name: json.loads(files[name]) for name in _JSON_FILES if name in files}
+
+
+def _serialize(file_name: str, tree: Any) -> bytes:
+    if file_name in _JSON_FILES:
+        return json.dumps(tree, indent=2, sort_keys=True, ensure_ascii=False).encode()
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, width=1 << 20).encode()
+
+
+def _remove_machine_details(rendered: dict[str, Any], timestamp: int) -> None:
     configuration = rendered["build_configuration"]
     configuration["timestamp"] = datetime.fromtimestamp(timestamp // 1000, UTC).isoformat()
     for platform in ("host_platform", "build_platform"):
@@ -102,37 +117,48 @@ def _forget_machine(rendered: dict[str, Any], timestamp: int) -> None:
     rendered.pop("extra_meta", None)  # a copy of the build record
 
 
-def _hidden(tree: Any, private: PrivateValues, key: str = "", needed: Collection[str] = _NEEDED) -> Any:
-    if key in needed:
+def _hide_private(
+    tree: Any, private: PrivateValues, key: str = "", public_keys: Collection[str] = _PUBLIC_KEYS
+) -> Any:
+    """Return the tree, which is the value of `key`, with each private value replaced or masked."""
+    if key in public_keys:
         return tree
     if isinstance(tree, list):
-        return [_hidden(item, private, key, needed) for item in tree]
+        return [_hide_private(item, private, key, public_keys) for item in tree]
     if isinstance(tree, dict) and key in ("context", "env"):
-        return {name: _hidden_setting(name, value, private) for name, value in tree.items()}
+        return {name: _hide_setting(name, value, private) for name, value in tree.items()}
     if isinstance(tree, dict):
-        needed = _OUR_KEYS if key == "extra" else needed  # where the recipe chooses the keys
-        return {name: _hidden(value, private, name, needed) for name, value in tree.items()}
+        if key == "extra":  # here the recipe chooses the keys, so their names mean nothing
+            public_keys = _OUR_KEYS
+        return {name: _hide_private(value, private, name, public_keys) for name, value in tree.items()}
     if not isinstance(tree, str):
         return tree
     hidden = private.hide(tree)
-    if key == "script_env" and hidden == tree and tree.partition("=")[2] not in private.public:
-        return tree.partition("=")[0]
-    return tree if hidden == tree else _Quoted(hidden)
+    if hidden != tree:
+        return _Quoted(hidden)
+    if key == "script_env":
+        variable, _, value = tree.partition("=")
+        return tree if value in private.public else variable
+    return tree
 
 
-def _hidden_setting(name: str, value: Any, private: PrivateValues) -> Any:
-    """Hide a value that is too short to be looked for, unless it is a word of the recipe or the index."""
-    hidden = _hidden(value, private, needed=())
+def _hide_setting(name: str, value: Any, private: PrivateValues) -> Any:
+    """Return an entry of `context` or `env`, masked if it was computed from the environment.
+
+    This also hides a value that is too short to be searched for, unless it is a word of the public text.
+    """
+    hidden = _hide_private(value, private, public_keys=())
     if name in private.keys and hidden == value and isinstance(value, str):
         return value if re.search(rf"(?<!\w){re.escape(value)}(?!\w)", private.public) else _Quoted(MASK)
     return hidden
 
 
-def _in_order(tree: Any, key: str = "") -> Any:
+def _sorted_tree(tree: Any, key: str = "") -> Any:
+    """Return the tree with the lists and mappings sorted whose order differs from build to build."""
     if isinstance(tree, dict):
         names = sorted(tree) if key in ("env", "variant", "subpackages") else tree
-        return {name: _in_order(tree[name], name) for name in names}
+        return {name: _sorted_tree(tree[name], name) for name in names}
     if isinstance(tree, list):
-        items = [_in_order(item) for item in tree]
+        items = [_sorted_tree(item) for item in tree]
         return sorted(items, key=json.dumps) if key in _UNORDERED else items
     return tree

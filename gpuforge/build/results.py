@@ -82,14 +82,17 @@ class BuildReport:
 
     @property
     def install_note(self) -> str:
-        """What stands in the way of that command, or nothing."""
+        """A remark on what could keep the `install` command from working, or nothing."""
         if " " in str(self.channel):
             return "conda reads this channel, but mamba refuses a path with a space; for it, use --output."
         return ""
 
     @property
     def ok(self) -> bool:
-        return "failed" not in {one.outcome for one in self.builds} | {one.outcome for one in self.wheels}
+        """Whether no build and no wheel has failed."""
+        return "failed" not in [build.outcome for build in self.builds] + [
+            wheel.outcome for wheel in self.wheels
+        ]
 
 
 @dataclass(frozen=True)
@@ -133,7 +136,7 @@ class EventSender:
         self._on_event(Started(identify(build), reason, log))
 
     def finished(self, build: Build, result: Result) -> None:
-        self._on_event(Finished(_result(build, result)))
+        self._on_event(Finished(_public_result(build, result)))
 
 
 def build_report(
@@ -144,14 +147,17 @@ def build_report(
     fixes: Sequence[Fix],
     before: Sequence[Package],
 ) -> BuildReport:
-    """`before` has the channel's packages from before the run."""
-    builds, after = [], list(dist.packages.values())
+    """Return the report of a run. `before` has the packages that the channel had before it."""
+    after = list(dist.packages.values())
+    builds = []
     for build, result in results.items():
         has_package = result.outcome in ("built", "fresh")
         size = dist.packages[build.output.path].path.stat().st_size if has_package else None
         lost = lost_files(plan, build, before, after) if result.outcome == "built" else ()
         own_advice = tuple(advice.get(build, ()))
-        builds.append(replace(_result(build, result), size=size, advice=own_advice, lost_files=tuple(lost)))
+        builds.append(
+            replace(_public_result(build, result), size=size, advice=own_advice, lost_files=tuple(lost))
+        )
     refresh = refresh_lines(plan, [build for build, result in results.items() if result.replaced])
     return BuildReport(
         channel=dist.folder,
@@ -165,7 +171,7 @@ def build_report(
     )
 
 
-def _result(build: Build, result: Result) -> BuildResult:
+def _public_result(build: Build, result: Result) -> BuildResult:
     audit = audited(result.audit) if result.audit else None
     return BuildResult(
         identify(build),

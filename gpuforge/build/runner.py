@@ -1,4 +1,4 @@
-"""Builds what is stale, side by side, and lets each package that passes into the channel."""
+"""Runs the stale builds in parallel, and adds each package that passes its audit to the channel."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from typing import IO, Literal, Protocol
 
 from gpuforge.audit.report import Report
 from gpuforge.build.caches import Caches, Compiles, count_compiles, warn_of_remote_errors
-from gpuforge.build.finalize import files_with_credentials, finalize, need_of
+from gpuforge.build.finalize import files_with_credentials, finalize, sdk_need_of
 from gpuforge.build.gate import Gate
 from gpuforge.build.jobs import check_scratch, folder_for, job_name, lock_folder, new_log, prepared_job
 from gpuforge.build.logs import excerpt
@@ -18,7 +18,7 @@ from gpuforge.build.pruning import prune
 from gpuforge.build.staging import StagedFiles
 from gpuforge.build.units import Unit, UnitWatcher
 from gpuforge.builders import Output
-from gpuforge.builders.caching import keep_records
+from gpuforge.builders.caching import cache_records
 from gpuforge.conda.build_record import BuildRecord
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.package import Package
@@ -38,6 +38,8 @@ from gpuforge.util.text import first_few
 
 @dataclass(frozen=True)
 class Result:
+    """How one build ended."""
+
     outcome: Literal["built", "fresh", "failed", "skipped", "unavailable", "on request", "sharded"]
     reason: str = ""
     seconds: float | None = None
@@ -50,6 +52,8 @@ class Result:
 
 
 class Observer(Protocol):
+    """Is told when each build starts and ends."""
+
     def started(self, build: Build, reason: str, log: Path) -> None: ...
 
     def finished(self, build: Build, result: Result) -> None: ...
@@ -57,19 +61,24 @@ class Observer(Protocol):
 
 @dataclass(frozen=True)
 class _Running:
+    """A build that has started and not yet ended."""
+
     build: Build
     cores: int
-    memory: int  # what its heaviest units took before
-    is_held_back: bool  # by that
+    memory: int  # the bytes that its heaviest units took in earlier runs
+    is_memory_limited: bool  # it got fewer cores than it was offered
     workspace: Workspace
     record: BuildRecord
     log: Path
     start: float
-    lock: IO[bytes]  # of its folder
+    lock: IO[bytes]  # holds the lock on its build folder
 
 
 class Runner:
-    """Only the builder runs in other threads. The channel is read and written from this one."""
+    """Schedules the stale builds of a plan on the cores and the memory that are free.
+
+    Only the builder runs in other threads. The channel is read and written from this one.
+    """
 
     def __init__(
         self,
@@ -79,9 +88,15 @@ class Runner:
         observer: Observer,
         caches: Caches | None = None,
     ) -> None:
-        self._caches, self._watcher, self._memory = caches or Caches(), UnitWatcher(), free_memory()
-        self._plan, self._statuses, self._dist, self._observer = plan, statuses, dist, observer
-        self._gate, self._locks = Gate(plan), ExitStack()
+        self._plan = plan
+        self._statuses = statuses
+        self._dist = dist
+        self._observer = observer
+        self._caches = caches or Caches()
+        self._memory = free_memory()
+        self._watcher = UnitWatcher()
+        self._gate = Gate(plan)
+        self._locks = ExitStack()
         self._staged = StagedFiles(plan, dist)
         self._waiting = [build for build, status in statuses.items() if status.state == "stale"]
         self._running: dict[Future[bool], _Running] = {}
@@ -92,21 +107,16 @@ class Runner:
         }
 
     def run(self, jobs: int, keep_going: bool) -> dict[Build, Result]:
-        """`jobs` is the number of cores, shared among the builds that run at once."""
+        """Build what is stale, and return every build's result. The running builds share `jobs` cores."""
         if self._waiting:
             check_scratch(self._plan)
         self._check_channels()
         with self._locks, Children() as children, ThreadPoolExecutor(jobs) as pool, self._watcher:
             try:
                 while True:
-                    failed = any(result.outcome == "failed" for result in self._results.values())
-                    ready = self._ready() if keep_going or not failed else []
-                    free = jobs - sum(running.cores for running in self._running.values())
-                    weights = [self._weight(build) for build in ready]
-                    for index, build in enumerate(ready):
-                        if free > 0:
-                            share = round(free * weights[index] / sum(weights[index:]))
-                            free -= self._start(build, max(1, share), pool, children)
+                    has_failed = any(result.outcome == "failed" for result in self._results.values())
+                    if keep_going or not has_failed:
+                        self._start_ready_builds(jobs, pool, children)
                     if not self._running:
                         break
                     for future in wait(self._running, return_when=FIRST_COMPLETED).done:
@@ -117,46 +127,66 @@ class Runner:
         return {build: self._results.get(build) or self._skipped(build) for build in self._statuses}
 
     def _check_channels(self) -> None:
-        """The builders would wait many minutes for a server that never answers."""
-        for build in {one.channels: one for one in self._waiting if takes_from_channels(one)}.values():
+        """Fail early on a channel that never answers, for which a builder would wait many minutes."""
+        by_channels = {build.channels: build for build in self._waiting if takes_from_channels(build)}
+        for build in by_channels.values():
             from gpuforge.conda import solver  # slow to load
 
             solver.Index(build.channels, build.output.subdir).query([build.output.name])
 
+    def _start_ready_builds(self, jobs: int, pool: ThreadPoolExecutor, children: Children) -> None:
+        """Divide the free cores among the builds that can start, by their weights."""
+        ready = self._ready()
+        weights = [self._weight(build) for build in ready]
+        free_cores = jobs - sum(running.cores for running in self._running.values())
+        for index, build in enumerate(ready):
+            if free_cores > 0:
+                share = round(free_cores * weights[index] / sum(weights[index:]))
+                free_cores -= self._start(build, max(1, share), pool, children)
+
     def _ready(self) -> list[Build]:
-        """Those that most others wait for come first, and then those that are likely to take longest."""
+        """Return the builds that can start: first those that most others wait for, then the longest.
+
+        A build that was stale only for a dependency, which has come out the same, is reported as fresh.
+        """
         ready: list[Build] = []
         for build in list(self._waiting):
-            if not all(
-                need in self._results and self._results[need].outcome in ("built", "fresh")
-                for need in build.needs
-            ):
+            if not all(self._outcome(need) in ("built", "fresh") for need in build.needs):
                 continue
             if self._statuses[build].provisional and not changes(self._plan, build, self._dist):
                 self._waiting.remove(build)
-                self._record(build, Result("fresh", "what it builds against came out the same"))
+                self._report(build, Result("fresh", "what it builds against came out the same"))
             elif not self._folder_is_taken(build, ready):
                 ready.append(build)
         return sorted(ready, key=lambda build: (self._weight(build), _effort(build)), reverse=True)
 
+    def _outcome(self, build: Build) -> str | None:
+        return self._results[build].outcome if build in self._results else None
+
     def _weight(self, build: Build) -> int:
-        """Count it, and the builds that wait for it. Cores are shared out by this, so that few go idle."""
+        """Count the build and those that wait for it. Cores are divided by this, so that few go idle."""
         return 1 + sum(build in other.needs for other in self._waiting)
 
     def _folder_is_taken(self, build: Build, ready: Sequence[Build]) -> bool:
-        """Outputs of one staging step are packaged one after another, as its files name their folder."""
+        """Return whether a ready or running build uses the same build folder.
+
+        Outputs of one staging step are packaged one after another, as its files name their folder.
+        """
         busy = [*ready, *(running.build for running in self._running.values())]
         return not set(busy).isdisjoint(self._plan.compiled_with(build))
 
     def _start(self, build: Build, offered: int, pool: ThreadPoolExecutor, children: Children) -> int:
-        """Return the cores that it takes. With none, it waits for its folder, or for memory."""
+        """Start the build, and return the cores that it takes. 0 means that it waits for memory or a lock."""
         peaks = self._caches.peaks(job_name(self._plan, build))
-        cores = peaks.jobs_within(self._memory - sum(one.memory for one in self._running.values()), offered)
+        memory_in_use = sum(running.memory for running in self._running.values())
+        cores = peaks.jobs_within(self._memory - memory_in_use, offered)
         if not cores and self._running:
             return 0
-        cores, folder = max(cores, 1), folder_for(self._plan, build)
+        cores = max(cores, 1)
+        folder = folder_for(self._plan, build)
         # It waits only while it holds no other folder, so two processes cannot wait for each other.
-        if not (held := try_lock(lock_beside(folder)) if self._running else lock_folder(folder)):
+        held = try_lock(lock_beside(folder)) if self._running else lock_folder(folder)
+        if not held:
             return 0
         self._locks.enter_context(held)
         self._waiting.remove(build)
@@ -168,8 +198,8 @@ class Runner:
         workspace = make_workspace(build, self._dist, folder)
         record = replace(record_for(self._plan, build, self._dist, workspace.root), outside=outside)
         record = self._staged.restore(build, workspace, record)
-        builder, job = self._plan.builder_for(build), prepared_job(self._plan, build, workspace, self._caches)
-        future = pool.submit(builder.build, job, record.dumps(), cores, log, children)
+        job = prepared_job(self._plan, build, workspace, self._caches)
+        future = pool.submit(self._plan.builder_for(build).build, job, record.dumps(), cores, log, children)
         memory = peaks.memory_for(cores)
         running = _Running(build, cores, memory, cores < offered, workspace, record, log, start, held)
         self._running[future] = running
@@ -177,39 +207,46 @@ class Runner:
         return cores
 
     def _finish(self, running: _Running, passed: bool) -> None:
-        build, package = running.build, running.workspace.job.channel / running.build.output.path
-        used = [history for history in running.workspace.histories if history.was_used]
-        history = {self._plan.project.relative(one.checkout): one.state for one in used}
-        record = replace(running.record, history={**(running.record.history or {}), **history})
-        running = replace(running, record=record)
-        self._staged.keep(build, running.workspace, record)
-        folder, name = running.workspace.folder, job_name(self._plan, build)
-        compiles, units = count_compiles(folder), tuple(self._watcher.take(folder))
+        """Take in what a builder has left, release its folder, and report the result."""
+        build, workspace = running.build, running.workspace
+        running = replace(running, record=self._record_with_history(running))
+        self._staged.save(build, workspace, running.record)
+
+        name = job_name(self._plan, build)
+        compiles = count_compiles(workspace.folder)
+        units = tuple(self._watcher.take(workspace.folder))
         self._caches.peaks(name).add(units, is_whole=passed)
-        warn_of_remote_errors(folder, build.output.label)
-        if not passed:
-            result = Result("failed", excerpt(running.log))
-        elif not package.exists():
-            result = Result(
-                "failed", f"No {package.name} was written. Its name must not depend on time or place."
-            )
-        elif _came_out_empty(build.output, package):
-            result = Result("failed", "The script installed no file. Have it install into $PREFIX.")
-        else:
-            result = self._admit(running, package)
+        warn_of_remote_errors(workspace.folder, build.output.label)
+
+        result = self._admit(running) if passed else Result("failed", excerpt(running.log))
         if self._caches.store and result.outcome == "built":
             self._caches.store.settle_times(name, {unit.path: unit.seconds for unit in units})
-        result = replace(
-            result, compiles=compiles, units=units, jobs=running.cores if running.is_held_back else None
-        )
         running.lock.close()
-        self._record(build, replace(result, seconds=time.monotonic() - running.start, log=running.log))
+        jobs = running.cores if running.is_memory_limited else None
+        seconds = time.monotonic() - running.start
+        result = replace(result, seconds=seconds, log=running.log, compiles=compiles, units=units, jobs=jobs)
+        self._report(build, result)
 
-    def _admit(self, running: _Running, package: Path) -> Result:
+    def _record_with_history(self, running: _Running) -> BuildRecord:
+        """Return the build record, with the state of each checkout whose git history the build has read."""
+        states = dict(running.record.history or {})
+        for history in running.workspace.histories:
+            if history.was_used:
+                states[self._plan.project.relative(history.checkout)] = history.state
+        return replace(running.record, history=states)
+
+    def _admit(self, running: _Running) -> Result:
+        """Finalize and audit the package of a build that has passed, and add it to the channel."""
         build, workspace = running.build, running.workspace
+        package = workspace.job.channel / build.output.path
+        if not package.exists():
+            advice = "Its name must not depend on time or place."
+            return Result("failed", f"No {package.name} was written. {advice}")
+        if _came_out_empty(build.output, package):
+            return Result("failed", "The script installed no file. Have it install into $PREFIX.")
         artifact = read_archive(package)
         if artifact.complete:
-            artifact.sdk = need_of(artifact, build.sdk)
+            artifact.sdk = sdk_need_of(artifact, build.sdk)
             self._finalize(running, artifact)
             artifact.size = package.stat().st_size
             if leaks := files_with_credentials(package):
@@ -230,29 +267,35 @@ class Runner:
 
     def _finalize(self, running: _Running, artifact: Artifact) -> None:
         dependencies = self._plan.builder_for(running.build).dependencies(Path(artifact.path))
-        keep_records(running.build.channels, dependencies)
+        cache_records(running.build.channels, dependencies)
         own = {package.index["name"] for package in Channel(running.workspace.job.channel).packages.values()}
         finalize(running.build, artifact, running.record, dependencies, own)
 
-    def _record(self, build: Build, result: Result) -> None:
+    def _report(self, build: Build, result: Result) -> None:
         self._results[build] = result
         self._observer.finished(build, result)
 
     def _skipped(self, build: Build) -> Result:
+        """Return the result of a build that never started."""
         for need in build.needs:
-            if need in self._results and self._results[need].outcome == "failed":
+            if self._outcome(need) == "failed":
                 return Result("skipped", f"needs {need.output.name}, which failed")
         return Result("skipped", "stopped at the first failure; --keep-going builds it")
 
 
 def _effort(build: Build) -> tuple[int, int]:
-    """GPU code is compiled once for each architecture. Short builds are left to fill the cores at the end."""
+    """Return a key by which the builds that are likely to take longer sort higher.
+
+    GPU code is compiled once for each architecture. Short builds are left to fill the cores at the end.
+    """
     if not build.output.build_specs:
         return 0, 0
     return len(build.declared_archs), len(build.output.host_specs) + 1
 
 
 def _came_out_empty(output: Output, path: Path) -> bool:
-    """A metapackage has requirements, and a mutex has no script."""
-    scripted = output.sources and output.recipe["build"].get("script") and not output.run_specs
-    return bool(scripted and (package := Package.read(path)) and not package.files)
+    """Return whether a script installed nothing, in a package that is no metapackage or mutex."""
+    if not output.sources or not output.recipe["build"].get("script") or output.run_specs:
+        return False
+    package = Package.read(path)
+    return package is not None and not package.files

@@ -16,7 +16,7 @@ from gpuforge.util.process import capture
 
 # Scripts need a shell and the usual commands, and those need the machine's own libraries.
 _SYSTEM = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix", "/sys/devices/system/cpu")
-_SETTINGS = ("alternatives", "group", "hosts", "ld.so.cache", "nsswitch.conf", "os-release", "passwd")
+_ETC_FILES = ("alternatives", "group", "hosts", "ld.so.cache", "nsswitch.conf", "os-release", "passwd")
 # Within those: whatever a build could compile against or be led to.
 _HIDDEN = (
     *("usr/include", "usr/local", "usr/src", "usr/share/pkgconfig", "usr/share/cmake", "usr/share/aclocal"),
@@ -47,17 +47,21 @@ def write_sandbox(
         command += ["--ro-bind-try", str(path), str(path)]
     for path in (folder, *caches):
         command += ["--bind-try", str(path), str(path)]
-    script.write_text(_SCRIPT.format(command=shlex.join(command), showing="".join(map(_showing, shown))))
+    script.write_text(
+        _SCRIPT.format(command=shlex.join(command), showing="".join(map(_host_mount_line, shown)))
+    )
     script.chmod(0o700)
     return script
 
 
-def _showing(folder: str) -> str:
+def _host_mount_line(folder: str) -> str:
     """Return the line of the script that puts the host environment there. The builder sets PREFIX."""
     if folder == SYSTEM_HEADERS:
         return f'set -- --ro-bind-try "${{PREFIX:?}}/include" {folder} "$@"\n'
     # Projects take a toolkit's folder as a sign to build for it, so other variants must not have it.
-    library = next(one.toolkit.runtime_library for one in vendors() if one.toolkit.system_folder == folder)
+    library = next(
+        vendor.toolkit.runtime_library for vendor in vendors() if vendor.toolkit.system_folder == folder
+    )
     return f'[ ! -e "${{PREFIX:?}}/lib/{library}.so" ] || set -- --symlink "$PREFIX" {folder} "$@"\n'
 
 
@@ -67,7 +71,7 @@ def _bubblewrap() -> tuple[str, ...]:
     command = [program("bwrap"), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
     # Each part of /usr on its own, so that /usr/include can be added on a machine that has none.
     system = [*map(str, sorted(Path("/usr").glob("*"))), *_SYSTEM]
-    for name in (*system, *(f"/etc/{name}" for name in _SETTINGS)):
+    for name in (*system, *(f"/etc/{name}" for name in _ETC_FILES)):
         if name in system and Path(name).is_symlink():
             command += ["--symlink", str(Path(name).readlink()), name]
         else:
@@ -76,11 +80,11 @@ def _bubblewrap() -> tuple[str, ...]:
     for path in sorted({path.resolve() for path in hidden}):
         command += ["--tmpfs", str(path)]
     command += ["--proc", "/proc", "--dev", "/dev"]
-    trial = capture([*command, "--", "/bin/sh", "-c", "true"], os.environ, "/")
-    if trial.returncode:
+    probe = capture([*command, "--", "/bin/sh", "-c", "true"], os.environ, "/")
+    if probe.returncode:
         raise GpuforgeError(
             "the sandbox cannot start, most likely because user namespaces are not allowed here: "
-            f"{trial.stderr.strip()}",
+            f"{probe.stderr.strip()}",
             f"Set sandbox = false in {SETTINGS} to build without it. Or allow them; on Ubuntu, with "
             "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`.",
         )

@@ -24,7 +24,11 @@ def build_selection(
     already_forced: set[str] | None = None,
     caches: Caches | None = None,
 ) -> dict[Build, Result]:
-    """To build fresh packages too, give `already_forced`. It gains them, so that another round keeps them."""
+    """Build what is stale among the selected builds, prune the channel, and return the results.
+
+    With `already_forced`, fresh packages are built too, except those whose paths it holds. It gains each path
+    that is built, so that a later round of --fix does not force it again.
+    """
     builds = plan.select(selectors)
     protect_early_releases(plan, dist)
     forced = []
@@ -48,24 +52,27 @@ def build_selection(
 
 
 def _refuse_to_overwrite(plan: Plan, builds: Sequence[Build], dist: Channel) -> None:
+    """Refuse a build whose file name another project's package has in the channel."""
     for build in builds:
-        there = dist.packages.get(build.output.path)
-        if there and there.build_record and there.build_record.project and not is_own(plan, there):
+        existing = dist.packages.get(build.output.path)
+        if not existing or not existing.build_record or is_own(plan, existing):
+            continue
+        if owner := existing.build_record.project:
             raise GpuforgeError(
-                f"{dist.folder} has {build.output.path} from another project, {there.build_record.project}",
+                f"{dist.folder} has {build.output.path} from another project, {owner}",
                 "Give one of them another name, version or build string. Or replace it, with --force.",
             )
 
 
 def _refuse_unavailable(statuses: Mapping[Build, Status], selectors: Sequence[str]) -> None:
-    """An optional variant may be passed over, but not when it was asked for by name."""
+    """Refuse a variant or package that was asked for by name and cannot be built. Others are skipped."""
     for name in selectors:
         of_variant = {build: status for build, status in statuses.items() if name in build.variant_names}
         asked = list(of_variant.values())
         if any(build.is_for_a_rarer_platform for build in of_variant):
             # Some optional part is nearly always lacking there, so only the variant's own builds count.
-            own = [status for build, status in of_variant.items() if len(build.variants) == 1]
-            asked = own if all(status.state == "unavailable" for status in own) else []
+            unshared = [status for build, status in of_variant.items() if len(build.variants) == 1]
+            asked = unshared if all(status.state == "unavailable" for status in unshared) else []
         of_package = [status for build, status in statuses.items() if build.output.name == name]
         if all(status.state == "unavailable" for status in of_package):
             asked += of_package

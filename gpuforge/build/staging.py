@@ -20,42 +20,47 @@ _CACHE = "build_cache"  # in the builder's output folder
 
 
 @dataclass(frozen=True)
-class _Kept:
+class _Saved:
+    """The builder's cache of a staging step, between two outputs."""
+
     folder: Path
     build: Build  # the last one that was made from it
     record: BuildRecord
 
 
 class StagedFiles:
+    """Carries the result of a staging step from one output's workspace to the next."""
+
     def __init__(self, plan: Plan, dist: Channel) -> None:
         self._plan, self._dist = plan, dist
-        self._kept: dict[Path, _Kept] = {}  # by workspace
+        self._saved: dict[Path, _Saved] = {}  # by workspace
 
-    def keep(self, build: Build, workspace: Workspace, record: BuildRecord) -> None:
+    def save(self, build: Build, workspace: Workspace, record: BuildRecord) -> None:
         """Take the builder's cache out of a workspace, if another output is still to be made from it."""
         cache = workspace.job.channel / _CACHE
         if cache.exists() and build is not self._plan.compiled_with(build)[-1]:
-            folder = self._place_for(build)
+            folder = self._folder_for(build)
             cache.rename(folder)
-            self._kept[workspace.folder] = _Kept(folder, build, record)
+            self._saved[workspace.folder] = _Saved(folder, build, record)
 
     def restore(self, build: Build, workspace: Workspace, record: BuildRecord) -> BuildRecord:
         """Put the cache into a new workspace. Return the build record, with what the compile has read."""
-        kept = self._kept.pop(workspace.folder, None)
-        if kept and self._is_current(kept):
-            kept.folder.rename(workspace.job.channel / _CACHE)
-            return replace(record, history=kept.record.history)
-        remove_folder(self._place_for(build))  # a run that was killed may have left one, too
+        saved = self._saved.pop(workspace.folder, None)
+        if saved and self._is_current(saved):
+            saved.folder.rename(workspace.job.channel / _CACHE)
+            return replace(record, history=saved.record.history)
+        remove_folder(self._folder_for(build))  # a run that was killed may have left one, too
         return record
 
     def discard(self) -> None:
-        while self._kept:
-            remove_folder(self._kept.popitem()[1].folder)
+        while self._saved:
+            remove_folder(self._saved.popitem()[1].folder)
 
-    def _is_current(self, kept: _Kept) -> bool:
-        now = record_for(self._plan, kept.build, self._dist, self._plan.project.root)
-        now = replace(now, outside=outside_inputs(kept.build).digests, history=kept.record.history)
-        return not now.changes_since(kept.record)
+    def _is_current(self, saved: _Saved) -> bool:
+        """Return whether no input has changed since the step was compiled."""
+        now = record_for(self._plan, saved.build, self._dist, self._plan.project.root)
+        now = replace(now, outside=outside_inputs(saved.build).digests, history=saved.record.history)
+        return not now.changes_since(saved.record)
 
-    def _place_for(self, build: Build) -> Path:
+    def _folder_for(self, build: Build) -> Path:
         return self._plan.project.scratch / f"{job_name(self._plan, build)}-staged"

@@ -38,7 +38,7 @@ class Unit:
 
 
 class UnitWatcher:
-    """While it is open, a thread looks at every descendant of this process."""
+    """Records the time and memory of each compile among this process's descendants, while it is open."""
 
     def __init__(self) -> None:
         self._seen: dict[Path, Unit] = {}
@@ -57,11 +57,12 @@ class UnitWatcher:
         """Return the units that were compiled within the folder, the slowest first, and forget them."""
         units = [self._seen.pop(source) for source in list(self._seen) if source.is_relative_to(folder)]
         units = [
-            one for one in units if one.memory >= _LEAST_MEMORY and not _NOT_THE_PROJECTS.search(one.path)
+            unit for unit in units if unit.memory >= _LEAST_MEMORY and not _NOT_THE_PROJECTS.search(unit.path)
         ]
-        return sorted(units, key=lambda one: -one.seconds)
+        return sorted(units, key=lambda unit: -unit.seconds)
 
     def _watch(self) -> None:
+        """Sample the process table until the watcher is closed."""
         started: dict[int, float] = {}
         known: dict[int, tuple[psutil.Process, int]] = {}  # each process, with its parent
         while not self._closed.wait(_INTERVAL):
@@ -69,12 +70,13 @@ class UnitWatcher:
             children = defaultdict(list)
             for process, parent in known.values():
                 children[parent].append(process)
-            now, compiles = time.monotonic(), list(_compiles(os.getpid(), children))
+            now = time.monotonic()
+            compiles = list(_compiles(os.getpid(), children))
             started = {process.pid: started.get(process.pid, now - _INTERVAL) for process, _ in compiles}
             for process, source in compiles:
-                earlier = self._seen.get(source) or Unit(_name(source), 0, 0)
+                earlier = self._seen.get(source) or Unit(_path_in_sources(source), 0, 0)
                 seconds = max(earlier.seconds, round(now - started[process.pid], 2))
-                memory = max(earlier.memory, _memory(process, children))
+                memory = max(earlier.memory, _peak_memory(process, children))
                 self._seen[source] = Unit(earlier.path, seconds, memory)
 
 
@@ -91,13 +93,14 @@ def _with_parent(pid: int) -> tuple[psutil.Process, int] | None:
 def _compiles(parent: int, children: _Children) -> Iterator[tuple[psutil.Process, Path]]:
     """Yield the topmost processes that were given a source file, with that file."""
     for process in children.get(parent, ()):
-        if source := _source(process):
+        if source := _source_file(process):
             yield process, source
         else:
             yield from _compiles(process.pid, children)
 
 
-def _source(process: psutil.Process) -> Path | None:
+def _source_file(process: psutil.Process) -> Path | None:
+    """Return the source file on the process's command line, if it has one."""
     with suppress(psutil.Error):
         for word in reversed(process.cmdline()):
             if word.endswith(_ENDINGS) and os.path.isfile(path := Path(process.cwd(), word)):  # noqa: PTH113
@@ -105,12 +108,12 @@ def _source(process: psutil.Process) -> Path | None:
     return None
 
 
-def _name(source: Path) -> str:
-    """Both builders put the sources in a folder named work, below their own bld."""
+def _path_in_sources(source: Path) -> str:
+    """Return the file's path within the sources, which both builders put in a `work` below their `bld`."""
     return re.sub(r"^.*?/bld/(.*?/)?work/", "", str(source))
 
 
-def _memory(process: psutil.Process, children: _Children) -> int:
+def _peak_memory(process: psutil.Process, children: _Children) -> int:
     """Return the sum of the peaks of a process and its descendants, as the kernel has kept them."""
     try:
         if "-E" in process.cmdline():
@@ -119,22 +122,27 @@ def _memory(process: psutil.Process, children: _Children) -> int:
     except (psutil.Error, OSError):
         return 0  # it has ended
     own = int(peak[1]) * 1024 if peak else 0
-    return own + sum(_memory(child, children) for child in children.get(process.pid, ()))
+    return own + sum(_peak_memory(child, children) for child in children.get(process.pid, ()))
 
 
 @dataclass(frozen=True)
 class Peaks:
-    """What the units of one build have taken in earlier runs, kept in a folder."""
+    """The memory that the units of one build have taken in earlier runs, stored in a folder."""
 
     folder: Path
     job: str
 
     def add(self, units: Iterable[Unit], writer: str = "last", is_whole: bool = True) -> None:
-        """Shards run at once, so each `writer` has a file of its own. A failed build lowers no peak."""
+        """Store the units' peaks. A build that failed, and so is not whole, lowers none.
+
+        Shards run at once, so each `writer` has a file of its own.
+        """
         file = self.folder / f"{self.job}.{writer}.units"
-        old = _read(file)
-        kept = (one for one in units if is_whole or one.path not in old or one.memory > old[one.path].memory)
-        if new := {unit.path: unit for unit in kept}:
+        old, new = _read(file), {}
+        for unit in units:
+            if is_whole or unit.path not in old or unit.memory > old[unit.path].memory:
+                new[unit.path] = unit
+        if new:
             cache_json(file, [asdict(unit) for unit in (old | new).values()])
 
     def memory_for(self, jobs: int) -> int:
@@ -144,7 +152,8 @@ class Peaks:
             files = [path for path in self.folder.glob("*.units") if path.name.startswith(f"{self.job}.")]
             for file in sorted(files, key=lambda path: path.stat().st_mtime):
                 units |= _read(file)
-        return int(_MARGIN * sum(sorted((unit.memory for unit in units.values()), reverse=True)[:jobs]))
+        heaviest = sorted((unit.memory for unit in units.values()), reverse=True)[:jobs]
+        return int(_MARGIN * sum(heaviest))
 
     def jobs_within(self, memory: int, most: int) -> int:
         """Return how many jobs fit in the memory. That may be none."""
@@ -154,6 +163,9 @@ class Peaks:
 def _read(file: Path) -> dict[str, Unit]:
     try:
         entries = json.loads(file.read_bytes())
-        return {one["path"]: Unit(one["path"], float(one["seconds"]), int(one["memory"])) for one in entries}
+        return {
+            entry["path"]: Unit(entry["path"], float(entry["seconds"]), int(entry["memory"]))
+            for entry in entries
+        }
     except (OSError, ValueError, TypeError, KeyError):
         return {}

@@ -37,7 +37,8 @@ class Dependency:
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> "Dependency":
-        return cls(*(str(record.get(one.name) or "") for one in fields(cls)))
+        """Return the dependency that a repodata record describes."""
+        return cls(*(str(record.get(attribute.name) or "") for attribute in fields(cls)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,24 +97,27 @@ class Job:
 
 
 def closing_error(stderr: str) -> str:
+    """Return what a builder has printed from its first "Error:" on, or else all of it."""
     return stderr[max(stderr.find("Error:"), 0) :].rstrip()
 
 
 class Builder(Protocol):
+    """rattler-build or conda-build."""
+
     def render(self, variant: Variant) -> list[Output]:
-        """The outputs that the variant gives. Needs no network."""
+        """Return the outputs that the variant gives. This needs no network."""
 
     def resolve(self, job: Job) -> Sequence[str]:
-        """The build and host packages that the channels give today, as name=version=build."""
+        """Return the build and host packages that the channels give today, as name=version=build."""
 
     def built_with(self, package: Path) -> Sequence[str]:
-        """The same, as a package recorded it."""
+        """Return the build and host packages that a package has recorded, as name=version=build."""
 
     def dependencies(self, package: Path) -> Sequence[Dependency]:
-        """The same, with the checksum and the licence of each."""
+        """Return the build and host packages that a package has recorded, with checksums and licences."""
 
     def script_needs(self) -> Sequence[Path]:
-        """The folders of its own that a build script must be able to read."""
+        """Return the builder's own folders that a build script must be able to read."""
 
     def build(self, job: Job, build_record: str, cores: int, log: Path, children: Children) -> bool:
-        """Builds and tests the output into `job.channel`, with `build_record` in its metadata."""
+        """Build and test the output into `job.channel`, with the build record. Return whether it passed."""

@@ -1,7 +1,6 @@
 """Lets rattler-build work from the cache, where a server is out of reach or has just been read."""
 
 import json
-import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from pathlib import Path
 from gpuforge.builders import Dependency, Job
 from gpuforge.conda import offline
 from gpuforge.errors import BadInput
-from gpuforge.util.cache import cache_folder, download_cache
+from gpuforge.util.cache import cache_folder, download_cache, link_shared_indexes, make_private_download_cache
 from gpuforge.util.folders import remove_folder
 from gpuforge.util.platforms import native_platform
 from gpuforge.util.text import without_secrets
@@ -19,13 +18,13 @@ _REFUSAL = re.compile(r"Cannot solve the request|failed to fetch \S+\.(conda|tar
 
 
 def offline_variables(job: Job, channels: Sequence[str]) -> dict[str, str]:
-    """Return the variables under which it solves among the downloaded packages. Online, there are none."""
+    """Return the variables that make rattler-build solve among the downloaded packages. Online, none."""
     output = job.output
     if not (output.build_specs or output.host_specs or output.run_specs) or not offline.outages(channels):
         return {}
     from gpuforge.conda.cached_index import cached_indexes  # slow to load
 
-    folder = job.channel.with_name("rattler-cache")
+    folder = job.folder / "rattler-cache"
     remove_folder(folder)
     subdirs = {native_platform(), job.platform or output.subdir, "noarch"}
     cached_indexes(only_downloaded=True).write_cache(channels, sorted(subdirs), folder)
@@ -33,33 +32,29 @@ def offline_variables(job: Job, channels: Sequence[str]) -> dict[str, str]:
 
 
 def fresh_index_variables(job: Job, since: float) -> dict[str, str]:
-    """Return the variables under which it takes the indexes that were downloaded since then as they are.
+    """Return the variables that make rattler-build reuse the indexes that were downloaded since then.
 
     From a server that allows no caching, each build of a run would download them again.
     """
-    shared, folder = download_cache() / "repodata", job.folder / "rattler-cache"
-    indexes = [path for path in shared.glob("????????.json") if path.stat().st_mtime >= since]
+    indexes = [
+        path for path in download_cache().glob("repodata/????????.json") if path.stat().st_mtime >= since
+    ]
     if not indexes:
         return {}
-    (folder / "repodata").mkdir(parents=True)
-    (download_cache() / "pkgs").mkdir(exist_ok=True)
-    (folder / "pkgs").symlink_to(download_cache() / "pkgs")
+    folder = job.folder / "rattler-cache"
+    repodata = make_private_download_cache(folder)
     for index in indexes:
+        state_file = index.with_suffix(".info.json")
         with suppress(OSError, ValueError):  # it is being replaced, and the builder will fetch it
-            state = json.loads(index.with_suffix(".info.json").read_bytes())
-            copy = folder / "repodata" / index.name
-            copy.symlink_to(index)
-            copy.with_suffix(".info.json").write_text(
-                json.dumps(state | {"cache_control": "public, max-age=3600"})
-            )
-    for path in shared.iterdir():
-        if not os.path.lexists(folder / "repodata" / path.name):
-            (folder / "repodata" / path.name).symlink_to(path)
+            state = json.loads(state_file.read_bytes()) | {"cache_control": "public, max-age=3600"}
+            (repodata / index.name).symlink_to(index)
+            (repodata / state_file.name).write_text(json.dumps(state))
+    link_shared_indexes(repodata)
     return {"RATTLER_CACHE_DIR": str(folder)}
 
 
 def share_sources(job: Job) -> None:
-    """Keep what it downloads, which would go with the build's folder. What is not pinned is fetched anew."""
+    """Have rattler-build download the job's sources into the shared cache, if all of them are pinned."""
     downloads, link = job.output.downloads, job.channel / "src_cache"
     if downloads and all(source.is_pinned and not source.path for source in downloads) and not link.exists():
         shared = cache_folder() / "source-cache"
@@ -67,8 +62,8 @@ def share_sources(job: Job) -> None:
         link.symlink_to(shared)
 
 
-def keep_records(channels: Sequence[str], dependencies: Sequence[Dependency]) -> None:
-    """Keep the records of the packages that a build has used."""
+def cache_records(channels: Sequence[str], dependencies: Sequence[Dependency]) -> None:
+    """Cache the repodata records of the packages that a build has used, so that it can run offline."""
     remote = [package for package in dependencies if not package.url.startswith("file:")]
     if not remote or offline.outages(channels):
         return
@@ -76,15 +71,14 @@ def keep_records(channels: Sequence[str], dependencies: Sequence[Dependency]) ->
 
     for subdir in {package.subdir for package in remote}:
         used = [package for package in remote if package.subdir == subdir]
+        specs = [f"{package.name} =={package.version} {package.build}" for package in used]
         index = solver.Index(channels, subdir)
         with suppress(BadInput):  # the package is built, whatever has become of the channel
-            index.keep(
-                index.query([f"{package.name} =={package.version} {package.build}" for package in used])
-            )
+            index.cache_records(index.query(specs))
 
 
 def explain_failure(log: Path) -> None:
-    """Say why the solver found nothing, if that is for want of the network."""
+    """Add to the log why the solver found nothing, if that is for want of the network."""
     text = log.read_text(errors="replace")
     if (channels := offline.known_outages()) and (refusal := _REFUSAL.search(text)):
         names = " and ".join(map(without_secrets, channels))

@@ -35,13 +35,15 @@ _CHECKOUT = re.compile(r"^[^#\n]*\{[{%][^}\n]*\b((GIT|HG)_(DESCRIBE|FULL|BUILD|N
 
 
 class CondaBuild:
+    """The builder of meta.yaml recipes."""
+
     def __init__(self, project: Project, recipe_text: str) -> None:
         self._project, self._label = project, project.relative(project.recipe)
         self._rendered: dict[Variant, list[Output]] = {}
-        if found := _CHECKOUT.search(recipe_text):
-            line = recipe_text.count("\n", 0, found.end()) + 1
+        if match := _CHECKOUT.search(recipe_text):
+            line = recipe_text.count("\n", 0, match.end()) + 1
             raise BadInput(
-                f"{self._label}:{line}: {found[1]} is known only once conda-build has fetched the source",
+                f"{self._label}:{line}: {match[1]} is known only once conda-build has fetched the source",
                 "Write the value in the recipe, or read it from a file with load_file_regex.",
             )
         self._python = Path(program("conda-build", _is_pinned_release)).resolve().with_name("python")
@@ -59,9 +61,9 @@ class CondaBuild:
             "A template can read files of a path: source, but of none that must be downloaded.",
         )
         request = self._request(self._project.recipe, variant)
-        found = self._ask("render", request, environment(""), failure)
-        names = {one["name"] for one in found}
-        self._rendered[variant] = [_output(one, names, self._project) for one in found]
+        descriptions = self._ask("render", request, environment(""), failure)
+        names = {description["name"] for description in descriptions}
+        self._rendered[variant] = [_output(description, names, self._project) for description in descriptions]
         return self._rendered[variant]
 
     def resolve(self, job: Job) -> Sequence[str]:
@@ -80,7 +82,7 @@ class CondaBuild:
         return [Dependency.of(record) for record in about["extra"].get(_RECORDS_KEY, ())]
 
     def script_needs(self) -> Sequence[Path]:
-        """Each script starts by having conda activate its environments."""
+        """Return conda's own environment, since each script starts by having conda activate others."""
         return [self._python.parent.parent]
 
     def build(self, job: Job, build_record: str, cores: int, log: Path, children: Children) -> bool:
@@ -109,15 +111,18 @@ class CondaBuild:
         from gpuforge.conda import gateway  # slow to load
 
         return self._request(job.recipe, job.variant) | {
-            "channels": [gateway.for_conda(one) for one in job.variant.channels or self._project.channels],
+            "channels": list(map(gateway.for_conda, job.variant.channels or self._project.channels)),
             "label": job.output.label,
             "used": job.output.variant,
-            "planned": [(one.name, one.variant, one.build) for one in self._rendered[job.variant]],
+            "planned": [
+                (output.name, output.variant, output.build) for output in self._rendered[job.variant]
+            ],
             "channel": str(job.channel),
             "lock": str(cache_folder() / "conda-packages.lock"),
         }
 
     def _command(self, verb: str, request: Mapping[str, Any], folder: Path) -> list[str]:
+        """Write the request into the folder, and return the command that has the driver carry it out."""
         path = folder / "request.json"
         path.touch(0o600)  # a channel's address may hold a password
         path.write_text(json.dumps({**request, "croot": str(folder / "bld")}))
@@ -127,6 +132,7 @@ class CondaBuild:
     def _ask(
         self, verb: str, request: Mapping[str, Any], env: Mapping[str, str], failure: GpuforgeError
     ) -> Any:
+        """Return the driver's answer to a request. If it fails, raise `failure` with the driver's error."""
         with tempfile.TemporaryDirectory() as folder:
             command = self._command(verb, request, Path(folder))
             run = capture(command, _isolated(env, request["channels"]), folder)
@@ -139,13 +145,14 @@ class CondaBuild:
 
 
 def _is_pinned_release(path: Path) -> bool:
-    """The driver reaches into conda-build, so no other release is trusted with it."""
+    """Return whether this conda-build is the pinned release, whose internals the driver relies on."""
     return any(path.parent.parent.glob(f"conda-meta/conda-build-{PINS['conda-build']}.*.json"))
 
 
 def _isolated(env: Mapping[str, str], channels: Sequence[str]) -> dict[str, str]:
-    kept = {key: value for key, value in env.items() if not _HOST_SETTINGS.fullmatch(key)}
-    return kept | {
+    """Return the variables with gpuforge's settings for conda in the place of the user's."""
+    inherited = {key: value for key, value in env.items() if not _HOST_SETTINGS.fullmatch(key)}
+    return inherited | {
         "CONDA_CHANNELS": ",".join(channels),
         "CONDA_CHANNEL_PRIORITY": "strict",
         "CONDA_OFFLINE": str(bool(offline.known_outages())),
@@ -162,11 +169,14 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _source(path: Path, project: Project) -> Source:
-    """meta.yaml has no filters, so a source of `..` would count each variant's file in every build."""
+    """Return a `path:` source, less the recipe and the variant files.
+
+    meta.yaml has no filters, so a source of `..` would count each variant's file in every build.
+    """
     folder = project.recipe.parent
-    own = [project.recipe, *project.recipe_configs, project.root / "variants/*.{yaml,yml,toml}"]
-    own += [folder] if folder != project.root else []
-    exclude = tuple(str(one.relative_to(path)) for one in own if path in one.parents)
+    configuration = [project.recipe, *project.recipe_configs, project.root / "variants/*.{yaml,yml,toml}"]
+    configuration += [folder] if folder != project.root else []
+    exclude = tuple(str(place.relative_to(path)) for place in configuration if path in place.parents)
     return Source(path, exclude=exclude, keeps_tracked=True)
 
 
@@ -182,12 +192,15 @@ def _downloads(sources: Sequence[Mapping[str, Any]], folder: Path) -> Iterator[D
             yield from url_downloads(source["url"], has_checksum, folder)
 
 
-def _output(found: Mapping[str, Any], siblings: set[str], project: Project) -> Output:
-    recipe, top = found["recipe"], found["top"]
+def _output(description: Mapping[str, Any], siblings: set[str], project: Project) -> Output:
+    """Return the output that the driver has described. `siblings` are the names of the recipe's outputs."""
+    recipe, top = description["recipe"], description["top"]
     sources, test = _listed(recipe.get("source")), recipe.get("test") or {}
-    paths = (os.path.normpath(project.recipe.parent / one["path"]) for one in sources if "path" in one)
+    paths = (
+        os.path.normpath(project.recipe.parent / source["path"]) for source in sources if "path" in source
+    )
     extras = [test.get("files"), test.get("script"), (recipe.get("about") or {}).get("license_file")]
-    extras += ["run_test.*", *(one.get("patches") for one in sources)]
+    extras += ["run_test.*", *(source.get("patches") for source in sources)]
 
     script_env = [*_listed(recipe["build"].get("script_env")), *_listed(top.get("script_env"))]
     unpinned = [key for source in sources for key in ("hg_url", "svn_url") if key in source]
@@ -197,20 +210,20 @@ def _output(found: Mapping[str, Any], siblings: set[str], project: Project) -> O
         return (*_listed((recipe.get("requirements") or {}).get(kind)), *shared)
 
     return Output(
-        name=found["name"],
-        version=found["version"],
-        build=found["build"],
-        subdir=found["subdir"],
-        variant=found["variant"],
+        name=description["name"],
+        version=description["version"],
+        build=description["build"],
+        subdir=description["subdir"],
+        variant=description["variant"],
         recipe=recipe,
         context={f"top-level {key}": value for key, value in top.items()},
         sources=tuple(_source(Path(path), project) for path in paths),
-        scripts=tuple(found["scripts"]),
+        scripts=tuple(description["scripts"]),
         extras=tuple(name for value in extras for name in _listed(value)),
         build_specs=specs("build"),
         host_specs=specs("host"),
         run_specs=(*specs("run"), *_listed(test.get("requires"))),
-        project=found["project"],
+        project=description["project"],
         downloads=tuple(_downloads(sources, project.recipe.parent)),
         variables=tuple(name for name in script_env if "=" not in name),
         untracked=tuple(f"its source has {key}" for key in unpinned),

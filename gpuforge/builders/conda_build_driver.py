@@ -31,7 +31,7 @@ _ENVIRONMENTS = ("build", "host")
 
 
 def _top_levels(request: Request) -> list[Any]:
-    """The recipe, once for each variant of its top level."""
+    """Return the recipe, rendered once for each variant of its top level."""
     settings = yaml.load(request["settings"], yaml.BaseLoader)
     if "zip_keys" in settings:
         settings["zip_keys"] = [[key.replace("-", "_") for key in group] for group in settings["zip_keys"]]
@@ -49,29 +49,32 @@ def _top_levels(request: Request) -> list[Any]:
     )
     # The settings already hold the config that is beside the recipe.
     with patch.object(variants, "find_config_files", return_value=[]):
-        found = render.render_recipe(request["recipe"], config, variants=settings, bypass_env_check=True)
-    return [top for top, _, _ in found if not top.skip()]
+        renders = render.render_recipe(request["recipe"], config, variants=settings, bypass_env_check=True)
+    return [top for top, _, _ in renders if not top.skip()]
 
 
 def _provide_local(recipe: Any) -> None:
-    """The sources, for templates that read them, as far as that takes no network."""
+    """Copy the `path:` sources into the work folder, for templates that read them. This needs no network."""
 
-    def bulk(folder: str, names: list[str]) -> list[str]:
-        paths = (Path(folder, name) for name in names)
-        return [
-            one.name for one in paths if one.is_dir() and (one.name[0] == "." or (one / "noarch").is_dir())
-        ]
+    def hidden_or_channels(parent: str, names: list[str]) -> list[str]:
+        folders = [name for name in names if Path(parent, name).is_dir()]
+        return [name for name in folders if name.startswith(".") or Path(parent, name, "noarch").is_dir()]
 
     work = Path(recipe.config.work_dir)
     (work / ".provided").mkdir(parents=True, exist_ok=True)
-    for one in recipe.get_section("source"):
-        if "path" in one and (path := Path(recipe.path, one["path"])).is_dir():
+    for section in recipe.get_section("source"):
+        if "path" in section and (path := Path(recipe.path, section["path"])).is_dir():
             shutil.copytree(
-                path, work / one.get("folder", ""), symlinks=True, ignore=bulk, dirs_exist_ok=True
+                path,
+                work / section.get("folder", ""),
+                symlinks=True,
+                ignore=hidden_or_channels,
+                dirs_exist_ok=True,
             )
 
 
 def _used(recipe: Any) -> dict[str, Any]:
+    """Return the variant keys that the recipe uses, with their values."""
     return {key: recipe.config.variant[key] for key in sorted(recipe.get_used_vars())}
 
 
@@ -80,12 +83,13 @@ def _agree(variant: Mapping[str, Any], used: Mapping[str, Any]) -> bool:
 
 
 def _is_empty(top: Any, section: Mapping[str, Any], output: Any) -> bool:
-    """A metapackage takes nothing from the top level's build, which can be left out."""
+    """Return whether the output is a metapackage, for which the top level need not be built."""
     filled = section.get("script") or section.get("files") or output.get_value("build/script")
     return not filled and output.name() != top.name()
 
 
 def _describe(top: Any) -> Iterator[dict[str, Any]]:
+    """Yield a description of each conda package that one top-level render gives."""
     for section, output in top.get_output_metadata_set(bypass_env_check=True):
         if output.skip() or section.get("type") == "wheel":
             continue
@@ -113,8 +117,11 @@ def _describe(top: Any) -> Iterator[dict[str, Any]]:
         }
 
 
-def _fix_build_strings(planned: Sequence[Any]) -> None:
-    """A solve adds run exports such as __glibc to the hash, but names are needed before any solve."""
+def _pin_build_strings(planned: Sequence[Any]) -> None:
+    """Make conda-build use the planned build strings, given as (name, variant, build string).
+
+    A solve adds run exports such as __glibc to the hash, but names are needed before any solve.
+    """
     build_id = metadata.MetaData.build_id
 
     def planned_id(self: Any) -> Any:
@@ -127,7 +134,7 @@ def _fix_build_strings(planned: Sequence[Any]) -> None:
 
 
 def _unsolved_pin(_: Any, package_name: str, *bounds: Any, **options: Any) -> str:
-    """Stands for pin_compatible, and changes when its arguments do."""
+    """Replace pin_compatible with a spec that needs no solve, and changes when the arguments do."""
     given = {key: options[key] for key in options.keys() - {"permit_undefined_jinja", "bypass_env_check"}}
     return f"{package_name} * {zlib.crc32(json.dumps([bounds, given], sort_keys=True).encode())}"
 
@@ -137,13 +144,13 @@ def _render(request: Request) -> list[dict[str, Any]]:
     environ.get_package_records = lambda *_, **__: []
     first = [output for top in _top_levels(request) for output in _describe(top)]
     # Exact pins on other outputs hold a placeholder for the hash until those have their names.
-    _fix_build_strings([(one["name"], one["variant"], one["build"]) for one in first])
+    _pin_build_strings([(output["name"], output["variant"], output["build"]) for output in first])
     return [output for top in _top_levels(request) for output in _describe(top)]
 
 
 def _solve(request: Request) -> tuple[Any, Any, list[str]]:
-    """The top level, the output that was asked for, and the packages that the two are built with."""
-    _fix_build_strings(request["planned"])
+    """Return the top level, the output that was asked for, and the packages that the two are built with."""
+    _pin_build_strings(request["planned"])
     scan = variants.find_used_variables_in_shell_script
     # A job's copy of the recipe lacks the scripts of the other outputs.
     metadata.find_used_variables_in_shell_script = lambda keys, path: (
@@ -155,7 +162,7 @@ def _solve(request: Request) -> tuple[Any, Any, list[str]]:
     render.execute_download_actions = lock(render.execute_download_actions)
 
     for top in _top_levels(request):
-        if fitting := [one for one in top.config.variants if _agree(one, request["used"])]:
+        if fitting := [variant for variant in top.config.variants if _agree(variant, request["used"])]:
             top.config.variants, top.config.variant = fitting, fitting[0]
             for section, output in render.expand_outputs([(top, False, False)]):
                 if output.dist() == request["label"]:
@@ -164,6 +171,7 @@ def _solve(request: Request) -> tuple[Any, Any, list[str]]:
 
 
 def _packages(top: Any, section: Mapping[str, Any], output: Any) -> list[str]:
+    """Return what the output and its top level are built with, as name=version=build."""
     specs = [spec for kind in _ENVIRONMENTS for spec in output.get_value(f"requirements/{kind}", [])]
     if top.name() != output.name() and not _is_empty(top, section, output):
         for kind in _ENVIRONMENTS:
@@ -204,7 +212,7 @@ def _build(request: Request) -> None:
     write_about = build.write_about_json
 
     def write_with_record(recipe: Any) -> None:
-        """--extra-meta would also put the record in the packaged recipe, where it is read as a template."""
+        """Write about.json. --extra-meta would also put the record in the recipe, as a template."""
         write_about(recipe)
         path = Path(recipe.config.info_dir, "about.json")
         about = json.loads(path.read_bytes())
@@ -224,7 +232,7 @@ def _build(request: Request) -> None:
 
 
 def _cause(error: BaseException) -> str:
-    """conda-build fails in reporting a YAML error, which is then further down the chain."""
+    """Return the error's message. conda-build fails in reporting a YAML error, so the chain is searched."""
     link: BaseException | None = error
     while link and not isinstance(link, yaml.YAMLError):
         link = link.__context__

@@ -11,7 +11,7 @@ from gpuforge.util.secrets import remember_address
 
 
 def git_download(address: str, reference: str, is_tag: bool, folder: Path) -> Download:
-    """`folder` is the recipe's, from which a relative path counts."""
+    """Describe a git source. A relative path counts from `folder`, which is the recipe's."""
     remember_address(address, is_source=True)
     is_commit = bool(re.fullmatch(r"[0-9a-f]{7,64}", reference))
     path = _local(address, folder)
@@ -20,7 +20,7 @@ def git_download(address: str, reference: str, is_tag: bool, folder: Path) -> Do
 
 
 def url_downloads(addresses: str | list[str], has_checksum: bool, folder: Path) -> list[Download]:
-    """`addresses` are mirrors of one file."""
+    """Describe a URL source by the first of its mirrors, and remember the credentials in all of them."""
     listed = [addresses] if isinstance(addresses, str) else addresses
     for address in listed:
         remember_address(address, is_source=True)
@@ -28,6 +28,7 @@ def url_downloads(addresses: str | list[str], has_checksum: bool, folder: Path) 
 
 
 def _local(address: str, folder: Path) -> Path | None:
+    """Return the path that the address names, or None if it is on a server."""
     if address.startswith("file:"):
         return Path(url2pathname(urlsplit(address).path))
     is_remote = re.match(r"[^/]*:", address)

@@ -31,9 +31,10 @@ def is_foreign(subdir: str) -> bool:
 
 
 def find_emulator(subdir: str) -> Emulator | None:
-    """Return None for this machine's own platform, and where QEMU is not installed."""
-    names = (f"qemu-{processor(subdir)}{ending}" for ending in ("-static", ""))
-    qemu = next(filter(None, map(shutil.which, names)), None) if is_foreign(subdir) else None
+    """Return the platform's emulator, or None for this machine's platform and where QEMU is missing."""
+    if not is_foreign(subdir):
+        return None
+    qemu = shutil.which(f"qemu-{processor(subdir)}-static") or shutil.which(f"qemu-{processor(subdir)}")
     if not qemu:
         return None
     return Emulator(Path(qemu).resolve(), tools.sysroot(subdir, GLIBC))

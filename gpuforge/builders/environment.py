@@ -12,21 +12,22 @@ HOST_SETTINGS = ("CCACHE_DIR", "CONDA_BLD_PATH", "CPU_COUNT", "PYTHONHOME", "PYT
 
 
 def environment(cuda: str) -> dict[str, str]:
-    """Ours, without what would let this machine's driver or settings reach a package."""
-    kept = {key: value for key, value in os.environ.items() if key not in HOST_SETTINGS}
+    """Return this process's variables, less those that would bring the machine's state into a package."""
+    inherited = {key: value for key, value in os.environ.items() if key not in HOST_SETTINGS}
     driver = versioned_driver()
-    told = {override_variable(driver.virtual_package): cuda, override_variable(driver.arch_package): ""}
-    return kept | told | {"NO_COLOR": "1"}
+    overrides = {override_variable(driver.virtual_package): cuda, override_variable(driver.arch_package): ""}
+    return inherited | overrides | {"NO_COLOR": "1"}
 
 
 def network_environment(cuda: str) -> dict[str, str]:
-    """Return the same, with the user's proxies and credentials and the folder for downloads."""
+    """Return `environment`, with the user's proxies and credentials and the folder for downloads."""
     from gpuforge.conda import gateway  # slow to load
 
     return environment(cuda) | gateway.variables()
 
 
 def build_environment(job: Job, cores: int) -> dict[str, str]:
+    """Return the variables that a builder runs the job with, after making its temporary folder."""
     temporary = job.channel.with_name("tmp")
     temporary.mkdir()
     path = {"PATH": job.variables["PATH"]} if "PATH" in job.variables else {}  # scripts get the builder's
@@ -48,4 +49,5 @@ def source_date() -> str:
 
 
 def compiler_cache() -> Path:
+    """Return ccache's folder on this machine."""
     return Path(os.environ.get("CCACHE_DIR") or cache_folder() / "ccache").resolve()

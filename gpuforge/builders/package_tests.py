@@ -27,11 +27,14 @@ def template_for(variable: str) -> str:
 
 
 def _filled_in(text: str) -> str:
-    return _TEMPLATE.sub(lambda found: os.environ.get(found[1], ""), text)
+    """Return the text with each environment variable's value in the place of its template."""
+    return _TEMPLATE.sub(lambda match: os.environ.get(match[1], ""), text)
 
 
 @dataclass(frozen=True)
 class PackageTest:
+    """One test of a package, as a script with the environments that it needs."""
+
     script: str | None  # None for a kind of test that only the builder can run
     run_specs: tuple[str, ...] = ()  # beside the package
     build_specs: tuple[str, ...] = ()
@@ -58,6 +61,7 @@ def read_tests(package: Path) -> list[PackageTest]:
 
 
 def _python_tests(test: Mapping[str, Any]) -> Iterator[PackageTest]:
+    """Yield a `python:` test once for each version of Python that it names."""
     imports = "\n".join(f"import {name}" for name in _listed(test.get("imports")))
     checks = test.get("pip_check", "true") == "true"
     script = f"python -c {shlex.quote(imports)}" + ("\npip check" if checks else "")
@@ -90,8 +94,8 @@ def _listed(value: str | list[str] | None) -> list[str]:
 
 def variables_for(test: PackageTest, prefix: Path, home: Path, cores: int) -> dict[str, str]:
     """Return all that the test's script sees, which is what rattler-build would give it."""
-    kept = (*_PASSED_ON, *_PROXIES, *map(str.upper, _PROXIES))
-    variables = {name: os.environ[name] for name in kept if name in os.environ}
+    inherited = (*_PASSED_ON, *_PROXIES, *map(str.upper, _PROXIES))
+    variables = {name: os.environ[name] for name in inherited if name in os.environ}
     variables |= {"HOME": str(home), "USER": "rattler", "LANG": "C.UTF-8", "LC_ALL": "C.UTF-8"}
     variables |= {"CONDA_BUILD": "1", "CONDA_BUILD_STATE": "TEST", "CPU_COUNT": str(cores)}
     variables |= {"PREFIX": str(prefix), "PYTHON": str(prefix / "bin/python"), "SHLIB_EXT": ".so"}

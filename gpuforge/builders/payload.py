@@ -43,7 +43,8 @@ def normalize_payload(job: Job, build_record: str, threads: int) -> None:
     The files' time is derived from the build record. Were it constant, Python could keep the bytecode of an
     earlier build's file that has the same size.
     """
-    package, folder = job.channel / job.output.path, job.folder
+    package = job.channel / job.output.path
+    folder = job.folder
     if not package.exists():
         return
     mtime = _EARLIEST_MTIME + int(hashlib.sha256(build_record.encode()).hexdigest(), 16) % _MTIME_RANGE
@@ -53,25 +54,31 @@ def normalize_payload(job: Job, build_record: str, threads: int) -> None:
 
     def rewrite_payload(old: tarfile.TarFile, new: tarfile.TarFile) -> None:
         for member in old:
-            header, entry = plain_header(member, mtime), entries.get(member.name, {})
+            header = plain_header(member, mtime)
+            entry = entries.get(member.name, {})  # in paths.json, which `rewrite_info` writes afterwards
             if not member.size or not (content := old.extractfile(member)):
                 new.addfile(header)
-            elif member.name.endswith((".pyc", ".dist-info/RECORD")):
-                whole = _portable(content.read(), actual, member.name).replace(actual, neutral)
+            elif member.name.endswith((".pyc", ".dist-info/RECORD")):  # these change their size
+                if member.name.endswith(".pyc"):
+                    whole = _with_relative_name(content.read(), actual, member.name)
+                else:
+                    whole = _without_digests(content.read())
+                whole = whole.replace(actual, neutral)
                 add_bytes(new, header, whole)
                 entry.update(sha256=hashlib.sha256(whole).hexdigest(), size_in_bytes=len(whole))
             else:
                 with _mapped_copy(content, folder) as data:
                     if "prefix_placeholder" in entry or _is_patchable(data):
-                        _replace(data, actual, neutral)
+                        _replace_in_place(data, actual, neutral)
                     new.addfile(header, data)
                     entry.update(sha256=hashlib.sha256(data).hexdigest())
-        _follow_links(old, entries)
+        _update_link_checksums(old, entries)
 
     def rewrite_info(files: dict[str, bytes]) -> None:
         files["info/paths.json"] = json.dumps(paths, indent=2, sort_keys=True).encode()
-        for spelling in (actual, json.dumps(str(folder))[1:-1].encode()):
-            files.update({name: content.replace(spelling, neutral) for name, content in files.items()})
+        as_in_json = json.dumps(str(folder))[1:-1].encode()
+        for name, content in files.items():
+            files[name] = content.replace(actual, neutral).replace(as_in_json, neutral)
 
     rewrite(package, change_info(rewrite_info), rewrite_payload, threads)
     for index in job.channel.glob("*/current_repodata.json"):  # conda-build's
@@ -81,7 +88,7 @@ def normalize_payload(job: Job, build_record: str, threads: int) -> None:
 
 @contextmanager
 def _mapped_copy(content: IO[bytes], folder: Path) -> Iterator[mmap.mmap]:
-    """A library may be too large for the memory that is free."""
+    """Give a writable copy of the content that is mapped from a file, as it may not fit in memory."""
     with tempfile.TemporaryFile(dir=folder) as copy:
         shutil.copyfileobj(content, copy)
         copy.flush()
@@ -90,45 +97,48 @@ def _mapped_copy(content: IO[bytes], folder: Path) -> Iterator[mmap.mmap]:
 
 
 def _is_patchable(data: mmap.mmap) -> bool:
+    """Return whether the file is ELF, a static library or text, in which a path can safely be overwritten."""
     return data[:8].startswith(_PATCHABLE) or data.find(b"\0", 0) < 0
 
 
-def _replace(data: mmap.mmap, old: bytes, new: bytes) -> None:
+def _replace_in_place(data: mmap.mmap, old: bytes, new: bytes) -> None:
     start = 0
     while (start := data.find(old, start)) >= 0:
         data[start : start + len(old)] = new
         start += len(old)
 
 
-def _portable(content: bytes, folder: bytes, path: str) -> bytes:
-    if path.endswith(".pyc"):
-        return _with_relative_name(content, folder, path)
-    # pip's digests are of files that named the build's folder. conda has its own, in paths.json.
-    return re.sub(rb"(?m),sha256=[\w-]+,\d+(?=\r?$)", b",,", content)
+def _without_digests(record: bytes) -> bytes:
+    """Return pip's RECORD without its digests, which are of files that named the build's folder."""
+    return re.sub(rb"(?m),sha256=[\w-]+,\d+(?=\r?$)", b",,", record)
 
 
 def _with_relative_name(bytecode: bytes, folder: bytes, path: str) -> bytes:
-    """Name the source by its path in the package. The builder compiles it in a folder with a random name."""
+    """Return the bytecode with its source named by its path in the package.
+
+    The builder compiles it in a folder with a random name.
+    """
     source = os.fsencode(re.sub(r"__pycache__/([^.]+)\.[^/]*$", r"\1.py", path))
-    found = re.search(_MARSHALLED + re.escape(folder), bytecode)
-    if not found:
+    match = re.search(_MARSHALLED + re.escape(folder), bytecode)
+    if not match:
         return bytecode
-    end = found.end("size") + int.from_bytes(found["size"], "little")
+    end = match.end("size") + int.from_bytes(match["size"], "little")
     if not bytecode[:end].endswith(source):
         return bytecode
-    kind = bytes([ord("u") | found["kind"][0] & 0x80])
-    return bytecode[: found.start()] + kind + struct.pack("<I", len(source)) + source + bytecode[end:]
+    flag = match["kind"][0] & 0x80
+    marshalled = struct.pack("<BI", ord("u") | flag, len(source)) + source
+    return bytecode[: match.start()] + marshalled + bytecode[end:]
 
 
-def _follow_links(archive: tarfile.TarFile, entries: dict[str, dict[str, object]]) -> None:
-    """Bring each link's entry up to date. It has the checksum of the file that the link leads to."""
+def _update_link_checksums(archive: tarfile.TarFile, entries: dict[str, dict[str, object]]) -> None:
+    """Give each link's entry in paths.json the new checksum of the file that it leads to."""
     links = {member.name: member.linkname for member in archive.getmembers() if member.islnk()}
     for member in archive.getmembers():
         if member.issym():
             links[member.name] = os.path.normpath(Path(member.name).parent / member.linkname)
     for name in links.keys() & entries.keys():
         target = name
-        for _ in links:
+        for _ in links:  # no chain is longer, unless it is a circle
             target = links.get(target, target)
         if "sha256" in entries[name] and "sha256" in entries.get(target, {}):
             entries[name]["sha256"] = entries[target]["sha256"]

@@ -41,6 +41,8 @@ def _recipe_name(recipe: Path) -> str:
 
 
 class RattlerBuild:
+    """The builder of recipe.yaml recipes."""
+
     def __init__(self, project: Project) -> None:
         self._project, self._started = project, time.time()
         self._name = _recipe_name(project.recipe)
@@ -57,7 +59,10 @@ class RattlerBuild:
 
     @contextmanager
     def _recipe_file(self) -> Iterator[Path]:
-        """A migrated recipe must lie beside the original, for the paths and the repository that it reads."""
+        """Give the file to render: the recipe, or its migrated copy.
+
+        A migrated recipe must lie beside the original, for the paths and the repository that it reads.
+        """
         if self.migrated is None:
             yield self._project.recipe
             return
@@ -68,15 +73,16 @@ class RattlerBuild:
     def render(self, variant: Variant) -> list[Output]:
         recipe, settings = self._project.recipe, variant.to_yaml()
         options = [self._project.channels, self._project.target_platform]
-        kept = CachedRender.of(self._program, recipe, variant.name, settings, options)
-        earlier = kept.read() if kept else None
+        cached = CachedRender.of(self._program, recipe, variant.name, settings, options)
+        earlier = cached.read() if cached else None
         render = earlier or self._render(variant, settings)
         outputs = [read_output(rendered, recipe.parent, self._name) for rendered in json.loads(render)]
-        if kept and not earlier:
-            kept.write(render)  # only now are its credentials known
+        if cached and not earlier:
+            cached.write(render)  # only now are its credentials known
         return outputs
 
     def _render(self, variant: Variant, variant_text: str) -> str:
+        """Return the JSON that rattler-build renders the recipe into for one variant."""
         with tempfile.TemporaryDirectory() as folder, self._recipe_file() as recipe:
             config = Path(folder, f"{variant.name}.yaml")
             config.write_text(variant_text, "utf-8")
@@ -87,26 +93,20 @@ class RattlerBuild:
             for settings in (dict.fromkeys(("SSL_CERT_FILE", "SSL_CERT_DIR"), os.devnull), {}):
                 run = capture(command, environment("") | settings, self._project.root)
                 if not run.returncode:
-                    break
-        if run.returncode and self._project.recipe.read_bytes().startswith(
-            (codecs.BOM_UTF8, codecs.BOM_UTF16)
-        ):
-            name = self._project.relative(self._project.recipe)
+                    return run.stdout
+        name = self._project.relative(self._project.recipe)
+        if self._project.recipe.read_bytes().startswith((codecs.BOM_UTF8, codecs.BOM_UTF16)):
             raise BadInput(
                 f"{name}:1: rattler-build cannot read a byte-order mark (BOM)",
                 "Save the file as UTF-8 with no BOM.",
             )
-        if run.returncode and re.search(r"Environment\W+variable", run.stderr):
+        if re.search(r"Environment\W+variable", run.stderr):
             _check_environment(self._project)
-        if run.returncode:
-            which = (
-                self._project.relative(self._project.recipe) if self._project.recipes[1:] else "the recipe"
-            )
-            raise BadInput(
-                f"rattler-build cannot render {which} for {variant.name}:\n{closing_error(run.stderr)}",
-                "Correct the recipe, or set the key that it needs in variants/pins.yaml.",
-            )
-        return run.stdout
+        which = name if len(self._project.recipes) > 1 else "the recipe"
+        raise BadInput(
+            f"rattler-build cannot render {which} for {variant.name}:\n{closing_error(run.stderr)}",
+            "Correct the recipe, or set the key that it needs in variants/pins.yaml.",
+        )
 
     def resolve(self, job: Job) -> Sequence[str]:
         run = capture(
@@ -120,20 +120,24 @@ class RattlerBuild:
                 "Check the network and the pins, or leave out --update.",
             )
         outputs = json.loads(run.stdout)
-        return _resolved(next(one for one in outputs if one["recipe"]["package"]["name"] == job.output.name))
+        return _resolved(
+            next(output for output in outputs if output["recipe"]["package"]["name"] == job.output.name)
+        )
 
     def built_with(self, package: Path) -> Sequence[str]:
-        return _resolved(_recorded(package))
+        return _resolved(_rendered_recipe(package))
 
     def dependencies(self, package: Path) -> Sequence[Dependency]:
-        return _dependencies(_recorded(package))
+        return _dependencies(_rendered_recipe(package))
 
     def script_needs(self) -> Sequence[Path]:
         return []
 
     def build(self, job: Job, build_record: str, cores: int, log: Path, children: Children) -> bool:
-        from_cache = caching.offline_variables(job, job.variant.channels or self._project.channels)
-        from_cache = from_cache or caching.fresh_index_variables(job, self._started)
+        channels = job.variant.channels or self._project.channels
+        from_cache = caching.offline_variables(job, channels) or caching.fresh_index_variables(
+            job, self._started
+        )
         caching.share_sources(job)
         command = [
             *self._job_command(job),
@@ -157,10 +161,10 @@ class RattlerBuild:
         if not job.is_tested or not package.exists():
             return True
         # The builder's own tests fetch their whole environment anew, so they run only where ours do not pass.
-        channels, length = job.variant.channels or self._project.channels, log.stat().st_size
+        log_size = log.stat().st_size
         if (passed := Tester(job, channels, cores, log, children).passes(package)) is not None:
             return passed
-        os.truncate(log, length)
+        os.truncate(log, log_size)
         command = [self._program, "test", f"--package-file={package}", *_PLAIN_LOG, self._settings_for(job)]
         command += [f"--channel={channel}" for channel in (job.channel.as_uri(), *channels)]
         command.append(f"--output-dir={job.channel.with_name('tests')}")
@@ -180,13 +184,17 @@ class RattlerBuild:
         return [*command, f"--up-to={job.output.name}", self._settings_for(job)]
 
     def _settings_for(self, job: Job) -> str:
+        """Write the network settings into the job's folder, and return the option that names them."""
         from gpuforge.conda import gateway  # slow to load
 
         return f"--config-file={gateway.write_settings(job.config.with_name('network.toml'))}"
 
 
 def _write_launcher(program: Path, output: Output) -> None:
-    """The builder sets SOURCE_DATE_EPOCH to the present. Unless the recipe sets it, `program` does."""
+    """Write the `rattler-sandbox` that runs scripts through `program`, beside that.
+
+    The builder sets SOURCE_DATE_EPOCH to the present. Unless the recipe sets it, `program` does.
+    """
     lines = ["#!/bin/sh", f'exec {shlex.quote(str(program))} "$@"', ""]
     if '"SOURCE_DATE_EPOCH":' not in json.dumps(output.recipe):
         lines.insert(1, "sed -i '/^export SOURCE_DATE_EPOCH=/d' build_env.sh")
@@ -207,21 +215,22 @@ def _check_environment(project: Project) -> None:
 
 
 def _dependencies(rendered: Mapping[str, Any]) -> list[Dependency]:
-    found: dict[Dependency, None] = {}
+    """Return the build and host packages of a rendered recipe, with those of its staging step."""
+    packages: dict[Dependency, None] = {}
     for section in ("finalized_dependencies", "finalized_cache_dependencies"):
         environments = rendered.get(section)
         for kind in ("build", "host"):
             if isinstance(environments, dict) and isinstance(environments.get(kind), dict):
-                found |= dict.fromkeys(map(Dependency.of, environments[kind]["resolved"]))
-    return list(found)
+                packages |= dict.fromkeys(map(Dependency.of, environments[kind]["resolved"]))
+    return list(packages)
 
 
 def _resolved(rendered: Mapping[str, Any]) -> list[str]:
     """Return the packages of the output's own environments. A solve alone does not give a staging step's."""
-    own = _dependencies({"finalized_dependencies": rendered["finalized_dependencies"]})
-    return sorted({f"{one.name}={one.version}={one.build}" for one in own})
+    packages = _dependencies({"finalized_dependencies": rendered["finalized_dependencies"]})
+    return sorted({f"{package.name}={package.version}={package.build}" for package in packages})
 
 
-def _recorded(package: Path) -> Any:
+def _rendered_recipe(package: Path) -> Any:
     text = read_info(package, ["recipe/rendered_recipe.yaml"])["recipe/rendered_recipe.yaml"]
     return yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))

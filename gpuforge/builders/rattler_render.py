@@ -18,7 +18,7 @@ READS_THE_MACHINE = re.compile(r"(?<![\w.])(git\s*\.\s*\w+|load_from_file)\s*\("
 
 
 def _find(tree: Any, key: str) -> Iterator[Any]:
-    """The values of `key` at any depth, with lists flattened, so that tests and staging outputs count too."""
+    """Yield the values of `key` at any depth, with lists flattened, so that tests and staging steps count."""
     if isinstance(tree, list):
         for item in tree:
             yield from _find(item, key)
@@ -31,6 +31,7 @@ def _find(tree: Any, key: str) -> Iterator[Any]:
 
 
 def _globs(value: Any, kind: str = "include") -> list[str]:
+    """Return the include or exclude globs in a string, a list, or a mapping of both kinds."""
     if isinstance(value, dict):
         return list(value.get(kind, ()))
     if kind != "include" or not value:
@@ -39,17 +40,17 @@ def _globs(value: Any, kind: str = "include") -> list[str]:
 
 
 def _scripts(tree: Any) -> Iterator[str]:
-    """A script that is one word may be a file's name, with or without its ending."""
+    """Yield the names that script files may have. A script of one word may name one, with or without .sh."""
     for script in _find(tree, "script"):
+        is_file = isinstance(script, dict) and "file" in script
         name = script.get("file", script.get("content")) if isinstance(script, dict) else script
-        if isinstance(name, str) and (
-            (isinstance(script, dict) and "file" in script) or len(name.split()) == 1
-        ):
+        if isinstance(name, str) and (is_file or len(name.split()) == 1):
             yield from (name, f"{name}.sh")
 
 
 def _specs(tree: Any, *kinds: str) -> tuple[str, ...]:
-    sections = [found for found in _find(tree, "requirements") if isinstance(found, dict)]
+    """Return the requirements of those kinds, at any depth. A pin gives only its package's name."""
+    sections = [section for section in _find(tree, "requirements") if isinstance(section, dict)]
     specs = (spec for section in sections for kind in kinds for spec in section.get(kind, ()))
     return tuple(spec if isinstance(spec, str) else next(iter(spec.values()))["name"] for spec in specs)
 
@@ -74,7 +75,7 @@ def _variables(templates: str, context: Mapping[str, Any]) -> list[str]:
     return names
 
 
-def _ingredients(template: str, context: Mapping[str, Any]) -> str:
+def _joined_words(template: str, context: Mapping[str, Any]) -> str:
     """Return the template's strings and variables, joined. A render drops the name of a split recipe."""
     words = re.findall(r""""[^"]*"|'[^']*'|\w+""", template)
     return "".join(word[1:-1] if word[0] in "'\"" else str(context.get(word, "")) for word in words)
@@ -90,7 +91,10 @@ def _downloads(sources: list[Any], folder: Path) -> Iterator[Download]:
 
 
 def read_output(rendered: Mapping[str, Any], folder: Path, recipe_name: str) -> Output:
-    """`folder` is the recipe's, and `recipe_name` is its name as written, if it has several outputs."""
+    """Return the output that rattler-build has rendered.
+
+    `folder` is the recipe's, and `recipe_name` is its name as written, if it has several outputs.
+    """
     recipe = dict(rendered["recipe"])
     context = recipe.pop("context", {})
     for name in _find(recipe, "secrets"):
@@ -102,7 +106,7 @@ def read_output(rendered: Mapping[str, Any], folder: Path, recipe_name: str) -> 
     if "" in variables:
         untracked.append("a script reads an environment variable whose name is computed")
     words = set(re.findall(r"\w+", templates))
-    project = _TEMPLATE.sub(lambda found: _ingredients(found[0], context), recipe_name)
+    project = _TEMPLATE.sub(lambda match: _joined_words(match[0], context), recipe_name)
 
     tests = recipe.get("tests", [])
     building = {key: value for key, value in recipe.items() if key != "tests"}

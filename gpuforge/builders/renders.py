@@ -1,4 +1,4 @@
-"""Keeps what rattler-build has rendered, for recipes whose render depends only on what can be listed."""
+"""Caches what rattler-build has rendered, for recipes whose render depends only on what can be listed."""
 
 import json
 import os
@@ -20,12 +20,14 @@ _CALL_ON_ENV = re.compile(r"""\benv\s*(?:\.\s*\w+\s*\(\s*(?:["'](\w+)["']\s*[,)]
 
 @lru_cache(maxsize=4)
 def _variables_in(text: str) -> tuple[str, ...]:
-    """Return the environment variables that it reads. An empty name stands for what cannot be listed."""
+    """Return the environment variables that the text reads. An empty name means some cannot be listed."""
     return ("",) if READS_THE_MACHINE.search(text) else tuple(_CALL_ON_ENV.findall(text))
 
 
 @dataclass(frozen=True)
 class CachedRender:
+    """The cache entry for the render of one recipe and variant."""
+
     file: Path
     key: str  # a digest of all that the render depends on
 
@@ -33,7 +35,7 @@ class CachedRender:
     def of(
         cls, program: str, recipe: Path, variant: str, config: str, options: Sequence[object]
     ) -> Self | None:
-        """Return None for a recipe that reads files, git, or a variable whose name is computed."""
+        """Return the entry, or None for a recipe that reads files, git, or a variable of a computed name."""
         text = recipe.read_text("utf-8", "replace")
         names = [*_variables_in(text), *_variables_in(config)]
         if "" in names:
@@ -50,10 +52,12 @@ class CachedRender:
         return cls(cache_folder() / "renders" / f"{name}.json", digest(inputs))
 
     def read(self) -> str | None:
+        """Return the cached render, or None if there is none or its inputs have changed."""
         with suppress(OSError, ValueError, KeyError, TypeError):
             return str(json.loads(self.file.read_bytes())[self.key])
         return None
 
     def write(self, render: str) -> None:
+        """Cache the render, unless it holds a credential."""
         if redact(render) == render:
             cache_json(self.file, {self.key: render})

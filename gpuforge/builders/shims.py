@@ -1,10 +1,9 @@
-"""Stand-ins for a toolkit's headers and compiler, where the channels have only its runtime.
+"""Shim packages for a toolkit's headers and compiler, where the channels have only its runtime.
 
 They go only into the private channel of a build that asks for them. They export no requirement, so the
 package that is built does not depend on them.
 """
 
-import fcntl
 import io
 import json
 import logging
@@ -21,13 +20,15 @@ from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.gpu.registry import vendors
 from gpuforge.gpu.toolkit import Shim
+from gpuforge.util.atomic import write_file
 from gpuforge.util.cache import cache_folder
 from gpuforge.util.digest import digest
+from gpuforge.util.locks import lock
 from gpuforge.util.text import without_secrets
 
 BUILD_PREFIX = "standin_"
 HEADERS_VARIABLE = "STAND_IN_HEADERS"  # in the environment of a recipe's build script
-# Each package that can be stood in for, with its vendor's description of the stand-in.
+# Each package that a shim can replace, with its vendor's description of the shim.
 _SHIMS = {
     name: vendor.toolkit.shim
     for vendor in vendors()
@@ -37,7 +38,7 @@ _SHIMS = {
 
 
 def replaceable(specs: Iterable[str]) -> dict[str, str]:
-    """Return those of the specs that a stand-in could serve, each with its toolkit's release."""
+    """Return those of the specs that a shim could serve, each with its toolkit's release."""
     releases = {}
     for spec in specs:
         if shim := _SHIMS.get(spec_name(spec)):
@@ -66,8 +67,8 @@ def chosen_headers(output: Output) -> str:
     """Return the release whose headers the recipe asks for in the place of the usual ones, or nothing."""
     # It is in recipe.yaml's env or meta.yaml's script_env, of the output or of what that inherits.
     text = json.dumps([output.recipe, output.context], default=str)
-    found = re.search(rf'"{HEADERS_VARIABLE}(?:": "?|=)([^",}}]*)', text)
-    return found[1] if found else ""
+    match = re.search(rf'"{HEADERS_VARIABLE}(?:": "?|=)([^",}}]*)', text)
+    return match[1] if match else ""
 
 
 def shims_for(output: Output, channels: Sequence[str]) -> list[Path]:
@@ -76,13 +77,13 @@ def shims_for(output: Output, channels: Sequence[str]) -> list[Path]:
     for name in lacking:
         if newer and newer not in (known := _SHIMS[name].newer_headers):
             raise BadInput(
-                f"{HEADERS_VARIABLE} is '{newer}' in the recipe, and the stand-in has no such headers",
+                f"{HEADERS_VARIABLE} is '{newer}' in the recipe, and the shim has no such headers",
                 f"Set it to {' or '.join(known)}, or remove it for the {_SHIMS[name].description}.",
             )
     if lacking:
         described = ", ".join(dict.fromkeys(_SHIMS[name].description for name in lacking))
         logging.getLogger(__name__).info(
-            "%s has no %s, so %s is built with gpuforge's stand-in (%s), which is not published",
+            "%s has no %s, so %s is built with gpuforge's shim (%s), which is not published",
             " and ".join(map(without_secrets, channels)),
             " or ".join(lacking),
             output.label,
@@ -92,6 +93,7 @@ def shims_for(output: Output, channels: Sequence[str]) -> list[Path]:
 
 
 def _package(name: str, release: str, subdir: str, channels: Sequence[str], newer: str = "") -> Path:
+    """Return the path of one shim package, which is made in the cache if it is not there."""
     shim = _SHIMS[name]
     major, minor = release.split(".")
     templates = {path: (shim.folder / Path(path).name).read_text() for path in shim.packages[name]}
@@ -99,9 +101,7 @@ def _package(name: str, release: str, subdir: str, channels: Sequence[str], newe
     # Installers cache a package by its file name, so other content needs another name.
     build = BUILD_PREFIX + digest([templates, overlay] if overlay else templates)[:8]
     path = cache_folder() / "stand-ins" / subdir / f"{name}-{release}.0-{build}{formats.LEGACY}"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.with_name(".lock").open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with lock(path.with_name(".lock")):
         if not path.exists():
             files = {
                 place: text.replace("@MAJOR@", major).replace("@MINOR@", minor).encode()
@@ -124,6 +124,7 @@ def _package(name: str, release: str, subdir: str, channels: Sequence[str], newe
 
 
 def _headers(shim: Shim, carrier: str, channels: Sequence[str]) -> dict[str, bytes]:
+    """Return the toolkit's headers, by their paths in the shim, from a package that carries a copy."""
     from gpuforge.conda import solver
 
     records = solver.Index(channels, "linux-64").query([carrier])
@@ -143,6 +144,7 @@ def _headers(shim: Shim, carrier: str, channels: Sequence[str]) -> dict[str, byt
 
 
 def write_package(path: Path, index: Mapping[str, object], files: Mapping[str, bytes]) -> None:
+    """Write a minimal conda package, in the .tar.bz2 format, with this index.json and these files."""
     listing = [
         {"_path": name, "path_type": "hardlink", "size_in_bytes": len(data)} for name, data in files.items()
     ]
@@ -151,10 +153,10 @@ def write_package(path: Path, index: Mapping[str, object], files: Mapping[str, b
         "info/paths.json": json.dumps({"paths": listing, "paths_version": 1}).encode(),
         "info/files": "\n".join(files).encode(),
     }
-    partial = path.with_suffix(".partial")
-    with tarfile.open(partial, "w:bz2") as archive:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:bz2") as archive:
         for name, data in {**info, **files}.items():
             member = tarfile.TarInfo(name)
             member.size, member.mode = len(data), 0o755 if name.startswith("bin/") else 0o644
             archive.addfile(member, io.BytesIO(data))
-    partial.replace(path)
+    write_file(path, buffer.getvalue())

@@ -23,6 +23,8 @@ trap 'echo "error: a test failed with status $?, at: $BASH_COMMAND"' ERR"""
 
 @dataclass(frozen=True)
 class Tester:
+    """Runs the tests of a job's package, which is quicker than having rattler-build run them."""
+
     job: Job
     channels: Sequence[str]
     cores: int
@@ -30,29 +32,30 @@ class Tester:
     children: Children
 
     def passes(self, package: Path) -> bool | None:
-        """Return None if the builder's own tests should decide."""
+        """Return whether the package's tests pass, or None if the builder's own tests should decide."""
         output, tests = self.job.output, read_tests(package)
         if tests and self.job.platform and emulation.VARIABLE not in self.job.variables:
             logging.getLogger(__name__).warning(
                 "%s is not tested, as qemu-%s is not installed", output.label, processor(self.job.platform)
             )
             return True
-        ours = [
+        runnable = [
             test for test in tests if test.script is not None and not _ONLY_THE_BUILDERS.search(test.script)
         ]
         is_offline = bool(tests and offline.outages(self.channels))  # the builder's tests use no cache
-        if ours != tests:
+        if runnable != tests:
             if not is_offline:
                 return None
             offline.warn(
-                f"Not checked: {len(tests) - len(ours)} of the tests of {output.label}, which only "
+                f"Not checked: {len(tests) - len(runnable)} of the tests of {output.label}, which only "
                 "rattler-build can run, and only with a network. There, `gpuforge build --force` runs them."
             )
-        if all(map(self._passes, ours)):
+        if all(map(self._passes, runnable)):
             return True
         return False if self.job.variables or is_offline else None  # the builder could not set those
 
     def _passes(self, test: PackageTest) -> bool:
+        """Run one test in new environments, and return whether it passed."""
         folder = self.job.channel.with_name("tests")
         prefix, home, script = folder / "test_run_env", folder / "test", folder / "test.sh"
         try:
@@ -75,30 +78,28 @@ class Tester:
         """Make the test's environments, and return the lines that activate them."""
         from gpuforge.conda import solver  # slow to load
 
-        output, machine, driver = self.job.output, solver.this_machine(), versioned_driver()
+        output, channels = self.job.output, [self.job.channel.as_uri(), *self.channels]
+        machine, driver = solver.this_machine(), versioned_driver()
         for name in (driver.virtual_package, driver.arch_package):
             machine.pop(name, None)
-        machine |= {driver.virtual_package: self.job.cuda} if self.job.cuda else {}
-        target = machine | ({"__glibc": emulation.GLIBC} if self.job.platform else {})
-        environments = [
-            (
-                prefix,
-                [f"{output.name} =={output.version} {output.build}", *test.run_specs],
-                self.job.platform,
-                target,
-            )
-        ]
+        if self.job.cuda:
+            machine[driver.virtual_package] = self.job.cuda
+
+        def install(folder: Path, specs: Sequence[str], platform: str) -> str:
+            virtual = machine | {"__glibc": emulation.GLIBC} if platform else machine
+            records = solver.Index(channels, platform, to_install=True).solve(specs, virtual)
+            solver.link(records, folder, run_scripts=True, platform=platform)
+            return solver.activation(folder)
+
+        itself = f"{output.name} =={output.version} {output.build}"
+        activations = [install(prefix, [itself, *test.run_specs], self.job.platform)]
         if test.build_specs:
-            environments.append((prefix.with_name("test_build_env"), list(test.build_specs), "", machine))
-        for place, specs, platform, virtual in environments:
-            records = solver.Index(
-                [self.job.channel.as_uri(), *self.channels], platform, to_install=True
-            ).solve(specs, virtual)
-            solver.link(records, place, run_scripts=True, platform=platform)
-        return [solver.activation(place) for place, *_ in environments]
+            activations.append(install(prefix.with_name("test_build_env"), test.build_specs, platform=""))
+        return activations
 
 
 def _platforms(subdir: str) -> dict[str, str]:
+    """Return the variables in which rattler-build tells a test its platforms."""
     native = native_platform()
     host = native if subdir == "noarch" else subdir
     variables = {"SUBDIR": subdir, "target_platform": subdir, "build_platform": native}

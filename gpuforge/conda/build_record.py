@@ -9,14 +9,14 @@ from gpuforge.util.digest import digest
 from gpuforge.util.text import first_few
 
 SCHEMA = 1
-_ROOM = 40_000  # characters for one list of files: the build record travels as one command-line argument
+_MAX_LENGTH = 40_000  # characters for one list of files, as the record is one command-line argument
 
 
 def condense(files: Mapping[str, str]) -> dict[str, str]:
-    """A digest for each file or, where that would be too long, for each folder."""
+    """Return a digest for each file or, where that would be too long, for each folder."""
     result = dict(files)
     depth = max((name.count("/") for name in files), default=0)
-    while len(json.dumps(result)) > _ROOM:
+    while len(json.dumps(result)) > _MAX_LENGTH:
         groups: dict[str, list[tuple[str, str]]] = {}
         for name, value in sorted(files.items()):
             groups.setdefault("/".join(name.split("/")[:depth]) or ".", []).append((name, value))
@@ -35,6 +35,8 @@ def schema_of(text: object) -> int:
 
 @dataclass(frozen=True)
 class BuildRecord:
+    """The digests of a package's inputs. Its field names are stored in packages, and must not change."""
+
     sources: Mapping[str, str]  # path: digest
     scripts: Mapping[str, str]
     recipe: Mapping[str, str]  # section: digest
@@ -63,6 +65,7 @@ class BuildRecord:
             return None
 
     def changes_since(self, old: "BuildRecord") -> list[str]:
+        """Return a reason to rebuild for each kind of input that differs from the old record's."""
         parts = {
             "variant changed": (old.variant, self.variant),
             "sources changed": (old.sources, self.sources),

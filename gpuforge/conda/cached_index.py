@@ -20,16 +20,21 @@ import rattler
 from rattler.exceptions import GatewayError
 
 from gpuforge.conda import cached_records, formats, gateway, offline
+from gpuforge.conda.repodata import by_section
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput
-from gpuforge.util.cache import download_cache
+from gpuforge.util.cache import download_cache, link_shared_indexes, make_private_download_cache
 from gpuforge.util.text import without_secrets
 
 _Entry = dict[str, Any]
 
 
 class _Subdir:
-    """What the cache knows of one subdir of a channel."""
+    """What the cache knows of one subdir of a channel that is out of reach.
+
+    Entries come from rattler's cache, or from `cached_records` where that lacks a package's shard. With
+    `downloaded`, only the packages with those file stems are listed.
+    """
 
     def __init__(self, channel: str, name: str, cause: str, downloaded: Collection[str] | None) -> None:
         self.address = f"{rattler.Channel(channel).base_url}{name}"
@@ -39,71 +44,72 @@ class _Subdir:
         self._channel, self._name, self._downloaded = channel, name, downloaded
         settings = rattler.SourceConfig(cache_action="force-cache-only")
         self._cache = rattler.Gateway(gateway.repodata_folder(), settings, client=gateway.connection().client)
-        self._kept: dict[str, list[_Entry]] = {}
+        self._fallback: dict[str, list[_Entry]] = {}  # by package name
         for entry in cached_records.entries(channel, name):
-            self._kept.setdefault(entry["name"], []).append(entry)
-        self._has_index = self._query(["_"]) is not None
-        is_absent = name != "noarch" and cached_records.has_read(channel, name) and not self._kept
+            self._fallback.setdefault(entry["name"], []).append(entry)
+        self._has_index = self._query(["_"]) is not None  # any name will do
+        # A subdir that was read and left nothing is one that the channel does not have.
+        is_absent = name != "noarch" and cached_records.has_read(channel, name) and not self._fallback
         if not self._has_index and not is_absent:
             raise BadInput(
                 f"cannot read {channel}: {cause}, and the cache has no index of its {name}", offline.NEXT_STEP
             )
 
     def look_up(self, names: Iterable[str]) -> None:
+        """Add the builds of the named packages to `entries`, and what they require to `depends`."""
         new = [name for name in names if name not in self.depends]
         records = self._query(new) if new and self._has_index else []
-        if records is None and new[1:]:  # some shard is missing
+        if records is None and len(new) > 1:  # some shard is missing, so find which by halves
             self.look_up(new[::2])
             self.look_up(new[1::2])
             return
         self.depends |= {name: set() for name in new}
         if records is None:
-            entries = [entry for name in new for entry in self._kept.get(name, ())]
+            entries = [entry for name in new for entry in self._fallback.get(name, ())]
             self.lacking.update(new)
         else:
             entries = [
-                cached_records.entry_of(record) for record in records if self._counts(record.file_name)
+                cached_records.entry_of(record) for record in records if self._is_usable(record.file_name)
             ]
         for entry in entries:
-            if self._counts(entry["fn"]):
+            if self._is_usable(entry["fn"]):
                 self.entries[entry["fn"]] = entry
                 self.depends[entry["name"]].update(entry.get("depends", ()))
 
-    def _counts(self, file_name: str) -> bool:
+    def _is_usable(self, file_name: str) -> bool:
         stem = file_name.removesuffix(formats.CURRENT).removesuffix(formats.LEGACY)
         return self._downloaded is None or stem in self._downloaded
 
     def _query(self, names: Sequence[str]) -> list[rattler.RepoDataRecord] | None:
+        """Return the packages' records from rattler's cache, or None if it lacks the index or a shard."""
         try:
             return _query(self._cache, [self._channel], [self._name], names)
         except GatewayError:
             return None
 
     def write(self, folder: Path) -> None:
-        """Write the index where rattler would have cached it."""
-        index: dict[str, dict[str, Any]] = {
-            "info": {"subdir": self._name},
-            "packages": {},
-            "packages.conda": {},
-        }
+        """Write the index where rattler would have cached it, and mark it as fresh for a year."""
+        info = {"subdir": self._name}
+        records = {}
         for file_name, entry in self.entries.items():
-            section = "packages.conda" if file_name.endswith(formats.CURRENT) else "packages"
-            index[section][file_name] = {
-                key: value for key, value in entry.items() if key not in ("fn", "url")
-            }
-        elsewhere = {entry["url"].rpartition("/")[0] for entry in self.entries.values()}
-        for address in elsewhere - {without_secrets(self.address)}:
-            index["info"]["base_url"] = f"{address}/"
+            records[file_name] = {key: value for key, value in entry.items() if key not in ("fn", "url")}
+            address = entry["url"].rpartition("/")[0]
+            if address != without_secrets(self.address):  # the channel serves its packages from elsewhere
+                info["base_url"] = f"{address}/"
         key = hashlib.md5(self.address.encode(), usedforsecurity=False).hexdigest()[:8]
         path = folder / f"{key}.json"
-        path.write_text(json.dumps(index), "utf-8")
-        state = {"url": f"{self.address}/repodata.json", "cache_control": "public, max-age=31536000"}
-        file = {"mtime_ns": path.stat().st_mtime_ns, "size": path.stat().st_size}
-        (folder / f"{key}.info.json").write_text(json.dumps(state | file), "utf-8")
+        path.write_text(json.dumps({"info": info, **by_section(records)}), "utf-8")
+        state = {
+            "url": f"{self.address}/repodata.json",
+            "cache_control": "public, max-age=31536000",
+            "mtime_ns": path.stat().st_mtime_ns,
+            "size": path.stat().st_size,
+        }
+        path.with_suffix(".info.json").write_text(json.dumps(state), "utf-8")
 
 
 class CachedIndexes:
-    """Grows by the packages that each question needs. It is safe to share among threads."""
+    """The rebuilt indexes, which grow by the packages that each query needs. Threads may share it."""
 
     def __init__(self, only_downloaded: bool) -> None:
         self._downloaded = None
@@ -114,24 +120,25 @@ class CachedIndexes:
         self._subdirs: dict[tuple[str, str], _Subdir] = {}
         self._scratch = Path(tempfile.mkdtemp(prefix="gpuforge-indexes-"))
         weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
-        self._written: dict[tuple[str, str], int] = {}
+        self._written: dict[tuple[str, str], int] = {}  # how many entries of each subdir `_repodata` has
         self._repodata: rattler.Gateway | None = None
         self._lock = threading.Lock()
 
     def read(
         self, channels: Sequence[str], subdirs: Sequence[str], specs: Sequence[str], recursive: bool
     ) -> tuple[rattler.Gateway, list[str]]:
-        """Return a gateway that can answer for the specs, and the packages that it knows too little of."""
+        """Return a gateway that can answer for the specs, and the packages whose shards are missing."""
         outages = offline.outages(channels)
         reachable = [channel for channel in channels if channel not in outages]
         is_remote = not all(channel.startswith("file:") for channel in reachable)
         downloads = gateway.repodata_folder() if is_remote else None
         with self._lock:
-            cached, seen = self._open(outages, subdirs), set[str]()
-            names = set(map(_name_in, specs))
+            cached = self._open(outages, subdirs)
+            seen: set[str] = set()
+            names = set(map(_package_name, specs))
             while names:
                 seen |= names
-                depends = set[str]()
+                depends: set[str] = set()
                 for subdir in cached:
                     subdir.look_up(names)
                     depends.update(*(subdir.depends[name] for name in names))
@@ -139,20 +146,19 @@ class CachedIndexes:
                     break
                 for record in _query(gateway.connection().repodata, reachable, subdirs, names, downloads):
                     depends.update(record.depends)
-                names = set(map(_name_in, depends)) - seen
+                names = set(map(_package_name, depends)) - seen
             return self._gateway(), sorted(name for subdir in cached for name in subdir.lacking & seen)
 
     def write_cache(self, channels: Sequence[str], subdirs: Sequence[str], folder: Path) -> None:
         """Make a folder for RATTLER_CACHE_DIR, whose indexes list every package that has been downloaded."""
-        (folder / "repodata").mkdir(parents=True)
-        (download_cache() / "pkgs").mkdir(parents=True, exist_ok=True)
-        (folder / "pkgs").symlink_to(download_cache() / "pkgs")
+        repodata = make_private_download_cache(folder)
         with self._lock:
             for subdir in self._open(offline.outages(channels), subdirs):
                 subdir.look_up({stem.rsplit("-", 2)[0] for stem in self._downloaded or ()})
-            self._write(folder / "repodata")
+            self._write(repodata)
 
     def _open(self, outages: dict[str, str], names: Sequence[str]) -> list[_Subdir]:
+        """Return the named subdirs of each channel that is out of reach. Each is opened only once."""
         for channel, cause in outages.items():
             for name in names:
                 if (channel, name) not in self._subdirs:
@@ -160,6 +166,7 @@ class CachedIndexes:
         return [self._subdirs[channel, name] for channel in outages for name in names]
 
     def _gateway(self) -> rattler.Gateway:
+        """Return a gateway that reads the rebuilt indexes, which are written anew if they have grown."""
         sizes = {key: len(subdir.entries) for key, subdir in self._subdirs.items()}
         if self._repodata is None or sizes != self._written:
             folder = Path(tempfile.mkdtemp(dir=self._scratch))  # other threads may be reading the last one
@@ -174,13 +181,11 @@ class CachedIndexes:
     def _write(self, folder: Path) -> None:
         for subdir in self._subdirs.values():
             subdir.write(folder)
-        for path in gateway.repodata_folder().glob("*"):  # for the channels that can be reached
-            if not (folder / path.name).exists():
-                (folder / path.name).symlink_to(path)
+        link_shared_indexes(folder)  # for the channels that can be reached
 
 
 def cached_indexes(only_downloaded: bool) -> CachedIndexes:
-    """Return those of the running verb. What is to be installed must be solved with `only_downloaded`."""
+    """Return the running verb's indexes. What is to be installed must be solved with `only_downloaded`."""
     current = offline.session() or offline.Session()
     with current.lock:
         if only_downloaded not in current.indexes:
@@ -190,7 +195,7 @@ def cached_indexes(only_downloaded: bool) -> CachedIndexes:
 
 
 @cache
-def _name_in(spec: str) -> str:
+def _package_name(spec: str) -> str:
     return spec_name(spec).lower()
 
 
@@ -201,7 +206,10 @@ def _query(
     names: Iterable[str],
     folder: Path | None = None,
 ) -> list[rattler.RepoDataRecord]:
+    """Return every build of the named packages. With `folder`, a download into it may time out."""
     wanted = [rattler.MatchSpec(name) for name in names if re.fullmatch(r"[a-z0-9_.-]+", name)]
     platforms = list(map(rattler.Platform, subdirs))
-    found = gateway.wait_for(lambda: repodata.query(channels, platforms, wanted, recursive=False), folder)
-    return [record for records in found for record in records]
+    per_subdir = gateway.wait_for(
+        lambda: repodata.query(channels, platforms, wanted, recursive=False), folder
+    )
+    return [record for records in per_subdir for record in records]

@@ -1,4 +1,4 @@
-"""Keeps the record of each package that a solve has chosen, for when its channel is out of reach.
+"""Caches the record of each package that a solve has chosen, for when its channel is out of reach.
 
 rattler's own cache is not enough. A sharded index that was refreshed later, as by pixi, lacks the shards that
 have changed, and a subdir that the channel does not have leaves no trace.
@@ -18,8 +18,8 @@ from gpuforge.util.digest import digest
 from gpuforge.util.text import without_secrets
 
 
-def keep(channels: Sequence[str], subdirs: Sequence[str], records: Iterable[RepoDataRecord] = ()) -> None:
-    """Note that these subdirs of the channels have been read, and keep the records that came from them."""
+def store(channels: Sequence[str], subdirs: Sequence[str], records: Iterable[RepoDataRecord] = ()) -> None:
+    """Note that these subdirs of the channels have been read, and cache the records that came from them."""
     folders = {_key(channel): _folder(channel) for channel in channels if not channel.startswith("file:")}
     with suppress(OSError):  # a cache that cannot be written matters only with no network
         for folder in folders.values():
@@ -38,16 +38,17 @@ def is_from(record: RepoDataRecord, channel: str) -> bool:
 
 
 def has_read(channel: str, subdir: str) -> bool:
+    """Return whether the subdir of the channel has ever been read with this cache."""
     return (_folder(channel) / subdir).is_dir()
 
 
 def entries(channel: str, subdir: str) -> list[dict[str, Any]]:
-    """Return the kept records, the oldest first."""
-    found = []
+    """Return the cached records, the oldest first."""
+    records = []
     for path in sorted((_folder(channel) / subdir).glob("*.json"), key=lambda path: path.stat().st_mtime_ns):
         with suppress(OSError, ValueError):
-            found.append(json.loads(path.read_bytes()))
-    return found
+            records.append(json.loads(path.read_bytes()))
+    return records
 
 
 def entry_of(record: RepoDataRecord) -> dict[str, Any]:

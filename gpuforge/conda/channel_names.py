@@ -9,19 +9,19 @@ from gpuforge.util.secrets import remember_address
 
 def channel_names(channels: Sequence[str] | None) -> tuple[str, ...]:
     """Return the channels, with each folder as a URL. A builder would take a relative path for a name."""
-    found = []
+    names = []
     for channel in channels or ["conda-forge"]:
         remember_address(channel)
         folder = Path(channel).expanduser()
         if (folder / "noarch").is_dir():
-            found.append(folder.resolve().as_uri())
+            names.append(folder.resolve().as_uri())
         elif channel.startswith(("/", ".", "~")):
             raise BadInput(
                 f"{channel} is not a conda channel: it has no noarch/", "Check the path, or build it first."
             )
         else:
-            found.append(channel)
-    return tuple(found)
+            names.append(channel)
+    return tuple(names)
 
 
 def with_conda_forge(channels: Sequence[str] | None) -> list[str]:

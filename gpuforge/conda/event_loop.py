@@ -48,6 +48,8 @@ class _Future(asyncio.Future[Any]):
 
 
 class _Loop(asyncio.SelectorEventLoop):
+    """An event loop that, as it closes, waits for the tokio thread of each of its futures."""
+
     def __init__(self) -> None:
         super().__init__()
         self._futures: list[_Future] = []

@@ -28,7 +28,7 @@ from gpuforge.util.secrets import remember, remember_address
 _Result = TypeVar("_Result")
 TRIES = 3
 _TIMEOUT_SECONDS = 30
-_DECIDING = re.compile(r"(?i)HOME|NETRC|XDG_\w+|PIXI_\w+|RATTLER_\w+|GPUFORGE_CACHE|\w+_PROXY")
+_NETWORK_VARIABLES = re.compile(r"(?i)HOME|NETRC|XDG_\w+|PIXI_\w+|RATTLER_\w+|GPUFORGE_CACHE|\w+_PROXY")
 
 
 class Stalled(OSError):
@@ -37,6 +37,8 @@ class Stalled(OSError):
 
 @dataclass(frozen=True)
 class Connection:
+    """rattler's settings, HTTP client and index reader, which all requests share."""
+
     config: rattler.Config
     client: rattler.Client  # it retries a request that fails in a way that may pass
     repodata: rattler.Gateway
@@ -44,12 +46,13 @@ class Connection:
 
 
 def connection() -> Connection:
-    return _connect(frozenset(item for item in os.environ.items() if _DECIDING.fullmatch(item[0])))
+    """Return the connection for the present environment variables. It is made only once for each."""
+    return _connect(frozenset(item for item in os.environ.items() if _NETWORK_VARIABLES.fullmatch(item[0])))
 
 
 @cache
 def _connect(environment: frozenset[tuple[str, str]]) -> Connection:
-    """`environment` is only the key under which the result is kept."""
+    """Read pixi's settings and remember their credentials. `environment` is only the cache key."""
     of_project = Path(os.environ.get("PIXI_PROJECT_ROOT", ""), ".pixi/config.toml")
     places = [*rattler.Config.config_search_paths("pixi"), (of_project, False)]
     try:
@@ -63,7 +66,7 @@ def _connect(environment: frozenset[tuple[str, str]]) -> Connection:
         for name in ("BearerToken", "CondaToken"):
             remember(str(entry.get(name, "")))
         if basic := entry.get("BasicHTTP"):
-            remember_address(f"https://{_user(basic)}@")
+            remember_address(f"https://{_userinfo(basic)}@")
     client = rattler.Client.from_config(config, max_retries=TRIES - 1)
     return Connection(config, client, rattler.Gateway.from_config(config, repodata_folder(), client), {})
 
@@ -125,6 +128,7 @@ def timeout_seconds() -> float:
 
 
 def _written_since(folder: Path, moment: float) -> bool:
+    """Return whether a file below the folder has gained content since that time."""
     for parent, _, names in os.walk(folder):
         for name in names:
             with suppress(FileNotFoundError):  # downloads are renamed as they end
@@ -137,14 +141,14 @@ def _written_since(folder: Path, moment: float) -> bool:
 def variables() -> dict[str, str]:
     """Return the settings as environment variables, for the programs that gpuforge runs."""
     config = connection().config
-    found = {
+    settings = {
         "RATTLER_CACHE_DIR": download_cache(),
         "RATTLER_AUTH_FILE": os.environ.get("RATTLER_AUTH_FILE") or config.authentication_override_file,
     }
     if not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in os.environ):
         proxies = {"http_proxy": config.proxy_http, "https_proxy": config.proxy_https}
-        return _texts(found | proxies | {"no_proxy": ",".join(config.proxy_non_proxy_hosts or ())})
-    return _texts(found)
+        return _texts(settings | proxies | {"no_proxy": ",".join(config.proxy_non_proxy_hosts or ())})
+    return _texts(settings)
 
 
 def _texts(values: dict[str, Any]) -> dict[str, str]:
@@ -178,14 +182,14 @@ def for_conda(channel: str) -> str:
     url = urlsplit(address)
     login = {} if url.username or "/t/" in url.path else stored_login(url.hostname or "")
     if basic := login.get("BasicHTTP"):
-        result = url._replace(netloc=f"{_user(basic)}@{url.netloc}").geturl()
+        result = url._replace(netloc=f"{_userinfo(basic)}@{url.netloc}").geturl()
     elif token := login.get("CondaToken"):
         result = url._replace(path=f"/t/{token}{url.path}").geturl()
     remember_address(result)
     return result
 
 
-def _user(login: dict[str, str]) -> str:
+def _userinfo(login: dict[str, str]) -> str:
     """Return the name and the password as they stand in a URL."""
     return ":".join(quote(login.get(part, ""), safe="") for part in ("username", "password"))
 

@@ -26,6 +26,7 @@ class _Adapter(HTTPAdapter):
 
 
 def open_session() -> requests.Session:
+    """Return a session with gpuforge's proxies, timeout and retries."""
     session = requests.Session()
     for scheme in ("http://", "https://"):
         session.mount(scheme, _Adapter(max_retries=gateway.TRIES - 1))

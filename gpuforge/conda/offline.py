@@ -40,7 +40,7 @@ _sessions: list[Session] = []
 
 @contextmanager
 def fall_back_to_cache(is_allowed: bool = True) -> Iterator[list[str]]:
-    """Give the list that will say what could not be checked."""
+    """Let the cache replace servers that are out of reach. Give the list that gains the warnings."""
     if not is_allowed:
         yield []
         return
@@ -54,10 +54,12 @@ def fall_back_to_cache(is_allowed: bool = True) -> Iterator[list[str]]:
 
 
 def session() -> Session | None:
+    """Return the running verb's session, or None where the cache may not take a server's place."""
     return next(iter(_sessions), None)
 
 
 def warn(warning: str) -> None:
+    """Add a warning to the running verb's result, unless it is there already."""
     if (current := session()) and redact(warning) not in current.warnings:
         current.warnings.append(redact(warning))
 
@@ -70,58 +72,67 @@ def is_outage(error: str) -> bool:
 def known_outages() -> dict[str, str]:
     """Return the channels that have so far been found out of reach, each with the cause."""
     current = session()
-    return {channel: cause for channel, cause in dict(current.outages if current else {}).items() if cause}
+    causes = current.outages.copy() if current else {}  # another thread may be adding to it
+    return {channel: cause for channel, cause in causes.items() if cause}
 
 
 def outages(channels: Sequence[str]) -> dict[str, str]:
     """Return those of the channels that are out of reach, each with the cause. Each is tried only once."""
-    current, remote = session(), [channel for channel in channels if not channel.startswith("file:")]
+    current = session()
+    remote = [channel for channel in channels if not channel.startswith("file:")]
     if not current or not remote:
         return {}
     with current.lock:
         if untried := [channel for channel in remote if channel not in current.outages]:
             from gpuforge.conda.event_loop import map_in_threads  # slow to load
 
-            current.outages |= dict(zip(untried, map_in_threads(_outage, untried, len(untried)), strict=True))
-        found = {channel: cause for channel in remote if (cause := current.outages[channel])}
-        for channel, cause in found.items():
+            causes = map_in_threads(_outage, untried, len(untried))
+            current.outages |= dict(zip(untried, causes, strict=True))
+        unreachable = {channel: cause for channel in remote if (cause := current.outages[channel])}
+        for channel, cause in unreachable.items():
             warn(
                 f"{without_secrets(channel)} cannot be reached ({cause}), so the cache took its place. "
                 "Not checked: whether it has added, replaced or withdrawn packages since."
             )
-    return found
+    return unreachable
 
 
 def _outage(channel: str) -> str:
+    """Return why the channel is out of reach, or nothing if its server answers."""
+    from rattler.exceptions import GatewayError, InvalidChannelError  # slow to load
+
+    from gpuforge.conda import gateway
+
+    try:
+        _probe(channel)
+    except gateway.Stalled as error:
+        return str(error)
+    except GatewayError as error:
+        if is_outage(str(error)):
+            return redact(str(error).rpartition("Caused by: ")[2].strip())
+    except InvalidChannelError:
+        pass  # the request that follows explains it
+    return ""
+
+
+def _probe(channel: str) -> None:
     """Ask for a small file that no cache holds, since an index that has not expired proves nothing."""
     import rattler  # slow to load
-    from rattler.exceptions import GatewayError, InvalidChannelError
     from rattler.package_streaming import download_to_path
 
     from gpuforge.conda import cached_records, gateway
 
-    try:
-        address = rattler.Channel(channel).base_url
-    except InvalidChannelError:
-        return ""  # the request that follows explains it
+    notices = f"{rattler.Channel(channel).base_url}notices.json"
     connection = gateway.connection()
     tries = 1 if cached_records.has_read(channel, "noarch") else gateway.TRIES
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         try:
-            try:
-                notices = f"{address}notices.json"
-                gateway.wait_for(
-                    lambda: download_to_path(connection.client, notices, folder / "notices"), folder, tries
-                )
-            except RuntimeError as error:
-                if is_outage(str(error)):  # only a query's error has the cause
-                    client = rattler.Client.from_config(connection.config, max_retries=0)
-                    uncached = rattler.Gateway(folder, client=client)
-                    gateway.wait_for(lambda: uncached.query([channel], ["noarch"], ["_"]), folder, 1)
-        except gateway.Stalled as error:
-            return str(error)
-        except GatewayError as error:
-            if is_outage(str(error)):
-                return redact(str(error).rpartition("Caused by: ")[2].strip())
-    return ""
+            gateway.wait_for(
+                lambda: download_to_path(connection.client, notices, folder / "notices"), folder, tries
+            )
+        except RuntimeError as error:
+            if is_outage(str(error)):  # a download's error lacks the cause, so let a query fail too
+                client = rattler.Client.from_config(connection.config, max_retries=0)
+                uncached = rattler.Gateway(folder, client=client)
+                gateway.wait_for(lambda: uncached.query([channel], ["noarch"], ["_"]), folder, 1)

@@ -24,25 +24,27 @@ def is_by_product(path: str) -> bool:
 
 
 def read_info(package: Path, names: Collection[str]) -> dict[str, bytes]:
-    """Those of the named files that the package's info/ folder has."""
+    """Return the contents of those of the named files that the package's info/ folder has."""
     with package.open("rb") as stream:
         return read_info_from(package.name, stream, names)
 
 
 def read_info_from(file_name: str, stream: IO[bytes], names: Collection[str]) -> dict[str, bytes]:
-    found = {}
+    files = {}
     try:
         for member in within_limits(conda_members(file_name, stream, ["info"])):
             name = member.name.removeprefix("info/")
             if name != member.name and name in names and (content := member.read_metadata()) is not None:
-                found[name] = content
+                files[name] = content
     except Unreadable as error:
         raise BadInput(f"{file_name}: {error}", "Fetch or build the package again.") from None
-    return found
+    return files
 
 
 @dataclass(frozen=True)
 class Package:
+    """The metadata of a conda package's file."""
+
     path: Path
     index: Mapping[str, Any]
     build_record: BuildRecord | None  # None if gpuforge did not build it
@@ -60,7 +62,7 @@ class Package:
             index = info["index.json"]
             paths = tuple(entry["_path"] for entry in info.get("paths.json", {}).get("paths", ()))
             build_record = info.get("about.json", {}).get("extra", {}).get(RECORD_KEY)
-            seen = [
+            visible = [
                 info.get("paths.json"),
                 info.get("run_exports.json"),
                 index.get("depends"),
@@ -70,7 +72,9 @@ class Package:
             raise
         except Exception:  # zip, zstd, bzip2, tar and JSON each fail in their own way
             return None
-        return cls(path, index, BuildRecord.loads(build_record), paths, digest(seen), schema_of(build_record))
+        return cls(
+            path, index, BuildRecord.loads(build_record), paths, digest(visible), schema_of(build_record)
+        )
 
     @property
     def key(self) -> str:
@@ -88,6 +92,6 @@ class Package:
             return True
 
     def record(self) -> dict[str, Any]:
-        """Its entry in repodata.json."""
+        """Return the package's entry in repodata.json."""
         sums = {name: file_digest(self.path, name) for name in ("md5", "sha256")}
         return {**self.index, **sums, "size": self.path.stat().st_size}

@@ -30,13 +30,15 @@ COMPRESSED: dict[str, Callable[[bytes], bytes]] = {f"{FILE}.zst": _zstd, f"{FILE
 
 @dataclass(frozen=True)
 class Repodata:
+    """A parsed repodata.json."""
+
     subdir: str
     records: Records = field(default_factory=dict)  # by file name
     rest: Mapping[str, Any] = field(default_factory=dict)  # every other key
 
     @classmethod
     def parse(cls, subdir: str, data: bytes) -> Self | None:
-        """Return None for a damaged file."""
+        """Return the parsed file, or None if it is damaged."""
         try:
             rest = dict(json.loads(data))
             records: Records = {}
@@ -56,9 +58,15 @@ class Repodata:
     def dumps(self, records: Records) -> bytes:
         """Return the file with these records in place of its own."""
         index = {"info": {"subdir": self.subdir}, "repodata_version": 1, **self.rest}
-        for suffix, section in formats.SECTIONS.items():
-            index[section] = {name: record for name, record in records.items() if name.endswith(suffix)}
-        return json.dumps(index, indent=1, sort_keys=True).encode()
+        return json.dumps(index | by_section(records), indent=1, sort_keys=True).encode()
+
+
+def by_section(records: Records) -> dict[str, Records]:
+    """Return the records under the section of repodata.json that lists their format."""
+    sections = {}
+    for suffix, section in formats.SECTIONS.items():
+        sections[section] = {name: record for name, record in records.items() if name.endswith(suffix)}
+    return sections
 
 
 def withdrawn(channel: str, indexes: Mapping[str, bytes]) -> set[str]:

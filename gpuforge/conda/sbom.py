@@ -32,16 +32,19 @@ class Ingredient:
 
 
 def make_sbom(index: Mapping[str, Any], ingredients: Sequence[Ingredient]) -> bytes:
-    """`index` is the package's index.json. There is no date or serial number, so a rebuild gives the same."""
+    """Return the bill of materials of the package with this index.json.
+
+    It has no date or serial number, so a rebuild gives the same.
+    """
     itself = Ingredient(
         index["name"], index["version"], index["build"], index["subdir"], license=index.get("license") or ""
     )
     requirements = [
-        _requirement(spec) for spec in dict.fromkeys(index.get("depends", ())) if spec[:2] != "__"
+        _requirement(spec) for spec in dict.fromkeys(index.get("depends", ())) if not spec.startswith("__")
     ]
-    by_reference = {_purl(one): _component(one) | _usage(one) for one in ingredients}
+    by_reference = {_purl(package): _component(package) | _usage(package) for package in ingredients}
     components = [*requirements, *by_reference.values()]
-    needed = [one["bom-ref"] for one in components if one["scope"] == "required"]
+    needed = [component["bom-ref"] for component in components if component["scope"] == "required"]
     document = {
         "bomFormat": "CycloneDX",
         "specVersion": "1.5",
@@ -63,21 +66,24 @@ def read_sbom(package: Path) -> bytes | None:
 
 
 def built_with(package: Path) -> list[Ingredient]:
-    """Return the packages whose checksums its bill of materials records."""
-    found = []
-    for one in json.loads(read_sbom(package) or "{}").get("components", ()):
-        properties = {entry["name"]: entry["value"] for entry in one["properties"]}
-        if "hashes" in one:
-            sha256, is_local = one["hashes"][0]["content"], "gpuforge:local-channel" in properties
-            found.append(
-                Ingredient(
-                    one["name"], one["version"], properties["conda:build"], sha256=sha256, is_local=is_local
-                )
+    """Return the packages whose checksums the package's bill of materials records."""
+    ingredients = []
+    for component in json.loads(read_sbom(package) or "{}").get("components", ()):
+        if "hashes" in component:
+            properties = {entry["name"]: entry["value"] for entry in component["properties"]}
+            ingredient = Ingredient(
+                component["name"],
+                component["version"],
+                properties["conda:build"],
+                sha256=component["hashes"][0]["content"],
+                is_local="gpuforge:local-channel" in properties,
             )
-    return found
+            ingredients.append(ingredient)
+    return ingredients
 
 
 def _purl(package: Ingredient) -> str:
+    """Return the package URL, as in pkg:conda/NAME@VERSION?build=BUILD."""
     known = {"build": package.build, "subdir": package.subdir}
     qualifiers = "&".join(f"{key}={quote(value, safe='')}" for key, value in known.items() if value)
     version = f"@{quote(package.version, safe='')}" if package.version else ""
@@ -97,7 +103,7 @@ def _component(package: Ingredient) -> dict[str, Any]:
 
 
 def _usage(package: Ingredient) -> dict[str, Any]:
-    """CycloneDX's scope `excluded` is for what takes no part at run time."""
+    """Return how the package was used. CycloneDX's scope `excluded` is for what takes no part at run time."""
     properties = [("conda:build", package.build)]
     properties += [("gpuforge:statically-linked-into", name) for name in package.linked_into]
     if package.is_local:
@@ -109,7 +115,7 @@ def _usage(package: Ingredient) -> dict[str, Any]:
 
 
 def _requirement(spec: str) -> dict[str, Any]:
-    """Its version is chosen when the package is installed."""
+    """Return the component for a run requirement, whose version is chosen only at install time."""
     name = spec_name(spec)
     return {
         "type": "library",

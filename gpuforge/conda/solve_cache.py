@@ -1,4 +1,4 @@
-"""An index that keeps its solves for a day, for those who put hundreds of questions after each build."""
+"""An index that caches its solves for a day, for verbs that need hundreds of them after each build."""
 
 import json
 from collections.abc import Hashable, Mapping, Sequence
@@ -20,7 +20,7 @@ _FORMAT = 1
 
 
 class CachingIndex(Index):
-    """It answers for specs on `names`, which are all the packages of the first channel.
+    """An index that answers for specs on `names`, which are all the packages of the first channel.
 
     A rebuild that leaves their requirements as they were needs no new solve. Nor does a machine that meets
     the same specs on virtual packages as an earlier one.
@@ -29,7 +29,7 @@ class CachingIndex(Index):
     def __init__(self, channels: Sequence[str], platform: str, names: Sequence[str]) -> None:
         super().__init__(channels, platform)
         self._names = names
-        self._own = {one.file_name: one for one in Index(channels[:1], platform).query(names)}
+        self._own = {record.file_name: record for record in Index(channels[:1], platform).query(names)}
         self._file = cache_folder() / "solves" / f"{digest([*channels[1:], platform, *names])}.json"
         self._kinds: dict[Hashable, str] = {}
         self._restored: dict[str, RepoDataRecord] = {}
@@ -43,14 +43,15 @@ class CachingIndex(Index):
         return [record for record in self._own.values() if record.name.normalized in specs]
 
     def kind_of(self, machine: Mapping[str, str]) -> str:
+        """Return a digest of which specs on virtual packages the machine meets."""
         key = super().kind_of(machine)
         if key not in self._kinds:
-            values = [(spec, machine.get(spec_name(spec))) for spec in self._memory["bounds"]]
+            values = [(spec, machine.get(spec_name(spec))) for spec in self._cache["bounds"]]
             self._kinds[key] = digest([value and accepts(spec, value) for spec, value in values])
         return self._kinds[key]
 
     def solve(self, specs: Sequence[str], machine: Mapping[str, str] = ANY_MACHINE) -> list[RepoDataRecord]:
-        solves, key = self._memory["solves"], " ".join([self.kind_of(machine), *specs])
+        solves, key = self._cache["solves"], " ".join([self.kind_of(machine), *specs])
         if key not in solves:
             try:
                 solves[key] = [self._store(record) for record in super().solve(specs, machine)]
@@ -61,33 +62,37 @@ class CachingIndex(Index):
         return [self._restore(file_name) for file_name in solves[key]]
 
     def save(self) -> None:
-        cache_json(self._file, self._memory)
+        cache_json(self._file, self._cache)
 
     @cached_property
-    def _memory(self) -> dict[str, Any]:
-        own = [(_fields(one), one.track_features) for _, one in sorted(self._own.items())]
-        folders = filter(None, map(path_in, self.channels[1:]))
-        changes = [path.stat().st_mtime_ns for one in folders for path in sorted(one.glob("*/repodata.json"))]
+    def _cache(self) -> dict[str, Any]:
+        """The cached solves and their records, or none if the day or a local channel has changed."""
+        own = [(_fields(record), record.track_features) for _, record in sorted(self._own.items())]
+        changes = []
+        for folder in filter(None, map(path_in, self.channels[1:])):
+            changes += [path.stat().st_mtime_ns for path in sorted(folder.glob("*/repodata.json"))]
         state = digest([_FORMAT, str(date.today()), own, changes])
         with suppress(OSError, ValueError, KeyError, TypeError):
             stored = json.loads(self._file.read_bytes())
             if stored["state"] == state and (not stored["offline"] or offline.outages(self.channels)):
                 return dict(stored)
-        reachable = super().query(self._names, recursive=True)
-        bounds = {spec for one in reachable for spec in (*one.depends, *one.constrains) if spec[:2] == "__"}
+        bounds: set[str] = set()  # every spec on a virtual package that a solve could meet
+        for record in super().query(self._names, recursive=True):
+            bounds.update(spec for spec in (*record.depends, *record.constrains) if spec.startswith("__"))
         is_offline = bool(offline.outages(self.channels))
         return {"state": state, "offline": is_offline, "bounds": sorted(bounds), "records": {}, "solves": {}}
 
     def _store(self, record: RepoDataRecord) -> str:
+        """Cache a record, and return the file name by which `_restore` finds it."""
         if record.file_name not in self._own:
-            self._memory["records"][record.file_name] = [_fields(record), without_secrets(record.url)]
+            self._cache["records"][record.file_name] = [_fields(record), without_secrets(record.url)]
         return record.file_name
 
     def _restore(self, file_name: str) -> RepoDataRecord:
         if file_name in self._own:
             return self._own[file_name]
         if file_name not in self._restored:
-            fields, url = self._memory["records"][file_name]
+            fields, url = self._cache["records"][file_name]
             channel = url.rsplit("/", 2)[0]
             self._restored[file_name] = RepoDataRecord(PackageRecord(**fields), file_name, url, channel)
         return self._restored[file_name]

@@ -12,8 +12,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import rattler
-from rattler import GenericVirtualPackage, PackageName, Platform, RepoDataRecord, Version
-from rattler import exceptions as faults
+from rattler import GenericVirtualPackage, PackageName, Platform, RepoDataRecord, Version, exceptions
 from rattler.package_streaming import download_to_path
 from rattler.shell import ActivationVariables, Shell, activate
 
@@ -23,7 +22,7 @@ from gpuforge.conda.event_loop import map_in_threads
 from gpuforge.conda.package import Package, read_info
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput, GpuforgeError
-from gpuforge.util.cache import cache_folder, download_cache
+from gpuforge.util.cache import cache_folder, cache_json, download_cache
 from gpuforge.util.digest import file_digest
 from gpuforge.util.platforms import native_platform, processor
 from gpuforge.util.text import first_few
@@ -37,7 +36,7 @@ class Unsolvable(GpuforgeError):
 
 
 class Index:
-    """Some channels. Each is read once in a process, however many questions are put to it."""
+    """Solves and queries among some channels, each of which is read only once in a process."""
 
     def __init__(self, channels: Sequence[str], platform: str = "", to_install: bool = False) -> None:
         """With `to_install`, a channel that is out of reach has only the packages that were downloaded."""
@@ -47,9 +46,9 @@ class Index:
         self._loaded: set[str] = set()  # the names whose every build has been read, with all that it needs
 
     def solve(self, specs: Sequence[str], machine: Mapping[str, str] = ANY_MACHINE) -> list[RepoDataRecord]:
-        """`machine` has its virtual packages, with their versions. Nothing comes from this one.
+        """Return the packages that meet the specs on a machine. Nothing is taken from this one.
 
-        For `__archspec` it has the name of a processor.
+        `machine` has the versions of its virtual packages, and for `__archspec` the name of a processor.
         """
         virtual = [
             GenericVirtualPackage(PackageName(name), *_version_and_build(name, value))
@@ -66,27 +65,27 @@ class Index:
                         self.channels, _parsed(specs), repodata, platforms, virtual_packages=virtual
                     )
                 )
-            except faults.SolverError as error:
+            except exceptions.SolverError as error:
                 if lacking or (self._to_install and offline.outages(self.channels)):
                     raise self._not_cached(lacking, " ".join(str(error).split())) from None
                 raise
-        self.keep(records)
+        self.cache_records(records)
         return records
 
     def query(self, specs: Sequence[str], recursive: bool = False) -> list[RepoDataRecord]:
-        """With `recursive`, the result also has all that those packages could depend on."""
+        """Return the packages that match the specs. With `recursive`, add all that they could depend on."""
         with self._explained(specs):
             repodata, lacking = self._open(specs, recursive)
             records = self._read(repodata, specs, recursive)
         if lacking and not records:
             raise self._not_cached(lacking)
-        self.keep(())
+        self.cache_records(())
         return records
 
-    def keep(self, records: Sequence[RepoDataRecord]) -> None:
-        """Keep the records for a time when their channel is out of reach."""
+    def cache_records(self, records: Sequence[RepoDataRecord]) -> None:
+        """Cache the records for a time when their channel is out of reach."""
         outages = offline.known_outages()
-        cached_records.keep([name for name in self.channels if name not in outages], self._subdirs, records)
+        cached_records.store([name for name in self.channels if name not in outages], self._subdirs, records)
 
     def kind_of(self, machine: Mapping[str, str]) -> Hashable:
         """Return a value that is equal for two machines only if every solve gives them the same."""
@@ -102,14 +101,15 @@ class Index:
     def _read(self, repodata: rattler.Gateway, specs: Sequence[str], recursive: bool) -> list[RepoDataRecord]:
         outages, platforms = offline.known_outages(), list(map(Platform, self._subdirs))
         is_remote = not all(path_in(channel) or channel in outages for channel in self.channels)
-        found = gateway.wait_for(
+        per_subdir = gateway.wait_for(
             lambda: repodata.query(self.channels, platforms, _parsed(specs), recursive=recursive),
             gateway.repodata_folder() if is_remote else None,
         )
         self._loaded.update(spec for spec in specs if recursive and spec == spec_name(spec))
-        return [record for records in found for record in records]
+        return [record for records in per_subdir for record in records]
 
     def _not_cached(self, lacking: Sequence[str], refusal: str = "") -> BadInput:
+        """Return the error for a request that the cache cannot answer offline."""
         missing = f"the index of {first_few(lacking)}" if lacking else "a package that is needed"
         cause = (
             f"{' and '.join(offline.outages(self.channels))} cannot be reached, and the cache lacks {missing}"
@@ -121,39 +121,48 @@ class Index:
         connection = gateway.connection()
         for channel in self.channels:
             if folder := path_in(channel):
-                found = (path.stat() for path in sorted(folder.glob("*/repodata.json")))
-                state = [(one.st_ino, one.st_mtime_ns, one.st_size) for one in found]
+                stats = (path.stat() for path in sorted(folder.glob("*/repodata.json")))
+                state = [(stat.st_ino, stat.st_mtime_ns, stat.st_size) for stat in stats]
                 if connection.seen.setdefault(channel, state) != state:
                     connection.repodata.clear_repodata_cache(channel)
                     connection.seen[channel] = state
 
     @contextmanager
     def _explained(self, specs: Sequence[str]) -> Iterator[None]:
+        """Turn rattler's exceptions into errors that have a next step."""
         try:
             self._forget_changed()
             Platform(self.platform)
             yield
-        except faults.SolverError as error:
+        except exceptions.SolverError as error:
             raise Unsolvable(
                 str(error).strip(), "Loosen the requirements, or add a channel with -c."
             ) from None
-        except (faults.GatewayError, gateway.Stalled) as error:
+        except (exceptions.GatewayError, gateway.Stalled) as error:
             raise BadInput(f"cannot read {' and '.join(self.channels)}: {error}", _next_step(error)) from None
-        except (faults.InvalidMatchSpecError, faults.ParsePlatformError, faults.InvalidChannelError) as error:
+        except (
+            exceptions.InvalidMatchSpecError,
+            exceptions.ParsePlatformError,
+            exceptions.InvalidChannelError,
+        ) as error:
             raise BadInput(
                 f"{error} (in {', '.join(specs)})", "Write specs like name>=1.0 or name=*=build*."
             ) from None
 
 
 def install(channels: Sequence[str], specs: Sequence[str], prefix: Path) -> None:
-    """Makes an environment for this machine."""
+    """Make an environment for this machine."""
     link(Index(channels, to_install=True).solve(specs, this_machine()), prefix)
 
 
 def this_machine() -> dict[str, str]:
-    """Return its virtual packages, with the baseline processor, since machines may share a cache."""
-    found = (one.into_generic() for one in rattler.VirtualPackage.detect())
-    return {one.name.normalized: str(one.version) for one in found if one.name.normalized != "__archspec"}
+    """Return this machine's virtual packages, less its processor, since machines may share a cache."""
+    detected = (package.into_generic() for package in rattler.VirtualPackage.detect())
+    return {
+        package.name.normalized: str(package.version)
+        for package in detected
+        if package.name.normalized != "__archspec"
+    }
 
 
 def activation(prefix: Path) -> str:
@@ -201,12 +210,15 @@ def accepts(spec: str, value: str) -> bool:
     version, build = _version_and_build(name, value)
     try:
         return rattler.MatchSpec(spec).matches(rattler.PackageRecord(name, str(version), build, 0, "noarch"))
-    except faults.InvalidMatchSpecError:
+    except exceptions.InvalidMatchSpecError:
         return False
 
 
 def _parsed(specs: Sequence[str]) -> list[rattler.MatchSpec]:
-    """Given plain text, rattler would refuse conda's usual name=version=build."""
+    """Return the specs as objects.
+
+    Given plain text, rattler would refuse conda's usual name=version=build.
+    """
     return [rattler.MatchSpec(spec) for spec in specs]
 
 
@@ -230,7 +242,7 @@ def fetch(record: RepoDataRecord) -> Path:
     """Return the package's file, which is downloaded into the cache if it is remote."""
     if path := local_path(record):
         return path
-    path = cache_folder() / "packages" / _identity(record)
+    path = cache_folder() / "packages" / _cache_name(record)
     if path.exists() and _is_intact(path, record):
         return path
     if _is_out_of_reach(record):
@@ -258,18 +270,19 @@ def _is_out_of_reach(record: RepoDataRecord) -> bool:
 
 
 def _is_intact(path: Path, record: RepoDataRecord) -> bool:
+    """Return whether the file has the record's checksum or, where that has none, reads as a package."""
     for algorithm, expected in (("sha256", record.sha256), ("md5", record.md5)):
         if expected:
             return file_digest(path, algorithm) == expected.hex()
     return Package.read(path.with_name(record.file_name), io.BytesIO(path.read_bytes())) is not None
 
 
-def _identity(record: RepoDataRecord) -> str:
+def _cache_name(record: RepoDataRecord) -> str:
     return f"{(record.sha256 or record.md5 or b'').hex()[:16]}/{Path(record.file_name).name}"
 
 
 def file_lists(records: Sequence[RepoDataRecord]) -> list[list[str]]:
-    """Each package's paths. A remote one's come by range requests where possible, and are kept."""
+    """Return the paths in each package. A remote one's come by range requests if possible, and are cached."""
     try:
         return map_in_threads(_file_list, records, 16)
     except GpuforgeError:
@@ -280,30 +293,30 @@ def file_lists(records: Sequence[RepoDataRecord]) -> list[list[str]]:
 
 def _file_list(record: RepoDataRecord) -> list[str]:
     if path := local_path(record):
-        return _listed(path)
-    memo = cache_folder() / "files" / f"{_identity(record)}.json"
-    with suppress(FileNotFoundError, ValueError):  # not there, or half written
-        return list(json.loads(memo.read_bytes()))
+        return _paths_in(path)
+    cache_file = cache_folder() / "files" / f"{_cache_name(record)}.json"
+    with suppress(FileNotFoundError, ValueError):  # not there, or damaged
+        return list(json.loads(cache_file.read_bytes()))
     if _is_out_of_reach(record):
         unpacked = download_cache() / "pkgs" / f"{record.name.normalized}-{record.version}-{record.build}"
         with suppress(FileNotFoundError):
             return [
                 entry["_path"] for entry in json.loads((unpacked / "info/paths.json").read_bytes())["paths"]
             ]
-        return _listed(fetch(record))
-    memo.parent.mkdir(parents=True, exist_ok=True)
+        return _paths_in(fetch(record))
+    cache_file.parent.mkdir(parents=True, exist_ok=True)
     remote = None
     if record.url.endswith(formats.CURRENT):
         client = gateway.connection().client
         with suppress(OSError):  # rattler cannot read some sound packages by ranges
             read = partial(rattler.PathsJson.from_remote_url, client, record.url)
-            remote = gateway.wait_for(read, memo.parent)
-    files = [str(entry.relative_path) for entry in remote.paths] if remote else _listed(fetch(record))
-    memo.write_text(json.dumps(files))
+            remote = gateway.wait_for(read, cache_file.parent)
+    files = [str(entry.relative_path) for entry in remote.paths] if remote else _paths_in(fetch(record))
+    cache_json(cache_file, files)
     return files
 
 
-def _listed(package: Path) -> list[str]:
+def _paths_in(package: Path) -> list[str]:
     info = read_info(package, ("paths.json", "files"))
     if "paths.json" in info:
         return [entry["_path"] for entry in json.loads(info["paths.json"])["paths"]]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpuforge.conda import formats, repodata
+from gpuforge.conda import repodata
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.specs import spec_name
 
@@ -27,13 +27,12 @@ def alone(channel: Channel) -> Iterator[str]:
         for subdir in {"noarch", *(package.path.parent.name for package in channel.packages.values())}:
             folder = Path(scratch, subdir)
             folder.mkdir()
-            index: dict[str, dict[str, object]] = {"packages": {}, "packages.conda": {}}
+            records: repodata.Records = {}
             for package in channel.packages.values():
                 if package.path.parent.name == subdir:
                     name = package.path.name
                     (folder / name).symlink_to(package.path.resolve())
                     depends = [spec for spec in package.index.get("depends", ()) if spec not in outside]
-                    section = "packages.conda" if name.endswith(formats.CURRENT) else "packages"
-                    index[section][name] = {**package.index, "depends": depends}
-            (folder / repodata.FILE).write_text(json.dumps(index))
+                    records[name] = {**package.index, "depends": depends}
+            (folder / repodata.FILE).write_text(json.dumps(repodata.by_section(records)))
         yield Path(scratch).as_uri()

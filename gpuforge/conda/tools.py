@@ -44,28 +44,28 @@ def program(name: str, fits: Callable[[Path], bool] | None = None) -> str:
     `fits` takes the place of asking the program for its version.
     """
     for folder in (*os.get_exec_path(), str(Path(sys.executable).parent)):
-        if found := shutil.which(name, path=folder):
-            path = Path(found).resolve()
-            if fits(path) if fits else _is_supported(found, path.stat().st_ctime_ns):
-                return found
+        if candidate := shutil.which(name, path=folder):
+            path = Path(candidate).resolve()
+            if fits(path) if fits else _is_supported(candidate, path.stat().st_ctime_ns):
+                return candidate
     return _fetched(name, PINS[name])
 
 
-def _supported(name: str) -> str:
+def _supported_versions(name: str) -> str:
     return _SUPPORTED.get(name, f"=={PINS[name]}.*")
 
 
 @cache
 def _is_supported(path: str, changed: int) -> bool:
-    """`changed` is only part of the key under which the result is kept."""
+    """Return whether the program's --version is a supported one. `changed` is only part of the cache key."""
     try:
-        said = subprocess.check_output(
+        output = subprocess.check_output(
             [path, "--version"], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=_VERSION_SECONDS
         )
     except (OSError, subprocess.SubprocessError):
         return False
-    version = re.search(rb"\d+(\.\d+)+", said)
-    return version is not None and version[0].decode() in SpecifierSet(_supported(Path(path).name))
+    version = re.search(rb"\d+(\.\d+)+", output)
+    return version is not None and version[0].decode() in SpecifierSet(_supported_versions(Path(path).name))
 
 
 def python(version: str) -> str:
@@ -79,14 +79,15 @@ def sysroot(platform: str, glibc: str) -> Path:
 
 
 def _fetched(name: str, version: str, wanted: str = "") -> str:
+    """Return the path of a program, or of `wanted`, after fetching its package into the cache if need be."""
     prefix = cache_folder() / "tools" / f"{name}-{version}"
     # An environment cannot be renamed into place, so a file written last says that it is whole.
-    whole, path = prefix / ".complete", prefix / (wanted or f"bin/{name}")
-    if not (whole.exists() and path.exists()):
+    marker, path = prefix / ".complete", prefix / (wanted or f"bin/{name}")
+    if not (marker.exists() and path.exists()):
         with lock(prefix.with_name(f"{name}.lock")):
-            if not (whole.exists() and path.exists()):
+            if not (marker.exists() and path.exists()):
                 _fetch(name, version, prefix)
-                whole.touch()
+                marker.touch()
     return str(path)
 
 
@@ -98,7 +99,7 @@ def _fetch(name: str, version: str, prefix: Path) -> None:
     try:
         solver.install(["conda-forge"], [f"{_PACKAGES.get(name, name)} {version}.*"], prefix)
     except GpuforgeError as error:
-        wanted = f"{name} {_supported(name) if name in PINS else version}"
+        wanted = f"{name} {_supported_versions(name) if name in PINS else version}"
         raise GpuforgeError(
             f"{wanted} is not on PATH, and it could not be fetched: {error.cause}",
             f"Check the network, or put {wanted} on PATH yourself.",

@@ -20,6 +20,8 @@ MAX_METADATA_BYTES = 128 << 20
 
 @dataclass(frozen=True)
 class Member:
+    """A file or a link in an archive."""
+
     name: str
     size: int
     mode: int | None
@@ -35,6 +37,8 @@ class Member:
 
 
 class _Header(tarfile.TarInfo):
+    """A tar header that refuses to claim an absurd size."""
+
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
         # tarfile would read a long name or an extended header whole, at whatever size it claims.
         if not self.isreg() and self.size > 1 << 20:

@@ -30,7 +30,7 @@ class VersionRange:
         self._bounds = [bound for bound in bounds if bound]
 
     def allows(self, version: str) -> bool:
-        """Requirements with markers are for different environments, so one of those is enough."""
+        """Return whether the version is in the range. Of the requirements with markers, one is enough."""
         always = [bound.allows(version) for bound in self._bounds if not bound.conditional]
         sometimes = [bound.allows(version) for bound in self._bounds if bound.conditional]
         return all(always) and (any(sometimes) or not sometimes)

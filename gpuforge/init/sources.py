@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from gpuforge.gpu.registry import vendors
-from gpuforge.plan.source_files import list_source
+from gpuforge.plan.source_files import list_files, list_source
 from gpuforge.util import git
-from gpuforge.util.globs import CACHES, Source, list_files
+from gpuforge.util.globs import CACHES, Source
 
 # The packaging's own files. Without .git, the version that a build sees is the recipe's.
 _GENERATED = (
@@ -114,7 +114,7 @@ def code_files(folder: Path) -> list[Path]:
 
 
 def project_files(folder: Path) -> list[Path]:
-    return list_files(Source(folder, exclude=_GENERATED), folder, ())
+    return list_files(Source(folder, exclude=_GENERATED))
 
 
 def _outermost(target: Path, root: Path) -> Path:

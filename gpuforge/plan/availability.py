@@ -15,33 +15,39 @@ from gpuforge.util.text import without_secrets
 
 
 def why_unavailable(project: Project, build: Build, ask_again: bool) -> str | None:
-    """A refusal is remembered, so that a build with nothing to do needs no network."""
-    own = {need.output.name for need in build.needs}
+    """Return why the channels cannot supply what the build needs, or None if they can.
+
+    A refusal is remembered, so that a build with nothing to do needs no network.
+    """
     requirements = build.output.recipe.get("requirements") or {}
     run = [spec for spec in requirements.get("run") or () if isinstance(spec, str)]
     environments = [
-        [
-            _pinned(spec, build)
-            for spec in specs
-            if spec_name(spec) not in own and spec not in replaceable(specs)
-        ]
-        for specs in (build.output.build_specs, build.output.host_specs, run)
+        _from_channels(specs, build) for specs in (build.output.build_specs, build.output.host_specs, run)
     ]
-    memo = project.scratch / "unavailable" / digest([environments, build.channels, build.output.subdir])
-    if not ask_again and memo.exists() and (reason := memo.read_text("utf-8")):
+    cache_file = project.scratch / "unavailable" / digest([environments, build.channels, build.output.subdir])
+    if not ask_again and cache_file.exists() and (reason := cache_file.read_text("utf-8")):
         return reason
-    memo.unlink(missing_ok=True)
+    cache_file.unlink(missing_ok=True)
     for specs, subdir in zip(environments, ("noarch", build.output.subdir, build.output.subdir), strict=True):
         if refusal := _refusal(specs, build.channels, subdir):
             if not offline.outages(build.channels):  # the channel may have it by now
-                memo.parent.mkdir(parents=True, exist_ok=True)
-                memo.write_text(refusal, "utf-8")
+                cache_file.parent.mkdir(parents=True, exist_ok=True)
+                cache_file.write_text(refusal, "utf-8")
             return refusal
     return None
 
 
+def _from_channels(specs: Sequence[str], build: Build) -> list[str]:
+    """Return the specs, pinned, that neither the project's own packages nor a shim can serve."""
+    own_names = {need.output.name for need in build.needs}
+    shimmed = replaceable(specs)
+    return [
+        _pinned(spec, build) for spec in specs if spec_name(spec) not in own_names and spec not in shimmed
+    ]
+
+
 def _pinned(spec: str, build: Build) -> str:
-    """A builder gives a bare name the version that the variant has for it."""
+    """Return the spec as a builder reads it: a bare name gets the version that the variant has for it."""
     variant = build.output.variant
     if not (pin := str(variant.get(spec) or variant.get(spec.replace("-", "_")) or "")):
         return spec
@@ -49,7 +55,7 @@ def _pinned(spec: str, build: Build) -> str:
 
 
 def _refusal(specs: Sequence[str], channels: Sequence[str], subdir: str) -> str | None:
-    """Solves for `subdir`, or for this machine where that is noarch."""
+    """Return why the specs cannot be solved for `subdir`, or None. For noarch, solve for this machine."""
     from gpuforge.conda import solver  # slow to load, and a run with nothing to do never gets this far
 
     try:

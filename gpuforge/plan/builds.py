@@ -57,12 +57,12 @@ class Build:
     @property
     def platform(self) -> str:
         """Where it is built and tested. A noarch package goes with what it needs, or else stays here."""
-        subdirs = (one.output.subdir for one in (self, *self.needs))
+        subdirs = (build.output.subdir for build in (self, *self.needs))
         return next((subdir for subdir in subdirs if subdir != "noarch"), native_platform())
 
     @property
     def optional(self) -> bool:
-        """Whether it is passed over where the channels lack what it needs, as they often do for Arm."""
+        """Whether it is skipped where the channels lack what it needs, as they often do for Arm."""
         return self.is_for_a_rarer_platform or all(variant.optional for variant in self.variants)
 
     @property
@@ -75,7 +75,7 @@ class Build:
 
     @cached_property
     def sdk(self) -> Sdk | None:
-        """That of its variants, unless it is shared with one that has another, or none."""
+        """The SDK that its variants name, if they all name the same."""
         sdks = [sdk_of(variant) for variant in self.variants]
         return sdks[0] if len({sdk and sdk.folder for sdk in sdks}) == 1 else None
 
@@ -93,7 +93,7 @@ class Build:
 
     @property
     def gives_only_a_wheel(self) -> bool:
-        """No conda package could require the torch that it is built against."""
+        """Whether it is built against pip's torch, which no conda package could require."""
         return bool(self.torch_specs) and all(variant.takes_pips_torch for variant in self.variants)
 
     @property
@@ -112,17 +112,19 @@ class Build:
 
     @property
     def cuda(self) -> str:
-        """The driver that its solves assume: the one its variant is for, and none if variants share it."""
+        """The driver version that its solves assume: its variant's, or none if its variants differ."""
         key = driver_vendor().toolkit.version_keys[0]
-        found = [str(self.output.variant[key])] if key in self.output.variant else []
-        versions = set(
-            found or (value for variant in self.variants for value in variant.values(key) or [OFF])
-        )
+        if key in self.output.variant:
+            versions = {str(self.output.variant[key])}
+        else:
+            versions = {value for variant in self.variants for value in variant.values(key) or [OFF]}
         return versions.pop().rstrip(".*") if len(versions) == 1 and OFF not in versions else ""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """All the builds that a project's recipes and variants ask for."""
+
     project: Project
     builder: Builder
     builds: Sequence[Build]  # each after those that it needs
@@ -162,15 +164,15 @@ class Plan:
         names = {build: (*build.variant_names, build.output.name) for build in self.builds}
         chosen = set() if selectors else set(self.builds)
         for selector in selectors:
-            found = [
+            matches = [
                 build
                 for build in self.builds
                 if build.output.label == selector or any(fnmatchcase(name, selector) for name in names[build])
             ]
-            if not found:
-                known = sorted({name for own in names.values() for name in own})
+            if not matches:
+                known = sorted({name for build_names in names.values() for name in build_names})
                 raise BadInput(f"'{selector}' matches no variant and no package", suggest(selector, known))
-            chosen.update(found)
+            chosen.update(matches)
         return [build for build in self.builds if build in chosen]
 
     def variants_matching(self, selectors: Sequence[str]) -> list[str]:
@@ -180,14 +182,14 @@ class Plan:
         chosen = set() if selectors else set(known)
         for selector in selectors:
             named = [name for name in known if fnmatchcase(name, selector)]
-            chosen.update(
-                named or (name for build in self.matching([selector]) for name in build.variant_names)
-            )
+            if not named:
+                named = [name for build in self.matching([selector]) for name in build.variant_names]
+            chosen.update(named)
         return sorted(chosen.intersection(known))
 
     def select(self, selectors: Sequence[str]) -> list[Build]:
-        """Return those, and all that they need."""
-        chosen = {one for build in self.matching(selectors) for one in (build, *build.needs)}
+        """Return the builds that match the selectors, with all that they need."""
+        chosen = {needed for build in self.matching(selectors) for needed in (build, *build.needs)}
         return [build for build in self.builds if build in chosen]
 
 
@@ -200,6 +202,7 @@ class _Recipe:
 
 
 def _render(project: Project) -> _Recipe:
+    """Check the recipe in focus and its variants, and render it for each of them."""
     text = read_text(project.recipe, project.relative(project.recipe))
     check_yaml(text, project.relative(project.recipe))
     variants = load_variants(project)
@@ -222,62 +225,81 @@ def _render(project: Project) -> _Recipe:
 
 
 def make_plan(project: Project) -> Plan:
+    """Render the project's recipes for every variant, and return the builds in dependency order."""
     recipes = [_render(project.for_recipe(path)) for path in project.recipes]
-    rendered = {variant: own for recipe in recipes for variant, own in recipe.outputs.items()}
-    outputs: dict[str, Output] = {}
-    users: dict[str, dict[Variant, None]] = {}
-    for variant, own in rendered.items():
-        check_builds(variant, (output.variant for output in own))
-        for output in own:
-            first = outputs.setdefault(output.path, output)
-            users.setdefault(output.path, {})[variant] = None
-            if any(user is not variant and user.name == variant.name for user in users[output.path]):
-                raise BadInput(f"two recipes give {output.label}", "Choose one of them with --recipe.")
-            if (first.variant, first.recipe) != (output.variant, output.recipe):
-                names = " and ".join(user.name for user in users[output.path])
-                raise BadInput(
-                    f"different builds ({names}) share the file name {output.label}",
-                    "Put ${{ hash }} in its build string, or h{{ PKG_HASH }} in a meta.yaml.",
-                )
-    check_ranks([(one.name, next(iter(users[path])), one.variant) for path, one in outputs.items()])
+    rendered = {variant: outputs for recipe in recipes for variant, outputs in recipe.outputs.items()}
+    outputs, variants = _distinct_outputs(rendered)
+    check_ranks([(output.name, variants[path][0], output.variant) for path, output in outputs.items()])
     if not outputs:
         raise BadInput("the recipe skips every output in every variant", "Check its skip: conditions.")
 
     # A package of one recipe is built against those that the others give for the variant of the same name.
     by_variant: dict[str, list[Output]] = {}
-    for variant, own in rendered.items():
-        by_variant.setdefault(variant.name, []).extend(own)
+    for variant, its_outputs in rendered.items():
+        by_variant.setdefault(variant.name, []).extend(its_outputs)
+    against, direct_needs = {}, {}
+    for path, output in outputs.items():
+        candidates = by_variant[variants[path][0].name]
+        against[path] = _siblings(output, output.build_specs + output.host_specs, candidates)
+        direct_needs[path] = against[path] + _siblings(output, output.run_specs, candidates)
 
-    def siblings(path: str, specs: Iterable[str]) -> list[str]:
-        return _siblings(outputs[path], specs, by_variant[next(iter(users[path])).name])
-
-    against = {path: siblings(path, one.build_specs + one.host_specs) for path, one in outputs.items()}
-    direct = {path: against[path] + siblings(path, one.run_specs) for path, one in outputs.items()}
-    inputs: dict[str, Inputs] = {}
+    inputs_by_path: dict[str, Inputs] = {}
     for recipe in recipes:
-        own = [output for path, output in outputs.items() if next(iter(users[path])) in recipe.outputs]
-        inputs |= {found.output.path: found for found in find_inputs(recipe.project, recipe.text, own)}
+        its_outputs = [output for path, output in outputs.items() if variants[path][0] in recipe.outputs]
+        for inputs in find_inputs(recipe.project, recipe.text, its_outputs):
+            inputs_by_path[inputs.output.path] = inputs
+
     builds: dict[str, Build] = {}
-    for path in _in_order(direct, outputs):
-        needs = {need: None for other in direct[path] for need in (*builds[other].needs, builds[other])}
-        hosts = tuple(builds[other] for other in against[path])
-        builds[path] = Build(outputs[path], tuple(users[path]), inputs[path], hosts, tuple(needs))
+    for path in _in_order(direct_needs, outputs):
+        needs: list[Build] = []
+        for needed in direct_needs[path]:
+            needs += [*builds[needed].needs, builds[needed]]
+        hosts = tuple(builds[host] for host in against[path])
+        builds[path] = Build(
+            outputs[path], tuple(variants[path]), inputs_by_path[path], hosts, tuple(dict.fromkeys(needs))
+        )
     builders = {recipe.project.recipe: recipe.builder for recipe in recipes}
     return Plan(project, recipes[0].builder, list(builds.values()), builders)
 
 
+def _distinct_outputs(
+    rendered: Mapping[Variant, list[Output]],
+) -> tuple[dict[str, Output], dict[str, list[Variant]]]:
+    """Return each output, and the variants that share it, by its path in the channel."""
+    outputs: dict[str, Output] = {}
+    variants: dict[str, list[Variant]] = {}
+    for variant, its_outputs in rendered.items():
+        check_builds(variant, (output.variant for output in its_outputs))
+        for output in its_outputs:
+            first = outputs.setdefault(output.path, output)
+            sharers = variants.setdefault(output.path, [])
+            if variant not in sharers:
+                sharers.append(variant)
+            if any(sharer is not variant and sharer.name == variant.name for sharer in sharers):
+                raise BadInput(f"two recipes give {output.label}", "Choose one of them with --recipe.")
+            if (first.variant, first.recipe) != (output.variant, output.recipe):
+                names = " and ".join(sharer.name for sharer in sharers)
+                raise BadInput(
+                    f"different builds ({names}) share the file name {output.label}",
+                    "Put ${{ hash }} in its build string, or h{{ PKG_HASH }} in a meta.yaml.",
+                )
+    return outputs, variants
+
+
 def _siblings(output: Output, specs: Iterable[str], candidates: Iterable[Output]) -> list[str]:
-    """The builds of the named packages that agree with `output` on every variant key that both use."""
+    """Return the paths of the candidates that the specs name, and whose variant agrees with `output`'s."""
     names = {spec_name(spec) for spec in specs} - {output.name}
     return [other.path for other in candidates if other.name in names and _agree(output, other)]
 
 
-def _agree(one: Output, other: Output) -> bool:
-    shared = (one.variant.keys() & other.variant.keys()) - {"target_platform"}
-    return all(one.variant[key] == other.variant[key] for key in shared)
+def _agree(first: Output, second: Output) -> bool:
+    """Return whether two outputs have the same value for every variant key that both use."""
+    shared = (first.variant.keys() & second.variant.keys()) - {"target_platform"}
+    return all(first.variant[key] == second.variant[key] for key in shared)
 
 
 def _in_order(needs: Mapping[str, list[str]], outputs: Mapping[str, Output]) -> list[str]:
+    """Return the outputs' paths, each after those that it needs."""
     try:
         return list(TopologicalSorter(needs).static_order())
     except CycleError as error:

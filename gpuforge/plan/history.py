@@ -12,8 +12,8 @@ from pathlib import Path
 from gpuforge.util import git
 from gpuforge.util.digest import digest
 
-_SHARED = ("refs", "packed-refs", "reftable", "shallow", "info/exclude")
-_OWN = ("HEAD", "index")
+_SHARED_BY_WORKTREES = ("refs", "packed-refs", "reftable", "shallow", "info/exclude")
+_PER_WORKTREE = ("HEAD", "index")
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,19 @@ class History:
 
 
 def state_of(checkout: Path) -> str:
+    """Return a digest of the checkout's commit, branch and tags."""
     return digest(git.position(checkout))
 
 
 def lend_history(checkout: Path, copy: Path, config: Path) -> History:
     """Make `copy` a repository with the checkout's commits and tags. It cannot change the original."""
     state = state_of(checkout)
-    own, shared = git.data_folders(checkout)
+    private, shared = git.data_folders(checkout)
     target = copy / ".git"
     for name in ("objects/info", "refs/heads", "info"):
         (target / name).mkdir(parents=True, exist_ok=True)
     (target / "objects/info/alternates").write_bytes(os.fsencode(shared / "objects") + b"\n")
-    for folder, names in ((shared, _SHARED), (own, _OWN)):
+    for folder, names in ((shared, _SHARED_BY_WORKTREES), (private, _PER_WORKTREE)):
         for name in names:
             if (folder / name).is_dir():
                 shutil.copytree(folder / name, target / name, dirs_exist_ok=True)

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from gpuforge.builders import Output
@@ -28,6 +29,8 @@ _LOADED = re.compile(r"""load_(?:from_file|file_\w+)\(\s*(?:\w+=)?["']([^"']+)""
 
 @dataclass(frozen=True)
 class Inputs:
+    """The files of the project that one output is built from."""
+
     project: Project
     output: Output
     recipe_text: str  # as it was when the plan was made
@@ -69,7 +72,7 @@ class Inputs:
     def record(
         self, root: Path, against: Mapping[str, str], variants: list[str], outputs: list[str]
     ) -> BuildRecord:
-        """Describe the files as they are under `root`, which is the project or a copy of it."""
+        """Return the build record of the files as they are under `root`: the project, or a copy of it."""
 
         def digests(paths: Iterable[Path], scripts: bool) -> dict[str, str]:
             names = {self.project.relative(path): path for path in paths}
@@ -89,9 +92,14 @@ class Inputs:
 
     @property
     def links(self) -> list[Path]:
+        """The sources that are copied as symbolic links."""
         return [path for path in self.sources if self._is_link(path)]
 
     def _digest(self, path: Path, found_at: Path, as_script: bool) -> str:
+        """Return the digest of the input `path`, which is read at `found_at`.
+
+        Build records hold these, so any change in how they are computed makes existing packages stale.
+        """
         if self._is_link(path) and found_at.is_symlink():
             return digest(["link", str(found_at.readlink())])
         if found_at.is_dir():
@@ -105,64 +113,76 @@ class Inputs:
         return digest([content, bool(found_at.stat().st_mode & 0o100)])
 
     def _is_run_by_bash(self, path: Path) -> bool:
-        """Beside a recipe in the root lie the project's own scripts, which it may ship as they are."""
+        """Return whether the file is a shell script of the recipe, which gets Unix line ends.
+
+        Beside a recipe in the root lie the project's own scripts, which it may ship as they are.
+        """
         if path.suffix not in _SHELL or path not in self.scripts:
             return False
         folder = self.project.recipe.parent
         return folder != self.project.root or any(path == folder / name for name in self.output.scripts)
 
     def _is_link(self, path: Path) -> bool:
-        """Links that a source selects are copied as links. Any other, such as to a licence, is followed."""
+        """Return whether it is a link that a source selects. Any other, as to a licence, is followed."""
         return path.is_symlink() and any(source.selects(path) for source in self.output.sources)
 
 
 def find_inputs(project: Project, recipe_text: str, outputs: Sequence[Output]) -> list[Inputs]:
+    """Return the inputs of each of a recipe's outputs."""
+
     @cache
-    def listed(source: Source) -> Listing:
+    def listing_of(source: Source) -> Listing:
         if not source.path.exists():
             name = project.relative(source.path)
             raise BadInput(f"the recipe's source {name} does not exist", "Correct its path, or restore it.")
         return list_source(source, (project.dist, cache_folder()))
 
-    recipe = RecipeFiles(project, lambda source: listed(source).files)
+    recipe = RecipeFiles(project, lambda source: listing_of(source).files)
     scripts = {output: recipe.reached_by(output) for output in outputs}
     extras = {output: recipe.named(output.extras) for output in outputs}
-    claimed = {path for output in outputs for path in (*scripts[output], *extras[output])}
-    # What the recipe loads counts through the rendered recipe, but the builder must still find it.
-    loaded = [
-        recipe.at(place)
-        for name in _LOADED.findall(recipe_text)
-        for place in (name, str(project.root / name))
-    ]
+    all_scripts = set(chain(*scripts.values()))
+    claimed = all_scripts.union(*extras.values())
     ignored = recipe.ignored()
     beside = [path for path in recipe.beside if path in claimed or path not in ignored]
     # Any script may reach a file that no output names, such as a default build.sh, so it counts for all.
     common = [path for path in beside if path not in claimed and path.suffix != ".md"]
+    # What the recipe loads counts through the rendered recipe, but the builder must still find it.
+    loaded: list[Path] = []
+    for name in _LOADED.findall(recipe_text):
+        loaded += filter(Path.is_file, (recipe.at(name), recipe.at(str(project.root / name))))
     # A script that reads the whole folder gets its ignored files too. Only those that it names are shipped.
-    readers = {path for own in scripts.values() for path in own if ignored and path.suffix in SCRIPTS}
-    text = "\n".join([recipe_text, *(path.read_text("utf-8", "replace") for path in readers)])
     named = {path for output in outputs for path in recipe.named([*output.scripts, *output.extras])}
-    unshipped = [path for path in ignored if path not in named and not _names(text, path.name)]
+    unshipped = _unmentioned([path for path in ignored if path not in named], recipe_text, all_scripts)
 
-    found = []
+    all_inputs = []
     for output in outputs:
-        listings = [listed(source) for source in output.sources]
+        listings = [listing_of(source) for source in output.sources]
+        source_files = [path for listing in listings for path in listing.files]
         ignore_files = [path for listing in listings for path in listing.ignore_files]
         inputs = Inputs(
             project,
             output,
             recipe_text,
-            sources=tuple(sorted({*extras[output], *(path for one in listings for path in one.files)})),
+            sources=tuple(sorted({*extras[output], *source_files})),
             scripts=tuple(sorted({*scripts[output], *common})),
-            uncounted=(*beside, *ignore_files, *filter(Path.is_file, loaded)),
+            uncounted=(*beside, *ignore_files, *loaded),
             checkouts=_checkouts(project, output, listings),
             unshipped=tuple(path.relative_to(project.recipe.parent).as_posix() for path in unshipped),
         )
-        found.append(inputs)
-    return found
+        all_inputs.append(inputs)
+    return all_inputs
 
 
-def _names(script: str, file_name: str) -> bool:
+def _unmentioned(files: Sequence[Path], recipe_text: str, scripts: Iterable[Path]) -> list[Path]:
+    """Return those of the files that neither the recipe nor one of its scripts names."""
+    if not files:
+        return []
+    texts = [path.read_text("utf-8", "replace") for path in scripts if path.suffix in SCRIPTS]
+    text = "\n".join([recipe_text, *texts])
+    return [path for path in files if not _mentions(text, path.name)]
+
+
+def _mentions(script: str, file_name: str) -> bool:
     """Return whether the script names the file outside its comments. A bare word counts only in a path."""
     before = r"(?<![\w.-])" if "." in file_name else "/"
     code = re.sub(r"(?m)(^|\s)#.*", "", script)
@@ -170,6 +190,7 @@ def _names(script: str, file_name: str) -> bool:
 
 
 def _checkouts(project: Project, output: Output, listings: Sequence[Listing]) -> tuple[Path, ...]:
+    """Return the git checkouts around the recipe and its sources, and those within the sources."""
     places = [project.recipe.parent, *(source.path for source in output.sources)]
     places += [download.path for download in output.downloads if download.is_git and download.path]
     around = filter(None, map(git.enclosing_checkout, places))
@@ -177,5 +198,5 @@ def _checkouts(project: Project, output: Output, listings: Sequence[Listing]) ->
 
 
 def _unix_script(path: Path) -> bytes:
-    """bash fails obscurely on a byte-order mark or a carriage return."""
+    """Return the script without a byte-order mark or carriage returns, on which bash fails obscurely."""
     return path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")

@@ -22,13 +22,17 @@ _PARENT = re.compile(r"""dirname[ ("'${]+(os\.environ\W+)?RECIPE_DIR|RECIPE_DIR\
 
 
 class RecipeFiles:
+    """The files in a recipe's folder. `beside` has all but the recipe itself and its variant files."""
+
     def __init__(self, project: Project, files_of: Callable[[Source], list[Path]]) -> None:
         self._folder, self._files_of = project.recipe.parent, files_of
-        own = (project.recipe, *project.recipe_configs, *project.variant_configs)
+        configuration = (project.recipe, *project.recipe_configs, *project.variant_configs)
         # A recipe in the project's root has every build product beside it too.
         everything = self._files_under(self._folder, use_gitignore=self._folder == project.root)
         self.beside = [
-            path for path in everything if path not in own and path.parent != project.root / "variants"
+            path
+            for path in everything
+            if path not in configuration and path.parent != project.root / "variants"
         ]
         self._by_name = {path.relative_to(self._folder).as_posix(): path for path in self.beside}
 
@@ -44,23 +48,26 @@ class RecipeFiles:
         return [path for path in self.beside if not ignored.isdisjoint([path, *path.parents])]
 
     def at(self, name: str) -> Path:
+        """Return the path that a name has from the recipe's folder."""
         return Path(os.path.normpath(self._folder / name))
 
     def reached_by(self, output: Output) -> list[Path]:
         """Return the output's scripts, and all that they name, at any depth."""
-        found = dict.fromkeys(self.named(output.scripts))
+        reached = dict.fromkeys(self.named(output.scripts))
         steps = [output.recipe, *output.recipe.get("staging_caches", ())]
-        unread = [json.dumps([[step.get("build") for step in steps], output.context]).replace('\\"', '"')]
-        unread += [path.read_text("utf-8", "replace") for path in found]
+        build_sections = [step.get("build") for step in steps]
+        unread = [json.dumps([build_sections, output.context]).replace('\\"', '"')]
+        unread += [path.read_text("utf-8", "replace") for path in reached]
         while unread:
             for path in self._named_in(unread.pop()):
-                if path not in found:
-                    found[path] = None
+                if path not in reached:
+                    reached[path] = None
                     if path.suffix in SCRIPTS and path in self.beside and path.is_file():
                         unread.append(path.read_text("utf-8", "replace"))
-        return list(found)
+        return list(reached)
 
     def _named_in(self, text: str) -> Iterator[Path]:
+        """Yield the files that a script names, imports, or reaches through RECIPE_DIR."""
         text = re.sub(r"(?m)^\s*#.*", "", text)
         words = set(re.findall(r"[\w.+@-]+", text))
         modules = set(re.findall(r"(?:import |from |include\()(\w+)", text))
@@ -73,19 +80,19 @@ class RecipeFiles:
             places.append(f".{written.rpartition('/')[0] if is_cut_short else written}")
         for path in map(self.at, places):
             if path.is_relative_to(self._folder) and path.is_dir():
-                yield from (one for one in self.beside if one.is_relative_to(path))
+                yield from (file for file in self.beside if file.is_relative_to(path))
             elif path.exists():
                 yield from self._files_under(path, use_gitignore=True)
 
     def _files_under(self, path: Path, use_gitignore: bool) -> list[Path]:
-        """Links are followed, since a script reads these files where they lie."""
-        files = []
-        for found in self._files_of(Source(path, use_gitignore=use_gitignore, keeps_tracked=True)):
-            if found.is_symlink() and found.is_dir():
-                if not path.resolve().is_relative_to(found.resolve()) and not found.resolve().is_relative_to(
-                    path
-                ):
-                    files += [one for one in self._files_of(Source(found)) if one.is_file()]
-            elif found.exists():
-                files.append(found)
+        """Return the files below the path. Links are followed, since a script reads files where they lie."""
+        files: list[Path] = []
+        for entry in self._files_of(Source(path, use_gitignore=use_gitignore, keeps_tracked=True)):
+            if entry.is_symlink() and entry.is_dir():
+                target = entry.resolve()
+                overlaps = path.resolve().is_relative_to(target) or target.is_relative_to(path)
+                if not overlaps:
+                    files += filter(Path.is_file, self._files_of(Source(entry)))
+            elif entry.exists():
+                files.append(entry)
         return files

@@ -13,18 +13,21 @@ from gpuforge.util import git
 from gpuforge.util.atomic import is_temporary
 from gpuforge.util.globs import CACHES, Ignores, Source, ignore_rules, is_channel, is_ignored
 
-_BUILDERS_OWN = ".condapackageignore"
-_OF_GIT = (".git/info/exclude", ".gitignore")  # the later one wins
+_PACKAGE_IGNORE = ".condapackageignore"
+_GIT_IGNORES = (".git/info/exclude", ".gitignore")  # the later one wins
 
 
 @dataclass
 class Listing:
+    """What a walk through one source has found."""
+
     files: list[Path] = field(default_factory=list)  # with links and empty folders
     ignore_files: list[Path] = field(default_factory=list)  # the builder needs them even if none is selected
     checkouts: list[Path] = field(default_factory=list)  # the folders within it that have a .git
 
 
 def list_source(source: Source, skip: Collection[Path]) -> Listing:
+    """Return what the builder would copy of the source, less the paths in `skip`."""
     if not source.path.is_dir():
         return Listing([source.path])
     listing = Listing()
@@ -36,19 +39,31 @@ def list_source(source: Source, skip: Collection[Path]) -> Listing:
     return listing
 
 
+def list_files(source: Source) -> list[Path]:
+    """Return the files and links that the folder's ignore files leave, even if it is no git checkout."""
+    if not source.path.is_dir():
+        return [source.path]
+    listing = Listing()
+    _walk(source, source.path, _Rules(in_checkout=True), (), listing)
+    return [path for path in listing.files if path.is_symlink() or not path.is_dir()]
+
+
 @dataclass(frozen=True)
 class _Rules:
+    """The ignore rules that hold in one folder."""
+
     in_checkout: bool
     of_git: Ignores = ()
     builders_own: Ignores = ()  # these win over git's
 
     def entering(self, folder: Path, use_gitignore: bool) -> "_Rules":
+        """Return the rules for a folder within this one, with those of its own ignore files."""
         is_checkout = (folder / ".git").exists()
         of_git = () if is_checkout else self.of_git  # a checkout's rules stop at one inside it
         if use_gitignore and (is_checkout or self.in_checkout):
-            for name in _OF_GIT:
+            for name in _GIT_IGNORES:
                 of_git += ignore_rules(folder, name)
-        builders_own = self.builders_own + ignore_rules(folder, _BUILDERS_OWN)
+        builders_own = self.builders_own + ignore_rules(folder, _PACKAGE_IGNORE)
         return _Rules(self.in_checkout or is_checkout, of_git, builders_own)
 
     def ignore(self, path: Path, is_folder: bool) -> bool:
@@ -56,6 +71,7 @@ class _Rules:
 
 
 def _walk(source: Source, folder: Path, rules: _Rules, skip: Collection[Path], listing: Listing) -> None:
+    """Add to the listing what the source selects in the folder and below it."""
     entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     rules = rules.entering(folder, source.use_gitignore)
     if not entries and not source.include and source.selects(folder):
@@ -64,7 +80,7 @@ def _walk(source: Source, folder: Path, rules: _Rules, skip: Collection[Path], l
         path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
         if entry.name == ".git":
             listing.checkouts.append(folder)
-        elif entry.name in (".gitignore", _BUILDERS_OWN) and entry.is_file():
+        elif entry.name in (".gitignore", _PACKAGE_IGNORE) and entry.is_file():
             listing.ignore_files.append(path)
         if entry.name in CACHES or is_temporary(entry.name) or path in skip or rules.ignore(path, is_folder):
             continue

@@ -16,7 +16,7 @@ from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.history import state_of
 from gpuforge.plan.outside import SDK, outside_inputs, takes_from_channels
 from gpuforge.plan.superseded import superseded_by
-from gpuforge.plan.workspace import prepare
+from gpuforge.plan.workspace import make_workspace
 from gpuforge.util.digest import slow_digest
 from gpuforge.util.text import first_few
 
@@ -25,6 +25,8 @@ UNTRACKED = "cannot be tracked: "  # how the reason starts where nothing is know
 
 @dataclass(frozen=True)
 class Status:
+    """Whether a build is up to date, and why not."""
+
     state: Literal["fresh", "stale", "unavailable", "on request"]
     reason: str = ""
     # Stale only because of a package that it builds against, which may yet come out the same.
@@ -66,25 +68,20 @@ def changes(plan: Plan, build: Build, dist: Channel) -> list[str]:
         ]
     if package.build_record is None:
         return ["not built by gpuforge"]
-    root, outside = plan.project.root, outside_inputs(build)
-    history = {
-        name: state_of(root / name) for name in package.build_record.history or () if (root / name).is_dir()
-    }
+    root, outside, before = plan.project.root, outside_inputs(build), package.build_record
+    history = {name: state_of(root / name) for name in before.history or () if (root / name).is_dir()}
     now = replace(record_for(plan, build, dist, root), outside=outside.digests, history=history)
     if build.sdk and build.sdk.absence:  # so that it can be published from a machine that has none
-        now = replace(
-            now, outside={**outside.digests, SDK: (package.build_record.outside or {}).get(SDK, "")}
-        )
-    if found := now.changes_since(package.build_record):
-        return found
+        now = replace(now, outside={**outside.digests, SDK: (before.outside or {}).get(SDK, "")})
+    if reasons := now.changes_since(before):
+        return reasons
     if not current:
         return ["not built yet"]
     if current.is_damaged():
         return ["its file in the channel is damaged"]
     folders = [channel for channel in build.channels if channel.startswith("file:")]
-    return _rebuilt(build, current, folders, local_only=True) or [
-        UNTRACKED + why for why in outside.untracked
-    ]
+    rebuilt = _rebuilt(build, current, folders, local_only=True)
+    return rebuilt or [UNTRACKED + why for why in outside.untracked]
 
 
 def assess(
@@ -95,18 +92,23 @@ def assess(
     insist: Collection[str] = (),
     forced: Collection[Build] = (),
 ) -> dict[Build, Status]:
-    """With `update`, also asks the channels. So it does for the optional variants named in `insist`."""
+    """Return the status of each build.
+
+    With `update`, the channels are asked whether they now give other dependencies. `insist` has the names
+    that the user gave: those builds run even if they are on request, and their availability is checked anew.
+    """
     reasons = {build: changes(plan, build, dist) for build in builds}
     reasons |= {build: ["forced"] for build in forced if not reasons[build]}
     if update:
         unchanged = [build for build in builds if not reasons[build]]
         with ThreadPoolExecutor(4) as pool:
-            reasons.update(
-                zip(unchanged, pool.map(lambda one: _updates(plan, one, dist), unchanged), strict=True)
-            )
+            updates = pool.map(lambda build: _updates(plan, build, dist), unchanged)
+            reasons.update(zip(unchanged, updates, strict=True))
     statuses: dict[Build, Status] = {}
-    named = [one for one in builds if {*one.variant_names, one.output.name, one.output.label} & set(insist)]
-    requested = {one for build in named for one in (build, *build.needs)}
+    requested: set[Build] = set()
+    for build in builds:
+        if {*build.variant_names, build.output.name, build.output.label}.intersection(insist):
+            requested.update([build, *build.needs])
     for build in builds:
         ask_again = update or not set(insist).isdisjoint(build.variant_names)
         statuses[build] = _status(plan, build, reasons[build], statuses, ask_again, build in requested)
@@ -116,17 +118,18 @@ def assess(
 def _status(
     plan: Plan,
     build: Build,
-    own: list[str],
+    reasons: list[str],
     earlier: Mapping[Build, Status],
     ask_again: bool,
     is_requested: bool,
 ) -> Status:
+    """Return a build's status, from the reasons why it is stale and the statuses of the builds before it."""
     if build.gives_only_a_wheel:
         return Status("on request", "it is built against pip's torch, so only --wheels builds it")
-    hosts = [host.output.name for host in build.against if earlier[host].state != "fresh"]
-    if build.sdk and build.sdk.absence and (own or hosts):
+    stale_hosts = [host.output.name for host in build.against if earlier[host].state != "fresh"]
+    if build.sdk and build.sdk.absence and (reasons or stale_hosts):
         return Status("unavailable", build.sdk.absence)
-    if not own and not hosts:
+    if not reasons and not stale_hosts:
         return Status("fresh")
     if build.on_request and not is_requested:
         return Status("on request", f"gpuforge build {build.variant_names[0]} builds it")
@@ -135,18 +138,19 @@ def _status(
             return Status(earlier[need].state, f"needs {need.output.name}: {earlier[need].reason}")
     if build.optional and (reason := why_unavailable(plan.project, build, ask_again)):
         return Status("unavailable", reason)
-    if own:
-        return Status("stale", "; ".join(own))
-    return Status("stale", f"builds against {', '.join(hosts)}, which is stale", provisional=True)
+    if reasons:
+        return Status("stale", "; ".join(reasons))
+    return Status("stale", f"builds against {', '.join(stale_hosts)}, which is stale", provisional=True)
 
 
 def _updates(plan: Plan, build: Build, dist: Channel) -> list[str]:
+    """Return a reason if the channels now give other dependencies than the package was built with."""
     if not build.output.build_specs and not build.output.host_specs:
         return []
     if any(need.output.path not in dist.packages for host in build.against for need in host.needs):
         return ["cannot be solved until what it builds against is built"]
     with tempfile.TemporaryDirectory() as folder:
-        today = plan.builder_for(build).resolve(prepare(build, dist, Path(folder, "job"))[0])
+        today = plan.builder_for(build).resolve(make_workspace(build, dist, Path(folder, "job")).job)
     before = plan.builder_for(build).built_with(dist.packages[build.output.path].path)
     moved = sorted(set(today) - set(before)) or [f"no {gone}" for gone in sorted(set(before) - set(today))]
     if moved:
@@ -158,14 +162,18 @@ def _rebuilt(build: Build, package: Package, channels: Sequence[str], local_only
     """Return a reason if a package that it was built with has been replaced under the same name."""
     if not channels or not takes_from_channels(build):
         return []
+    used = [ingredient for ingredient in built_with(package.path) if ingredient.is_local or not local_only]
+    if not used:
+        return []
     from gpuforge.conda import solver  # slow to load
 
-    used = [one for one in built_with(package.path) if one.is_local or not local_only]
-    offered: dict[str, set[str]] = {}
-    for record in (
-        solver.Index(channels, build.output.subdir).query([one.spec for one in used]) if used else ()
-    ):
+    checksums: dict[str, set[str]] = {}  # of what the channels have now, by spec
+    for record in solver.Index(channels, build.output.subdir).query([ingredient.spec for ingredient in used]):
         spec = f"{record.name.normalized} =={record.version} {record.build}"
-        offered.setdefault(spec, set()).add((record.sha256 or b"").hex())
-    names = [one.name for one in used if one.spec in offered and one.sha256 not in offered[one.spec]]
+        checksums.setdefault(spec, set()).add((record.sha256 or b"").hex())
+    names = [
+        ingredient.name
+        for ingredient in used
+        if ingredient.spec in checksums and ingredient.sha256 not in checksums[ingredient.spec]
+    ]
     return [f"rebuilt in its channel under the same name: {first_few(names)}"] if names else []

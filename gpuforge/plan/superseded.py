@@ -18,11 +18,11 @@ def is_own(plan: Plan, package: Package) -> bool:
     record = package.build_record
     if record is None:
         return False
-    one_of_each = {build.recipe: build for build in plan.builds}.values()
+    one_per_recipe = {build.recipe: build for build in plan.builds}.values()
     return any(
         (record.project and record.project == build.output.project)
         or record.outputs == plan.names_beside(build)
-        for build in one_of_each
+        for build in one_per_recipe
     )
 
 
@@ -52,7 +52,7 @@ def superseded_packages(plan: Plan, dist: Channel) -> list[str]:
 
 
 def superseded_by(plan: Plan, build: Build, dist: Channel) -> list[str]:
-    """Return the leftovers that `build` takes the place of."""
+    """Return the superseded packages that `build` takes the place of."""
     keys = []
     for key in superseded_packages(plan, dist):
         old = dist.packages[key]
@@ -62,14 +62,14 @@ def superseded_by(plan: Plan, build: Build, dist: Channel) -> list[str]:
     return keys
 
 
-def obsolete(plan: Plan, dist: Channel) -> list[str]:
-    """Return the leftovers whose successor is there, and that nothing needs."""
+def replaced_packages(plan: Plan, dist: Channel) -> list[str]:
+    """Return the superseded packages whose successor is there, and that nothing needs."""
     built = (build for build in plan.builds if build.output.path in dist.packages)
     return unneeded(dist, (key for build in built for key in superseded_by(plan, build, dist)))
 
 
 def unneeded(dist: Channel, candidates: Iterable[str]) -> list[str]:
-    """Return those that can go together, and leave every package that stays with what it requires.
+    """Return the candidates that can be removed together without taking a dependency from what stays.
 
     A published package always stays.
     """
@@ -81,6 +81,7 @@ def unneeded(dist: Channel, candidates: Iterable[str]) -> list[str]:
 
 
 def _is_needed(dist: Channel, key: str, going: set[str]) -> bool:
+    """Return whether only this package meets a requirement of one that stays."""
     staying = [package for other, package in dist.packages.items() if other not in going]
     for package in staying:
         for spec in package.index.get("depends", ()):

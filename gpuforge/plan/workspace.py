@@ -20,13 +20,8 @@ class Workspace:
     histories: list[History]
 
 
-def prepare(build: Build, dist: Channel, folder: Path) -> tuple[Job, Path]:
-    """Return the job, and the project's root within the copy."""
-    workspace = make_workspace(build, dist, folder)
-    return workspace.job, workspace.root
-
-
 def make_workspace(build: Build, dist: Channel, folder: Path) -> Workspace:
+    """Empty the folder, and fill it with all that the builder is given for this build."""
     remove_folder(folder)
     project = build.inputs.project
     root = build.inputs.copy_to(folder / "tree")
@@ -36,8 +31,8 @@ def make_workspace(build: Build, dist: Channel, folder: Path) -> Workspace:
     ]
 
     config = folder / "variant.yaml"
-    chosen = {key: value for one in (*build.needs, build) for key, value in one.output.variant.items()}
-    config.write_text(build.variants[0].to_yaml(chosen), "utf-8")
+    variant = {key: value for part in (*build.needs, build) for key, value in part.output.variant.items()}
+    config.write_text(build.variants[0].to_yaml(variant), "utf-8")
 
     channel = Channel(folder / "out")
     channel.sync()

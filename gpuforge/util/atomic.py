@@ -117,6 +117,7 @@ def copy_owner_and_mode(old: os.stat_result, path: Path) -> None:
 
 
 def _apply(folder: Path, steps: list[dict[str, str]]) -> None:
+    """Rename the partial files of a journal into place, do its removals, and delete the journal."""
     parents = set()
     for step in steps:
         target = folder / step["target"]
@@ -135,10 +136,12 @@ def _apply(folder: Path, steps: list[dict[str, str]]) -> None:
 
 
 def _step(folder: Path, target: Path, partial: str = "") -> dict[str, str]:
+    """Return the journal's entry for one file. With no partial file, the target is to be removed."""
     return {"target": os.path.relpath(target, folder), "partial": partial, "version": _version(target)}
 
 
 def _version(path: Path) -> str:
+    """Return a text that changes whenever the file does, or nothing if it is not there."""
     if not os.path.lexists(path):
         return ""
     status = path.lstat()
@@ -167,6 +170,7 @@ def _stage(target: Path, content: Content, mode: int | None, undo: ExitStack) ->
 
 
 def _fill(partial: Path, content: Content, old: os.stat_result | None, mode: int | None) -> None:
+    """Write the content to the partial file and sync it. `old` is the status of the file that it replaces."""
     if isinstance(content, Move):
         with suppress(OSError):  # another file system takes a copy
             partial.hardlink_to(content.source)

@@ -1,4 +1,4 @@
-"""Where gpuforge keeps what it can fetch or build again."""
+"""Where gpuforge caches what it can fetch or build again."""
 
 import json
 import os
@@ -25,6 +25,22 @@ def download_cache() -> Path:
     if os.environ.get("GPUFORGE_CACHE"):
         return cache_folder() / "rattler"
     return _user_caches() / "rattler/cache"
+
+
+def make_private_download_cache(folder: Path) -> Path:
+    """Make a RATTLER_CACHE_DIR that shares the downloaded packages. Return its empty folder of indexes."""
+    packages = download_cache() / "pkgs"
+    packages.mkdir(parents=True, exist_ok=True)
+    (folder / "repodata").mkdir(parents=True)
+    (folder / "pkgs").symlink_to(packages)
+    return folder / "repodata"
+
+
+def link_shared_indexes(repodata: Path) -> None:
+    """Link into a private folder of indexes each file of the shared one that it lacks."""
+    for path in download_cache().glob("repodata/*"):
+        if not os.path.lexists(repodata / path.name):
+            (repodata / path.name).symlink_to(path)
 
 
 def cache_json(file: Path, value: object) -> None:

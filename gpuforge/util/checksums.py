@@ -1,4 +1,4 @@
-"""Checksums of large files, which are kept in the cache until a file changes."""
+"""Checksums of large files, which are cached until a file changes."""
 
 import json
 import time
@@ -19,11 +19,11 @@ def cached_sha256(path: Path) -> str:
     if status.st_size < _SMALL or time.time() - status.st_ctime < _TICK_SECONDS:
         return file_digest(path)
     version = [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-    memo = cache_folder() / "checksums" / digest(bytes(path.resolve()))
+    cache_file = cache_folder() / "checksums" / digest(bytes(path.resolve()))
     with suppress(OSError, ValueError, TypeError):
-        known_version, checksum = json.loads(memo.read_bytes())
+        known_version, checksum = json.loads(cache_file.read_bytes())
         if known_version == version:
             return str(checksum)
     checksum = file_digest(path)
-    cache_json(memo, [version, checksum])
+    cache_json(cache_file, [version, checksum])
     return checksum

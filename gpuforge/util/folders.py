@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def remove_folder(folder: Path) -> None:
-    """Remove it if it is there, with any folders in it that a build has made read-only."""
+    """Remove the folder if it is there, with any folders in it that a build has made read-only."""
     with suppress(FileNotFoundError):
         try:
             shutil.rmtree(folder)

@@ -42,12 +42,12 @@ def enclosing_checkout(path: Path) -> Path | None:
 
 def data_folders(checkout: Path) -> tuple[Path, Path]:
     """Return the folder with the checkout's HEAD, and the one with its objects. A worktree has two."""
-    own = checkout / ".git"
-    if own.is_file():
-        own = checkout / own.read_text("utf-8", "replace").removeprefix("gitdir:").strip()
-    pointer = own / "commondir"
-    shared = own / pointer.read_text("utf-8", "replace").strip() if pointer.is_file() else own
-    return own.resolve(), shared.resolve()
+    private = checkout / ".git"
+    if private.is_file():
+        private = checkout / private.read_text("utf-8", "replace").removeprefix("gitdir:").strip()
+    pointer = private / "commondir"
+    shared = private / pointer.read_text("utf-8", "replace").strip() if pointer.is_file() else private
+    return private.resolve(), shared.resolve()
 
 
 def position(checkout: Path) -> str:

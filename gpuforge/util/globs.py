@@ -1,7 +1,6 @@
 """The globs and ignore files that select a folder's files."""
 
-import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -27,6 +26,8 @@ Ignores = tuple[tuple[Path, GitIgnoreSpec], ...]
 
 @dataclass(frozen=True)
 class Source:
+    """A `path:` source of a recipe, with its filters."""
+
     path: Path
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
@@ -34,7 +35,7 @@ class Source:
     keeps_tracked: bool = False  # whether a file in git is taken even where it is ignored
 
     def selects(self, path: Path) -> bool:
-        """Whether the path is in its folder, and passes its filters."""
+        """Return whether the path is in the source's folder, and passes its filters."""
         if self.path not in path.parents:
             return False
         name = path.relative_to(self.path).as_posix()
@@ -42,7 +43,10 @@ class Source:
 
 
 def matches(name: str, globs: Sequence[str]) -> bool:
-    """As rattler-build has it: globs start at the top, `*` crosses folders, and a folder brings its files."""
+    """Return whether a glob selects the relative path, by rattler-build's rules.
+
+    Globs start at the top, `*` crosses folders, and a folder brings its files.
+    """
     return bool(globs) and _compiled(tuple(globs)).match(name)
 
 
@@ -51,25 +55,6 @@ def _compiled(globs: tuple[str, ...]) -> fnmatch.WcMatcher[str]:
     stems = [glob.removeprefix("./").rstrip("/").replace("**/", "{,*/}") for glob in globs]
     patterns = [*stems, *(f"{stem}/*" for stem in stems)]
     return fnmatch.compile(patterns, flags=fnmatch.BRACE | fnmatch.DOTMATCH)
-
-
-def list_files(source: Source, root: Path, skip: Collection[Path]) -> list[Path]:
-    """Return the source's files that a person would call the project's own.
-
-    That leaves out caches, channels, the folders in `skip`, and what any .gitignore from `root` down ignores.
-    """
-    if not source.path.is_dir():
-        return [source.path]
-    ignores: Ignores | None = None
-    if source.use_gitignore:
-        ignores = ()
-        for folder in reversed(source.path.parents):
-            if folder.is_relative_to(root):
-                ignores += ignore_rules(folder, ".gitignore")
-        # A source that is itself ignored, such as a fetched dependency, was still asked for by name.
-        if is_ignored(source.path, True, ignores):
-            ignores = ()
-    return list(filter(source.selects, _walk(source.path, ignores, skip)))
 
 
 def ignore_rules(folder: Path, name: str) -> Ignores:
@@ -81,6 +66,7 @@ def ignore_rules(folder: Path, name: str) -> Ignores:
 
 
 def is_ignored(path: Path, is_folder: bool, ignores: Ignores) -> bool:
+    """Return whether the rules ignore the path. The last rule that matches it decides."""
     for folder, spec in reversed(ignores):
         name = path.relative_to(folder).as_posix()
         verdict = spec.check_file(f"{name}/" if is_folder else name).include
@@ -91,18 +77,3 @@ def is_ignored(path: Path, is_folder: bool, ignores: Ignores) -> bool:
 
 def is_channel(folder: Path) -> bool:
     return (folder / "noarch/repodata.json").exists()
-
-
-def _walk(folder: Path, ignores: Ignores | None, skip: Collection[Path]) -> Iterator[Path]:
-    if ignores is not None:
-        ignores += ignore_rules(folder, ".gitignore")
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
-        if entry.name in CACHES or path in skip or is_ignored(path, is_folder, ignores or ()):
-            continue
-        if is_folder and is_channel(path):
-            continue
-        if is_folder:
-            yield from _walk(path, ignores, skip)
-        elif entry.is_file() or entry.is_symlink():
-            yield path

@@ -8,10 +8,10 @@ _Node = TypeVar("_Node", bound=Hashable)
 
 def reachable(starts: Iterable[_Node], neighbours: Callable[[_Node], Iterable[_Node]]) -> set[_Node]:
     """Return the starts, and all that they lead to at any depth."""
-    found = set(starts)
-    waiting = list(found)
+    reached = set(starts)
+    waiting = list(reached)
     while waiting:
-        new = set(neighbours(waiting.pop())) - found
-        found |= new
+        new = set(neighbours(waiting.pop())) - reached
+        reached |= new
         waiting += new
-    return found
+    return reached

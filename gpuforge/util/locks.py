@@ -29,6 +29,7 @@ def lock(path: Path, on_wait: Callable[[], None] = lambda: None, shared: bool = 
 
 
 def _acquire(path: Path, operation: int) -> IO[bytes]:
+    """Open the lock file, which is made if need be, and lock it with this flock operation."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
         path.touch(exist_ok=False)

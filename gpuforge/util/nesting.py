@@ -17,6 +17,7 @@ _JINJA = re.compile(r"\{%(?:[^%]|%(?!\})){0,2000}+%\}|\{#[^\n#]*#\}|(?P<value>\{
 
 
 def too_deep(where: str) -> BadInput:
+    """Return the error for a document that is nested over the limit."""
     return BadInput(
         f"{where}: it is nested over the limit of {MAX_DEPTH} levels", "Write it with fewer levels."
     )
@@ -40,8 +41,19 @@ def load_json(data: str | bytes) -> Any:
 
 @dataclass
 class _Size:
+    """How many values a YAML node holds with its aliases expanded, and how deep it is."""
+
     values: int = 1
     depth: int = 0
+
+
+@dataclass
+class _OpenCollection:
+    """A YAML list or mapping whose end has not been read yet."""
+
+    anchor: str | None
+    values_before: int
+    depth: int = 1
 
 
 def check_yaml(text: str, label: str) -> None:
@@ -49,21 +61,21 @@ def check_yaml(text: str, label: str) -> None:
 
     This reads the parser's events, which takes no recursion. A syntax error is left to the file's reader.
     """
-    plain = _JINJA.sub(lambda found: "x" if found["value"] else "\n" * found[0].count("\n"), text)
+    plain = _JINJA.sub(lambda match: "x" if match["value"] else "\n" * match[0].count("\n"), text)
     anchors: dict[str | None, _Size] = {}
-    parents: list[tuple[str | None, int, _Size]] = []  # the anchor, the total before it, and its size
+    parents: list[_OpenCollection] = []
     total = 0
     with suppress(yaml.YAMLError):
         for event in yaml.parse(plain, yaml.CBaseLoader):
             where = f"{label}:{event.start_mark.line + 1}"
             if isinstance(event, yaml.CollectionStartEvent):
-                parents.append((event.anchor, total, _Size(depth=1)))
+                parents.append(_OpenCollection(event.anchor, total))
                 anchors[event.anchor] = _Size(depth=MAX_DEPTH)  # an alias within it would never end
                 size = _Size()
             elif isinstance(event, yaml.CollectionEndEvent):
-                anchor, before, own = parents.pop()
-                anchors[anchor] = _Size(total - before, own.depth)
-                size = _Size(0, own.depth)
+                closed = parents.pop()
+                anchors[closed.anchor] = _Size(total - closed.values_before, closed.depth)
+                size = _Size(0, closed.depth)
             elif isinstance(event, yaml.ScalarEvent):
                 size = anchors[event.anchor] = _Size(1 + len(event.value) // _VALUE_LENGTH)
             elif isinstance(event, yaml.AliasEvent):
@@ -72,7 +84,7 @@ def check_yaml(text: str, label: str) -> None:
                 continue
             total += size.values
             if parents:
-                parents[-1][2].depth = max(parents[-1][2].depth, size.depth + 1)
+                parents[-1].depth = max(parents[-1].depth, size.depth + 1)
             if len(parents) + size.depth > MAX_DEPTH:
                 raise too_deep(where)
             if total > MAX_YAML_VALUES:

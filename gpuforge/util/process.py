@@ -14,13 +14,13 @@ from gpuforge.util.secrets import redact
 # The watcher blocks on a pipe that only we can write to. However we end, kill -9 included, the pipe closes
 # and the watcher kills the command's process group: no orphaned compiler writes into the next run's folder.
 _WATCHED = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-'
-_LAST_WORDS_SECONDS = 10
+_DRAIN_TIMEOUT_SECONDS = 10
 
 
 def capture(
     command: Sequence[str], env: Mapping[str, str], cwd: str | Path | None = None
 ) -> subprocess.CompletedProcess[str]:
-    """For a short command, whose output need not be valid text."""
+    """Run a short command, and return its status and output. The output need not be valid text."""
     return subprocess.run(command, env=env, cwd=cwd, capture_output=True, encoding="utf-8", errors="replace")
 
 
@@ -54,11 +54,11 @@ class Children:
         copier = threading.Thread(target=_copy_lines, args=(process.stdout, log), daemon=True)
         copier.start()
         process.wait()
-        copier.join(_LAST_WORDS_SECONDS)  # a daemon that the command has left may keep the pipe open
+        copier.join(_DRAIN_TIMEOUT_SECONDS)  # a daemon that the command has left may keep the pipe open
         return process.returncode
 
     def stop(self) -> None:
-        """Ends every command, and any that starts later."""
+        """End every command, and any that starts later."""
         if self._open:
             self._open = False
             os.close(self._write)

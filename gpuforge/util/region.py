@@ -13,24 +13,29 @@ class Unreadable(Exception):
 
 
 class Region(io.RawIOBase):
+    """A range of bytes in an open file, which can be read as a file of its own."""
+
     def __init__(self, descriptor: int, start: int, size: int) -> None:
         self._descriptor, self.start, self.size, self._position = descriptor, start, size, 0
 
     def part(self, offset: int, size: int, what: str) -> "Region":
+        """Return a range within this one. `what` names it in the error if it does not fit."""
         self._check(offset, size, what)
         return Region(self._descriptor, self.start + offset, size)
 
     def peek(self, offset: int, size: int) -> bytes:
-        """Shorter at the end."""
+        """Return the bytes at the offset, or fewer at the region's end. The position does not move."""
         size = min(size, self.size - offset)
         return os.pread(self._descriptor, size, self.start + offset) if size > 0 else b""
 
     def unpack(self, layout: str, offset: int, what: str) -> tuple[Any, ...]:
+        """Return the fields of a `struct` layout at the offset. `what` names it in an error."""
         size = struct.calcsize(layout)
         self._check(offset, size, what)
         return struct.unpack(layout, self.peek(offset, size))
 
     def skip_zeros(self, offset: int) -> int:
+        """Return the offset of the next byte that is not zero, or of the region's end."""
         while block := self.peek(offset, _BLOCK):
             rest = len(block.lstrip(b"\0"))
             offset += len(block) - rest

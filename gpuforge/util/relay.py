@@ -33,9 +33,10 @@ def relay(host: str, port: int) -> Iterator[Path]:
                 listener.shutdown()
 
 
-def _exchange(one: socket.socket, other: socket.socket) -> None:
+def _exchange(client: socket.socket, server: socket.socket) -> None:
+    """Copy bytes both ways until either side closes."""
     while True:
-        for source in select.select([one, other], [], [])[0]:
+        for source in select.select([client, server], [], [])[0]:
             if not (data := source.recv(1 << 16)):
                 return
-            (other if source is one else one).sendall(data)
+            (server if source is client else client).sendall(data)

@@ -11,7 +11,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 def default_jobs(cgroup: Path = _CGROUP) -> int:
-    """Limited by cores and by free memory, and by a container's quota for each."""
+    """Return how many compilers the cores and the free memory allow, within a container's quotas."""
     cores = len(os.sched_getaffinity(0))
     if len(quota := _numbers(cgroup / "cpu.max")) == 2:
         cores = min(cores, math.ceil(quota[0] / quota[1]))
@@ -21,8 +21,8 @@ def default_jobs(cgroup: Path = _CGROUP) -> int:
 def free_memory(cgroup: Path = _CGROUP) -> int:
     """Return the bytes that are available, within the quota of a container or of a cluster's job."""
     membership = Path("/proc/self/cgroup")
-    own = membership.read_text().rpartition("0::/")[2].strip() if membership.exists() else ""
-    groups = [cgroup / group for group in (Path(own), *Path(own).parents)]
+    own_group = membership.read_text().rpartition("0::/")[2].strip() if membership.exists() else ""
+    groups = [cgroup / group for group in (Path(own_group), *Path(own_group).parents)]
     quotas = [quota for group in groups for quota in _numbers(group / "memory.max")]
     return min([psutil.virtual_memory().available, *quotas])
 

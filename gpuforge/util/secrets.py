@@ -25,7 +25,7 @@ _replacements: dict[str, str] = {}  # each spelling of a credential, with what t
 
 
 def remember(secret: str) -> None:
-    """Remember it as it is, and as JSON, YAML, `echo` or a log that is read by lines would have it."""
+    """Remember a credential, also as JSON, YAML, `echo` or a log that is read by lines would spell it."""
     if len(secret) < _SHORTEST or secret.lower() in (MASK, "true", "false", "null"):
         return
     quoted = (
@@ -40,7 +40,7 @@ def remember(secret: str) -> None:
 
 
 def _is_distinctive(text: str) -> bool:
-    """Any text may hold a few characters, or a word such as "secret"."""
+    """Return whether the text is unlikely to occur by chance, as a few characters or a word would."""
     return len(text) >= 8 and not re.fullmatch(r"[a-z]{,11}", text)
 
 
@@ -49,15 +49,15 @@ def remember_address(address: str, is_source: bool = False) -> None:
     if address.startswith("file:") or "://" not in address:
         return
     secrets = _QUERY.findall(address)
-    if found := _USER.match(address):
-        user, _, password = found["user"].partition(":")
-        _replacements[f"://{found['user']}@"] = "://"
+    if match := _USER.match(address):
+        user, _, password = match["user"].partition(":")
+        _replacements[f"://{match['user']}@"] = "://"
         if password:
-            remember(base64.b64encode(unquote(found["user"]).encode()).decode())
+            remember(base64.b64encode(unquote(match["user"]).encode()).decode())
         secrets.append(password or user)
-    for found in (_LEADING_TOKEN if is_source else _TOKEN).finditer(address):
-        if (token := found[1]) != MASK:
-            start = address[: found.start(1)].rpartition("@")[2].rpartition("://")[2].removesuffix("/t/")
+    for match in (_LEADING_TOKEN if is_source else _TOKEN).finditer(address):
+        if (token := match[1]) != MASK:
+            start = address[: match.start(1)].rpartition("@")[2].rpartition("://")[2].removesuffix("/t/")
             _replacements[f"{start}/t/{token}"] = start
             _replacements[f"/t/{token}/"] = "/"
             secrets.append(token)
@@ -78,6 +78,7 @@ def known() -> list[str]:
 
 
 def without_known(text: str) -> str:
+    """Return the text with no remembered credential."""
     for secret in known():
         text = text.replace(secret, _replacements[secret])
     return text

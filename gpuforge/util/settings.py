@@ -13,7 +13,10 @@ _SHARDS = Schema((int,), "Write a whole number from 1, with no quotes.")
 
 
 def _unchecked(levels: int) -> Schema:
-    """The hardware tables check their own entries, since each vendor has other ones."""
+    """Return a schema that accepts any keys and values, to that depth.
+
+    The hardware tables check their own entries, since each vendor has other ones.
+    """
     return Schema((object,), "", {ANY_KEY: _unchecked(levels - 1)} if levels else {})
 
 

@@ -44,7 +44,8 @@ def read_toml(path: Path, label: str, schema: Schema | None = None) -> dict[str,
         raise BadInput(f"{label}: {error}", "Correct the TOML; text goes in straight quotes.") from None
     if is_too_deep(document):
         raise too_deep(label)
-    for keys, cause, fix in _faults(document, schema, schema, ()) if schema else ():
+    if schema and (fault := next(_faults(document, schema, schema, ()), None)):
+        keys, cause, fix = fault
         raise BadInput(f"{place_of(path, keys)}: {cause}", fix)
     return document
 
@@ -55,8 +56,9 @@ def read_tables(path: Path, name: str, schema: Schema) -> list[tuple[str, dict[s
     lines = read_text(path, str(path)).split("\n")
     heading = re.compile(rf"\s*\[\[\s*{name}\s*\]\]")
     places = [f"{path}:{number}" for number, line in enumerate(lines, 1) if heading.match(line)]
-    # Tables that are written inline have no heading to point at.
-    return list(zip(places if len(places) == len(tables) else [str(path)] * len(tables), tables, strict=True))
+    if len(places) != len(tables):  # those that are written inline have no heading to point at
+        return [(str(path), table) for table in tables]
+    return list(zip(places, tables, strict=True))
 
 
 def place_of(path: Path, keys: Sequence[str | int]) -> str:
@@ -65,12 +67,12 @@ def place_of(path: Path, keys: Sequence[str | int]) -> str:
     tomllib keeps no positions. So each occurrence of the word is changed in turn, until the key changes too.
     """
     text, key = read_text(path, str(path)), str(keys[-1])
-    for found in re.finditer(rf"(?<![\w-]){re.escape(key)}(?=[\"']?[ \t]*[=.\]])", text):
+    for match in re.finditer(rf"(?<![\w-]){re.escape(key)}(?=[\"']?[ \t]*[=.\]])", text):
         with suppress(ValueError, LookupError):
-            changed: Any = tomllib.loads(f"{text[: found.end()]}-here{text[found.end() :]}")
+            changed: Any = tomllib.loads(f"{text[: match.end()]}-here{text[match.end() :]}")
             for step in (*keys[:-1], f"{key}-here"):
                 changed = changed[step]
-            line = text.count("\n", 0, found.start()) + 1
+            line = text.count("\n", 0, match.start()) + 1
             return f"{path}:{line}"
     return str(path)
 
@@ -82,23 +84,24 @@ def _faults(
     title = ".".join(key for key in above if isinstance(key, str))
     heading = f"[[{title}]]" if list in schema.types else f"[{title}]"
     for key, value in table.items():
-        keys, own = (*above, key), schema.keys.get(key, schema.keys.get(ANY_KEY))
+        keys = (*above, key)
+        expected = schema.keys.get(key, schema.keys.get(ANY_KEY))
         # A line that is added at the end of a file falls into its last table, which may take any name.
-        is_stray = key not in schema.keys and (own is None or isinstance(value, bool | list))
+        is_stray = key not in schema.keys and (expected is None or isinstance(value, bool | list))
         if is_stray and key in top.keys and not top.keys[key].keys:
             fix = "It is a setting of the whole file. Move it above the first line in square brackets."
             yield keys, f"'{key}' is not a key of {heading}", fix
-        elif own is None:
-            homes = [other.advice for other in _tables_in(top) if key in other.keys and not above]
+        elif expected is None:
+            homes = [section.advice for section in _tables_in(top) if key in section.keys and not above]
             cause = f"'{key}' is not a key of {heading}" if above else f"'{key}' is not a setting"
             yield keys, cause, homes[0] if homes else suggest(key, schema.keys)
-        elif not _fits(value, own):
-            yield keys, f"{'.'.join(filter(None, (title, key)))} is {value!r}", own.advice
-        elif own.keys and isinstance(value, dict):
-            yield from _faults(value, own, top, keys)
-        elif own.keys and list in own.types:
+        elif not _fits(value, expected):
+            yield keys, f"{'.'.join(filter(None, (title, key)))} is {value!r}", expected.advice
+        elif expected.keys and isinstance(value, dict):
+            yield from _faults(value, expected, top, keys)
+        elif expected.keys and list in expected.types:
             for index, entry in enumerate(value):
-                yield from _faults(entry, own, top, (*keys, index))
+                yield from _faults(entry, expected, top, (*keys, index))
 
 
 def _fits(value: Any, schema: Schema) -> bool:
@@ -108,6 +111,7 @@ def _fits(value: Any, schema: Schema) -> bool:
 
 
 def _tables_in(schema: Schema) -> Iterator[Schema]:
+    """Yield every schema within this one, at any depth."""
     for child in schema.keys.values():
         yield child
         yield from _tables_in(child)

@@ -30,21 +30,27 @@ _MOST_PASSES = 4  # one more for each program that the build runs
 
 @dataclass(frozen=True)
 class _Pass:
+    """What happened in one run of the build script."""
+
     passed: bool
     events: Sequence[tuple[str, float, str]]  # what launcher.sh did with a unit, the seconds, and the unit
     ran: set[str]  # the units of the programs that the build has tried to run
 
     def units(self, *outcomes: str) -> list[str]:
+        """Return the units that had one of these outcomes."""
         return [unit for outcome, _, unit in self.events if outcome in outcomes]
 
 
 class ShardCompiler:
+    """Runs each build's script with a launcher that compiles only this shard's units, into the store."""
+
     def __init__(self, plan: Plan, dist: Channel, shard: Shard, caches: Caches, cores: int) -> None:
         assert caches.store
         self._plan, self._dist, self._shard, self._cores = plan, dist, shard, cores
         self._caches, self._store = caches, caches.store
 
     def run(self, selectors: Sequence[str], force: bool, on_event: Callable[[Event], None]) -> BuildReport:
+        """Compile this shard's share of the selected builds, and return the report."""
         plan, sender = self._plan, EventSender(on_event)
         chosen = plan.matching(selectors)
         statuses = assess(
@@ -55,19 +61,19 @@ class ShardCompiler:
                 "shards work through ccache, and no selected package has that among its build requirements",
                 "Add it, compile through it, and pass on CCACHE_DIR in the script's env, as `init` does.",
             )
-        results = {build: self._passed_over(build, statuses) for build in chosen}
-        wanted = [build for build, result in results.items() if result is None]
+        done = {build: result for build in chosen if (result := self._result_if_skipped(build, statuses))}
+        wanted = [build for build in chosen if build not in done]
         on_event(Planned(len(wanted), plan.warnings))
-        done = {build: result for build, result in results.items() if result}
         for build in wanted:
             check_scratch(plan)
             log, start = new_log(plan, build), time.monotonic()
             sender.started(build, f"shard {self._shard}", log)
-            done[build] = replace(self._watched(build, log), seconds=time.monotonic() - start, log=log)
+            result = self._compile_and_measure(build, log)
+            done[build] = replace(result, seconds=time.monotonic() - start, log=log)
             sender.finished(build, done[build])
         return build_report(plan, {build: done[build] for build in chosen}, self._dist, {}, (), ())
 
-    def _passed_over(self, build: Build, statuses: Mapping[Build, Status]) -> Result | None:
+    def _result_if_skipped(self, build: Build, statuses: Mapping[Build, Status]) -> Result | None:
         status = statuses[build]
         if status.state != "stale":
             return Result(status.state, status.reason)
@@ -77,7 +83,7 @@ class ShardCompiler:
             return Result("skipped", f"build {first_few(lacking)} before its shards")
         return None
 
-    def _watched(self, build: Build, log: Path) -> Result:
+    def _compile_and_measure(self, build: Build, log: Path) -> Result:
         folder = folder_for(self._plan, build)
         peaks = self._caches.peaks(job_name(self._plan, build))
         cores = max(1, peaks.jobs_within(free_memory(), self._cores))
@@ -88,15 +94,17 @@ class ShardCompiler:
         return replace(result, units=units, jobs=cores if cores < self._cores else None)
 
     def _compile(self, build: Build, cores: int, log: Path) -> Result:
+        """Run the build, and run it again for as long as it tries programs whose units were left out."""
         job = job_name(self._plan, build)
         owners = divide(self._store.times(job) or guessed_costs(build), self._shard.count)
         needed: set[str] = set()
         for _ in range(_MOST_PASSES):
             log.write_bytes(b"")
-            last = self._pass(build, owners, needed, cores, log)
+            last = self._run_once(build, owners, needed, cores, log)
             seconds = Counter[str]()
             for outcome, took, unit in last.events:
-                seconds.update({unit: took} if outcome == "compiled" else {})
+                if outcome == "compiled":
+                    seconds.update({unit: took})
             self._store.add_times(job, f"{self._shard.index}-of-{self._shard.count}", seconds)
             if last.ran <= needed:
                 break
@@ -106,7 +114,7 @@ class ShardCompiler:
         compiles = Compiles(len(last.units("cached")), len(last.units("compiled")))
         return Result("sharded", _shortfall(last), compiles=compiles)
 
-    def _pass(
+    def _run_once(
         self, build: Build, owners: Mapping[str, int], needed: Collection[str], cores: int, log: Path
     ) -> _Pass:
         """Run the build once. The `needed` units are really compiled, whichever shard has them."""
@@ -127,6 +135,7 @@ class ShardCompiler:
             remove_folder(workspace.folder)
 
     def _install_launcher(self, cache: Path, owners: Mapping[str, int], needed: Collection[str]) -> None:
+        """Put launcher.sh and the shard's share in the CCACHE_DIR, and have ccache call it for each unit."""
         launcher = Path(shutil.copyfile(Path(__file__).with_name("launcher.sh"), cache / "launcher.sh"))
         launcher.chmod(0o700)
         (cache / "events").touch()

@@ -30,24 +30,29 @@ class Store:
         return _read(self.folder / "times" / f"{job}.json")
 
     def add_times(self, job: str, shard: str, seconds: Mapping[str, float]) -> None:
-        """They count only after the final build, so that all the shards of a run divide the units alike."""
+        """Store a shard's times. They count only after the final build, so that all shards divide alike."""
         file = self.folder / "times" / f"{job}.{shard}.new"
         cache_json(file, _read(file) | dict(seconds))
 
-    def settle_times(self, job: str, own: Mapping[str, float]) -> None:
+    def settle_times(self, job: str, final_build: Mapping[str, float]) -> None:
         """Take in the shards' times, and those of the units that the final build has compiled itself."""
-        news = sorted(path for path in self.folder.glob("times/*.new") if path.name.startswith(f"{job}."))
-        seconds = self.times(job) | dict(own)
-        for file in news:
+        shard_files = sorted(
+            path for path in self.folder.glob("times/*.new") if path.name.startswith(f"{job}.")
+        )
+        seconds = self.times(job) | dict(final_build)
+        for file in shard_files:
             seconds |= _read(file)
         cache_json(self.folder / "times" / f"{job}.json", seconds)
-        for file in news:
+        for file in shard_files:
             with suppress(OSError):
                 file.unlink()
 
 
 def open_store(folder: Path) -> Store:
-    """Mark the folder as a cache, so that it is no source even where it lies among the project's files."""
+    """Return the store in the folder, which is made if need be.
+
+    Its ignore files keep it from being a source, even where it lies among the project's files.
+    """
     if folder.is_file() or any(path.name not in _PARTS for path in folder.glob("*")):
         raise BadInput(
             f"--shards: {folder} has other files", "Give a new folder, or one that shards have filled."

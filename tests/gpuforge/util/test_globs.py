@@ -1,6 +1,7 @@
 import pytest
 
-from gpuforge.util.globs import Source, list_files
+from gpuforge.plan.source_files import list_files
+from gpuforge.util.globs import Source
 from tests.support import run
 
 FILES = ("top.txt", "a/x.txt", "a/.hidden", "b/top.txt", "b/a/y.txt", "b/z.cu")
@@ -25,8 +26,8 @@ def tree(toy):
     return toy.root / "tree"
 
 
-def names(source, root):
-    return {path.relative_to(source.path).as_posix() for path in list_files(source, root, ())}
+def names(source):
+    return {path.relative_to(source.path).as_posix() for path in list_files(source)}
 
 
 def test_globs_select_what_rattler_build_selects(toy, tree, tmp_path):
@@ -54,11 +55,11 @@ def test_globs_select_what_rattler_build_selects(toy, tree, tmp_path):
     for index, (kind, glob) in enumerate(cases):
         folder = tmp_path / f"got/t{index}"
         theirs = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
-        assert names(Source(tree, **{kind: (glob,)}), toy.root) == theirs, (kind, glob)
+        assert names(Source(tree, **{kind: (glob,)})) == theirs, (kind, glob)
 
 
 def test_the_nearest_gitignore_wins_and_a_source_can_opt_out(toy, tree):
-    toy.write(".gitignore", "*.txt\n/tree/a/\n")
+    toy.write("tree/.gitignore", "*.txt\n/a/\n")
     toy.write("tree/b/.gitignore", "!top.txt\n")
-    assert names(Source(tree), toy.root) == {"b/.gitignore", "b/top.txt", "b/z.cu"}
-    assert names(Source(tree, use_gitignore=False), toy.root) == {*FILES, "b/.gitignore"}
+    assert names(Source(tree)) == {".gitignore", "b/.gitignore", "b/top.txt", "b/z.cu"}
+    assert names(Source(tree, use_gitignore=False)) == {*FILES, ".gitignore", "b/.gitignore"}
