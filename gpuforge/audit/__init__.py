@@ -1,4 +1,4 @@
-"""Rules: pure functions from facts to findings. docs/gpuforge/rules.md is generated from them."""
+"""Rules: pure functions from facts to findings. docs/reference/rules.md is generated from them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field

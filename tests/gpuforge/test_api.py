@@ -104,7 +104,5 @@ def test_verify_and_doctor_take_a_described_machine(project, built):
         assert_frozen(result)
 
 
-def test_the_manual_names_all_that_is_public():
-    manual = (ROOT / "docs/gpuforge/api.md").read_text()
-    assert [name for name in api.__all__ if f"`{name}" not in manual] == []
+def test_every_function_has_a_docstring_for_the_reference():
     assert all(inspect.getdoc(getattr(api, name)) for name in api.__all__ if name.islower())

@@ -1,1 +1,1 @@
-"""Makes wheels from a variant's conda packages. docs/gpuforge/wheels.md says how."""
+"""Makes wheels from a variant's conda packages. docs/reference/wheels.md says how."""

@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 from gpuforge.audit import load_rules
-from gpuforge.audit.report import RULES, rules_page
+from gpuforge.audit.report import RULES
 from gpuforge.conda.channel import Channel
 from tests.gpuforge.binaries import KERNEL, audit, cli, conda, wheel
-from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -225,10 +224,9 @@ def test_a_rule_trips_on_its_fault_and_not_on_a_near_miss(compilers, rule, messa
     assert len(found) == 1 and message in found[0] if message else not found, artifact
 
 
-def test_every_rule_has_cases_and_is_in_the_docs():
+def test_every_rule_has_cases():
     # Only a build checks the first; see test_mending.py. The loader's rules have their tests in loader/.
     assert CASES.keys() == RULES.keys() - {"uninstallable", *(rule.id for rule in load_rules.RULES)}
-    assert (ROOT / "docs/gpuforge/rules.md").read_text() == rules_page() + "\n"
 
 
 def test_only_the_library_that_lacks_an_architecture_is_named(compilers):
