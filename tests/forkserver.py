@@ -57,6 +57,7 @@ def _main(arguments, env, cwd, stdout, stderr):
     os.environ.update(env)
     os.chdir(cwd)
     tempfile.tempdir = None
+    sys.dont_write_bytecode = False  # see conftest.py
     sys.argv = ["gpuforge", *arguments]
 
     from gpuforge.cli import main
