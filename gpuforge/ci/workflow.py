@@ -83,7 +83,8 @@ def workflow(project: Project | None = None) -> str:
 
 def update_workflow(project: Project, check_only: bool) -> Workflow:
     """Write the workflow if it is missing or out of date. With `check_only`, only return its state."""
-    path, wanted = project.root / WORKFLOW, workflow(project)
+    path = project.root / WORKFLOW
+    wanted = workflow(project)
     present = read_text(path, WORKFLOW) if path.exists() else ""
     if present == wanted:
         return Workflow(WORKFLOW, "up to date", written=False)
@@ -134,7 +135,8 @@ def workflow_jobs(plan: Plan) -> CiJobs:
 
 def _runners(project: Project) -> tuple[str, ...]:
     """Return GitHub's runner for each platform that gpuforge.toml lists."""
-    listed, manifest = project.setting("platforms", [PLATFORMS[0]]), project.root / "pixi.toml"
+    listed = project.setting("platforms", [PLATFORMS[0]])
+    manifest = project.root / "pixi.toml"
     if PLATFORMS[0] not in listed or any(platform not in [*RUNNERS] for platform in listed):
         raise BadInput(f"{SETTINGS}: platforms is {listed!r}", f"Write platforms = {json.dumps([*RUNNERS])}.")
     for platform in listed:

@@ -45,9 +45,8 @@ def print_wheels(wheels: Sequence[api.WheelResult]) -> None:
         out.print()
         rows = [(wheel.variant, wheel.outcome, decimal(wheel.size or 0), path.name) for wheel, path in made]
         print_table(("variant", "result", "size", "wheel"), rows)
-    for package, reason in {
-        wheel.package: wheel.reason for wheel in wheels if wheel.outcome == "left out"
-    }.items():
+    left_out = {wheel.package: wheel.reason for wheel in wheels if wheel.outcome == "left out"}
+    for package, reason in left_out.items():
         out.print(f"No wheel for {package}: {reason}.")
     for index in dict.fromkeys(path.parent.parent for _, path in made):
         projects = {path.parent.name for _, path in made if path.parent.parent == index}

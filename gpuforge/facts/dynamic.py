@@ -146,7 +146,10 @@ def _sort_symbols(
     imports: dict[int, list[bytes]] = defaultdict(list)
     exports: dict[int, list[bytes]] = defaultdict(list)
     for name, is_defined, number in symbols:
-        (exports if is_defined else imports)[number].append(name)
+        if is_defined:
+            exports[number].append(name)
+        else:
+            imports[number].append(name)
     for number, names in imports.items():
         version = versions.get(number & ~_HIDDEN, "")
         dynamic.imports[version] = dynamic.imports.get(version, frozenset()) | frozenset(names)

@@ -97,9 +97,8 @@ def _describe_conda(artifact: Artifact, path: Path) -> None:
     record = json.loads(path.read_bytes())
     artifact.describe_conda(record)
     # Installers leave a package's info/ in their cache.
-    if (unpacked := record.get("extracted_package_dir")) and os.access(
-        Path(unpacked, metadata.SDK_FILE), os.R_OK
-    ):
+    unpacked = record.get("extracted_package_dir")
+    if unpacked and os.access(Path(unpacked, metadata.SDK_FILE), os.R_OK):
         metadata.describe(artifact, metadata.SDK_FILE, Path(unpacked, metadata.SDK_FILE).read_bytes())
     entries = {entry["_path"]: entry for entry in record.get("paths_data", {}).get("paths", ())}
     for name in map(str, record.get("files", ())):

@@ -43,10 +43,6 @@ class Table(Mapping[_Key, _Value]):
         """Return its content, with more entries from that file. They replace any of the same name."""
         return self._built_in | self._read(entries, path)
 
-    def add(self, key: _Key, value: _Value) -> None:
-        """Add an entry for the rest of this process."""
-        self._built_in[key] = value
-
     @cached_property
     def _built_in(self) -> dict[_Key, _Value]:
         return self._read(read_toml(self.file, str(self.file))[self.name], self.file)

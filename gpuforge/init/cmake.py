@@ -21,18 +21,6 @@ _Branch = tuple[str, ...]  # an if's conditions up to this one, which is "" for 
 
 
 @dataclass(frozen=True)
-class Test:
-    """A condition on one variable: it is true, or it is the word `equals`.
-
-    With `holds` false, it is negated.
-    """
-
-    variable: str
-    equals: str
-    holds: bool
-
-
-@dataclass(frozen=True)
 class Command:
     """One command of a CMake file, with the conditions around it."""
 
@@ -57,14 +45,22 @@ class Command:
         return {"project": self.args[1:], "enable_language": self.args}.get(self.name, ())
 
     @property
-    def tests(self) -> Iterator[Test]:
-        """The simple conditions that must hold for it to run."""
+    def guard_variables(self) -> Iterator[str]:
+        """The variables that must each be true, false or a given word for it to run."""
         for *skipped, taken in self.branches:
-            for condition, holds in ((taken, True), *((earlier, False) for earlier in skipped)):
-                joiner, other = (" AND ", " OR ") if holds else (" OR ", " AND ")
-                for term in [] if other in condition or "NOT (" in condition else condition.split(joiner):
-                    if match := re.fullmatch(r"(NOT )?([A-Za-z_]\w*)(?: STREQUAL (\w+))?", term.strip("() ")):
-                        yield Test(match[2], match[3] or "", holds != bool(match[1]))
+            yield from _decided_variables(taken, holds=True)
+            for earlier in skipped:
+                yield from _decided_variables(earlier, holds=False)
+
+
+def _decided_variables(expression: str, holds: bool) -> Iterator[str]:
+    """Yield the variables that an if()'s result decides: each term of a true AND, or of a false OR."""
+    joiner, opposite = (" AND ", " OR ") if holds else (" OR ", " AND ")
+    if opposite in expression or "NOT (" in expression:
+        return
+    for term in expression.split(joiner):
+        if match := re.fullmatch(r"(?:NOT )?([A-Za-z_]\w*)(?: STREQUAL \w+)?", term.strip("() ")):
+            yield match[1]
 
 
 def read_commands(root: Path, top: Path | None = None, start: Path | None = None) -> list[Command]:

@@ -30,7 +30,7 @@ from gpuforge.init.rust import Rust, find_rust
 from gpuforge.init.setup_py import SetupPy
 from gpuforge.init.sources import Sources, find_sources
 from gpuforge.init.switches import PATTERNS, Switches, find_switches
-from gpuforge.init.targets import fixes_architectures, installed
+from gpuforge.init.targets import installed, note_hard_coded_architectures
 from gpuforge.init.vendored import checkout_command, including_from, missing_submodules
 from gpuforge.recipes.known_packages import KnownPackage, known_packages, known_provider
 
@@ -279,7 +279,7 @@ def _cmake_build(
         backend: gpus.cxx_compiler(live, PATTERNS[backend]) for backend in backends if backend in PATTERNS
     }
     cmake = CMakeBuild(switches, live, {backend: name for backend, name in compilers.items() if name})
-    fixes_architectures(live, notes)
+    note_hard_coded_architectures(live, notes)
     for command in live:
         if command.name == "enable_language" and "${" in "".join(command.args):
             notes.append(

@@ -42,7 +42,8 @@ def draft_packaging(project: Project, options: InitOptions) -> Packaging:
     if not recipes:
         _check_buildable(root, pyproject)
         draft = draft_recipe(root, pyproject, options, notes)
-        files, identity = _recipe_files(draft), draft.identity
+        files = _recipe_files(draft)
+        identity = draft.identity
         found = ProjectFacts(
             identity.name,
             identity.version,
@@ -73,7 +74,8 @@ def _check_buildable(root: Path, pyproject: PyProject) -> None:
 
 def _pixi_manifest(root: Path, name: str, pyproject: PyProject, notes: list[str]) -> dict[str, str]:
     """Return pixi.toml, unless the project keeps pixi's settings in its pyproject.toml."""
-    origin, manifest = find_origin(), root / "pixi.toml"
+    origin = find_origin()
+    manifest = root / "pixi.toml"
     if not manifest.exists() and pyproject.uses_pixi:
         manifest = root / "pyproject.toml"
     if manifest.exists():

@@ -37,8 +37,6 @@ def find_origin() -> Origin:
     if "vcs_info" in direct:
         return Origin("git", without_secrets(direct["url"]), direct["vcs_info"]["commit_id"])
     url = urlsplit(direct["url"])
-    return (
-        Origin("path", url2pathname(url.path))
-        if url.scheme == "file"
-        else Origin("url", without_secrets(direct["url"]))
-    )
+    if url.scheme == "file":
+        return Origin("path", url2pathname(url.path))
+    return Origin("url", without_secrets(direct["url"]))

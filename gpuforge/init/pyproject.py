@@ -119,7 +119,8 @@ def _is_package(root: Path, document: Mapping[str, Any]) -> bool:
 
 def _metadata(root: Path, document: Mapping[str, Any], given: Mapping[str, str] | None) -> PythonMetadata:
     """Return the [project] table, with its gaps filled from setup.py, setup.cfg and requirements.txt."""
-    setup, config = SetupPy(root / "setup.py", given), _setup_cfg(root)
+    setup = SetupPy(root / "setup.py", given)
+    config = _setup_cfg(root)
     table: dict[str, object] = {}
     for key, (argument, kind) in _SETUP_ARGUMENTS.items():
         written = config.get(argument, "")
@@ -140,7 +141,8 @@ def _metadata(root: Path, document: Mapping[str, Any], given: Mapping[str, str] 
 
 
 def _setup_cfg(root: Path) -> dict[str, str]:
-    path, config = root / "setup.cfg", configparser.ConfigParser(interpolation=None, strict=False)
+    path = root / "setup.cfg"
+    config = configparser.ConfigParser(interpolation=None, strict=False)
     try:
         config.read_string(read_text(path, path.name) if path.is_file() else "", path.name)
     except configparser.Error as error:

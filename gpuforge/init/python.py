@@ -42,8 +42,8 @@ def python_package(
     pyproject: PyProject,
     name: str,
     notes: list[str],
-    asked: Sequence[str] = (),
-    setup: SetupPy | None = None,
+    asked: Sequence[str],
+    setup: SetupPy,
 ) -> PythonPackage | None:
     """Return how pip builds the project, or None if it does not.
 
@@ -57,7 +57,7 @@ def python_package(
                 f"{folder}/{nested[0].name} is not packaged. For that, run gpuforge init in {folder}."
             )
         return None
-    setup, metadata = setup or SetupPy(root / "setup.py"), pyproject.metadata
+    metadata = pyproject.metadata
     if metadata.dependencies is None and (setup.expression("install_requires") or pyproject.uses_poetry):
         notes.append("Its requirements could not be read. --fix adds those that importing the package needs.")
 
@@ -75,8 +75,8 @@ def python_package(
         notes.append(f"It is built for Python {pythons[0]}{' and later' if abi3 else ''}. --python chooses.")
 
     needed = parse_requirements(metadata.dependencies or (), notes)
-    for wanted in (*building, *needed) if uses_torch else ():
-        if wanted.name == "torch" and f"{PYTORCH}.0" not in wanted.specifier:
+    for wanted in (*building, *needed):
+        if uses_torch and wanted.name == "torch" and f"{PYTORCH}.0" not in wanted.specifier:
             notes.append(f"It asks for {wanted}, and pins.yaml has {PYTORCH}. Change pytorch_version there.")
     host = conda_specs(building, pythons, notes)
     host += [package for package in imported if package not in (spec.split()[0] for spec in host)]
@@ -136,7 +136,7 @@ def _read_extras(
     }
     own_name = canonicalize_name(metadata.name or "")
 
-    def foreign(requirements: Iterable[Requirement]) -> list[str]:
+    def of_other_projects(requirements: Iterable[Requirement]) -> list[str]:
         return conda_specs(
             (requirement for requirement in requirements if canonicalize_name(requirement.name) != own_name),
             pythons,
@@ -146,10 +146,9 @@ def _read_extras(
     bounded: dict[str, set[str]] = {}
     backend_run: dict[str, list[str]] = {}
     for extra, requirements in extras.items():
-        specs = foreign(requirements)
-        if backend := next(
-            (vendor.backend for vendor in vendors() if extra in vendor.patterns.extra_names), ""
-        ):
+        specs = of_other_projects(requirements)
+        backend = next((vendor.backend for vendor in vendors() if extra in vendor.patterns.extra_names), "")
+        if backend:
             backend_run.setdefault(backend, []).extend(specs)
         elif specs and not _DEVELOPMENT_EXTRA.fullmatch(extra):
             notes.append(f"conda has no extras. Users of [{extra}] also install: {', '.join(specs)}.")

@@ -30,12 +30,10 @@ def recipe_text(text: str) -> str:
     """Return a value that a recipe reads back as it is, though its builder runs templates."""
     if "{" in text:
         return _quoted("${{ " + _quoted(text).replace("{", r"\u007b").replace("}", r"\u007d") + " }}")
-    return (
-        text
-        if re.fullmatch(r"(\.?[a-z][\w./-]*)( [<>=!~][\w.,<>=!~*]+| \* \w+\*)?", text)
-        and text not in ("true", "false", "null", ".inf", ".nan")
-        else _quoted(text)
-    )
+    is_plain = re.fullmatch(r"(\.?[a-z][\w./-]*)( [<>=!~][\w.,<>=!~*]+| \* \w+\*)?", text)
+    if is_plain and text not in ("true", "false", "null", ".inf", ".nan"):
+        return text
+    return _quoted(text)
 
 
 def _recipe_string(text: str) -> str:

@@ -217,7 +217,7 @@ def _insists_on_a_toolkit(running: Sequence[Command]) -> bool:
     return any(
         command.name == "message"
         and "FATAL_ERROR" in command.args
-        and any(test.variable in found for test in command.tests)
+        and not found.isdisjoint(command.guard_variables)
         for command in running
     )
 

@@ -73,9 +73,8 @@ def _cards_in(text: str) -> list[Card]:
 def _words(text: str) -> list[str]:
     """Return the words in lower case. An architecture, such as gfx90a:xnack- or 9.0+ptx, stays one word."""
     words = []
-    for word in (
-        _NOISE.sub(" ", text.lower()).replace("\N{MULTIPLICATION SIGN}", "x").replace("*", "x").split()
-    ):
+    cleaned = _NOISE.sub(" ", text.lower()).replace("\N{MULTIPLICATION SIGN}", "x").replace("*", "x")
+    for word in cleaned.split():
         word = word.strip("()[]\"'")
         if _is_architecture(word):
             words.append(word)

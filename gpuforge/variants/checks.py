@@ -70,9 +70,8 @@ def _check_spelling(variant: Variant, recipe_text: str) -> None:
     A misspelt key is legal in a variant config, and would quietly give the pins' value.
     """
     for key, node in variant.settings.items():
-        if f"{key}_".startswith(tuple(f"{known}_" for known in _KEYS)) or key.endswith(
-            ("_compiler", "_compiler_version")
-        ):
+        is_known = any(key == known or key.startswith(f"{known}_") for known in _KEYS)
+        if is_known or key.endswith(("_compiler", "_compiler_version")):
             continue
         near = get_close_matches(key.lower(), _KEYS, n=1, cutoff=0.88)
         if near and key not in recipe_text.replace(near[0], ""):

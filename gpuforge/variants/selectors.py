@@ -34,9 +34,9 @@ def select_lines(text: str, label: str, target: str | None, environ: Mapping[str
     for index, line in enumerate(lines):
         if match := _LINE.fullmatch(line):
             try:
-                lines[index] = (
-                    line if _value(ast.parse(match["condition"].strip(), mode="eval").body, names) else ""
-                )
+                condition = ast.parse(match["condition"].strip(), mode="eval").body
+                if not _value(condition, names):
+                    lines[index] = ""
             except (SyntaxError, ValueError, KeyError, TypeError, RecursionError, MemoryError):
                 raise BadInput(
                     f"{label}:{index + 1}: cannot read the selector [{match['condition'][:200]}]",
