@@ -29,7 +29,10 @@ plugins:
         python:
           options:
             heading_level: 3
-            show_root_toc_entry: false
+            show_root_heading: true
+            show_root_full_path: false
+            merge_init_into_class: true
+            line_length: 90
             show_source: false
             show_if_no_docstring: true
             separate_signature: true

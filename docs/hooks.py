@@ -1,4 +1,4 @@
-"""MkDocs hooks that add what lies elsewhere: the commands, the audit rules and the pages in the root."""
+"""MkDocs hooks that add what lies elsewhere: the commands, rules and API, and the pages in the root."""
 
 import inspect
 import re
@@ -7,6 +7,7 @@ from typing import Any
 
 import typer.main
 
+from gpuforge import api
 from gpuforge.audit.report import RULES
 from gpuforge.cli.app import make_app
 
@@ -25,8 +26,33 @@ def on_files(files: Any, config: Any) -> None:
 
 def on_page_markdown(markdown: str, **_context: Any) -> str:
     """Replace each `<!-- generated: NAME -->` comment by the text that it names."""
-    generators = {"commands": commands, "rules": rules}
+    generators = {"commands": commands, "rules": rules, "functions": functions, "classes": classes}
     return re.sub(r"<!-- generated: (\w+) -->", lambda match: generators[match[1]](), markdown)
+
+
+def functions() -> str:
+    """Return a mkdocstrings directive for each function of the API."""
+    names = [name for name in api.__all__ if inspect.isfunction(getattr(api, name))]
+    return "\n\n".join(f"::: gpuforge.api.{name}" for name in names)
+
+
+def classes() -> str:
+    """Return a mkdocstrings directive for each class of the API. Its signature shows its fields."""
+    directives = []
+    for name in api.__all__:
+        exported = getattr(api, name)
+        if inspect.isclass(exported):
+            members = ", ".join(_methods_and_properties(exported))
+            directives.append(f"::: gpuforge.api.{name}\n    options: {{members: [{members}]}}")
+    return "\n\n".join(directives)
+
+
+def _methods_and_properties(owner: type) -> list[str]:
+    return [
+        name
+        for name, member in vars(owner).items()
+        if not name.startswith("_") and (isinstance(member, property) or inspect.isfunction(member))
+    ]
 
 
 def rules() -> str:

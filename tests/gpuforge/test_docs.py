@@ -47,6 +47,11 @@ def test_the_reference_has_every_verb_with_an_example():
     assert set(verbs) == {name for name in api.__all__ if name.islower()} - {"ci_jobs"}
 
 
+def test_the_reference_names_all_that_is_public_in_the_api():
+    page = generated("api.md")
+    assert [name for name in api.__all__ if not re.search(rf"(api\.|`){name}\b", page)] == []
+
+
 def test_the_reference_describes_every_rule():
     described = re.findall(r"(?m)^\| `([\w-]+)` \| \w+ \| \S.* \|$", generated("rules.md"))
     assert described == list(RULES)
