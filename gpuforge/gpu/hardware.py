@@ -1,7 +1,7 @@
 """Reads the tables of a vendor's hardware.toml, with the entries that a project adds in gpuforge.toml."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, ItemsView, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -76,6 +76,9 @@ class Table(Mapping[_Key, _Value]):
 
     def __len__(self) -> int:
         return len(self._content)
+
+    def items(self) -> ItemsView[_Key, _Value]:
+        return self._content.items()  # Mapping's own would find the content again for each key
 
 
 @contextmanager
