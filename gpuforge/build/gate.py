@@ -44,14 +44,21 @@ class Gate:
         pending: Iterable[Build],
         artifact: Artifact | None = None,
     ) -> Report:
-        """`pending` builds will be checked as they enter; till then, each may hold a file that has moved."""
+        """Audit a package that the job has just built, against its variant and the channel.
+
+        `pending` builds will be checked as they enter. Until then, each may hold a file that has moved.
+        """
         artifact = artifact or read_archive(job.channel / build.output.path)
-        going = {*superseded_packages(self._plan, dist), *(other.output.path for other in pending)}
-        neighbours = [listed(one) for key, one in dist.packages.items() if key not in going]
-        # Users will not have the stand-ins, so they must not satisfy anything here.
+        leaving = {*superseded_packages(self._plan, dist), *(later.output.path for later in pending)}
+        neighbours = [listed(package) for key, package in dist.packages.items() if key not in leaving]
+        # Users will not have the shims, so they must not satisfy anything here.
         private = Channel(job.channel)
         private.remove(
-            [key for key, one in private.packages.items() if one.index["build"].startswith(BUILD_PREFIX)]
+            [
+                key
+                for key, package in private.packages.items()
+                if package.index["build"].startswith(BUILD_PREFIX)
+            ]
         )
         private.sync()
         local = [job.channel.as_uri(), dist.folder.as_uri()]
@@ -67,9 +74,9 @@ class Gate:
             build.declared_archs,
             self._must_have_code(build, artifact, neighbours),
             neighbours,
-            partial(_refusal, [*local, *build.channels], build.platform),
+            partial(_why_unsolvable, [*local, *build.channels], build.platform),
             # Its requirements are not fetched for this: the package's tests have loaded it beside them.
-            lambda one: Loading(loadings.of(one).findings),
+            lambda package: Loading(loadings.of(package).findings),
             self._budgets,
         )
         return audit(artifact, context, self._allowances)
@@ -95,17 +102,20 @@ class Gate:
         return errors
 
     def _must_have_code(self, build: Build, artifact: Artifact, neighbours: Sequence[Artifact]) -> bool:
-        """Of the outputs of one compile, any may hold the GPU code. The last one answers for all."""
+        """Return whether the package must have GPU code.
+
+        Of the outputs of one compile, any may hold it, so the last one answers for all.
+        """
         *earlier, last = self._plan.compiled_with(build)
         if not earlier:
             return bool(artifact.binaries or (artifact.members and _has_gpu_compiler(build)))
         if build is not last or not build.declared_archs:
             return False
-        places = {one.label: Path(one.path) for one in neighbours}
-        if any(one.output.label not in places for one in earlier):
+        paths = {neighbour.label: Path(neighbour.path) for neighbour in neighbours}
+        if any(sibling.output.label not in paths for sibling in earlier):
             return False
-        others = (read_archive(places[one.output.label]) for one in earlier)
-        return not any(binary.code for other in others for binary in other.binaries)
+        siblings = (read_archive(paths[sibling.output.label]) for sibling in earlier)
+        return not any(binary.code for sibling in siblings for binary in sibling.binaries)
 
 
 def errors_in(report: Report) -> list[str]:
@@ -122,7 +132,8 @@ def _has_gpu_compiler(build: Build) -> bool:
     return any(name.startswith(vendor.toolkit.compilers) for name in names for vendor in vendors())
 
 
-def _refusal(channels: Sequence[str], platform: str, artifact: Artifact) -> str:
+def _why_unsolvable(channels: Sequence[str], platform: str, artifact: Artifact) -> str:
+    """Return the solver's message if the package cannot be installed from the channels."""
     from gpuforge.conda import solver  # slow to load, and a run with nothing to do never gets this far
 
     try:

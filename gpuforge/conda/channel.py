@@ -29,11 +29,12 @@ _Stage = Callable[[str, bytes | Path], Path]
 
 
 class Channel:
+    """The packages in a channel's folder, by paths such as linux-64/NAME.conda, and its indexes."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         paths = sorted(path for suffix in formats.SUFFIXES for path in folder.glob(f"*/*{suffix}"))
-        found = ((self._key(path), Package.read(path)) for path in paths)
-        self.packages = {key: package for key, package in found if package}
+        self.packages = {self._key(path): package for path in paths if (package := Package.read(path))}
         self.removed: list[str] = []  # the paths that have been deleted since it was opened
 
     @cached_property
@@ -61,19 +62,18 @@ class Channel:
             )
 
     def sync(self) -> None:
-        """Mends whatever an interrupted run, or a user, left. Writes nothing if all is well."""
+        """Repair whatever an interrupted run, or a user, has left. Write nothing if all is well."""
         finish_writes(self.folder)
         for hidden in self.folder.glob("*/.*"):
             if is_temporary(hidden.name) or hidden.suffix == ".partial":
                 hidden.unlink()
         indexed = (path.parent.name for path in self.folder.glob("*/repodata.json"))
-        for subdir in sorted(
-            {"noarch", *indexed, *(package.path.parent.name for package in self.packages.values())}
-        ):
+        with_packages = (package.path.parent.name for package in self.packages.values())
+        for subdir in sorted({"noarch", *indexed, *with_packages}):
             self._write_index(subdir, self._records(subdir))
 
     def add(self, built: Path) -> Package:
-        """Copies a package in, over any of the same file name."""
+        """Copy a package in, over any of the same file name."""
         package = Package.read(built)
         if package is None:
             raise GpuforgeError(
@@ -82,12 +82,12 @@ class Channel:
         subdir = package.index["subdir"]
         target = self.folder / subdir / built.name
         self.refuse_if_published(self._key(target))
-        kept = {name: record for name, record in self._records(subdir).items() if name != built.name}
+        others = {name: record for name, record in self._records(subdir).items() if name != built.name}
         # All that needs disk space comes first; after it there are only renames.
         with self._staging(subdir) as stage:
             copy = stage("package", built)
-            without = self._stage_index(stage, "without", subdir, kept)
-            complete = self._stage_index(stage, "index", subdir, kept | {built.name: package.record()})
+            without = self._stage_index(stage, "without", subdir, others)
+            complete = self._stage_index(stage, "index", subdir, others | {built.name: package.record()})
             if target.exists():
                 self._install_index(without)
             copy.replace(target)
@@ -96,7 +96,7 @@ class Channel:
         return self.packages[self._key(target)]
 
     def release(self, new: Sequence[Package], keys: Collection[str]) -> None:
-        """Copies `new` in, and only then adds `keys` to the index, so that no reader sees part of them."""
+        """Copy `new` in, and only then add `keys` to the index, so that no reader sees part of them."""
         published = self.published | set(keys)
         for package in new:
             with self._staging(package.index["subdir"]) as stage:
@@ -104,7 +104,9 @@ class Channel:
             self.packages[package.key] = replace(package, path=target)
         self._record_published(published)
         # noarch comes last: a client takes a folder for a channel once it has that index.
-        for subdir in sorted({"noarch", *(key.partition("/")[0] for key in keys)}, key="noarch".__eq__):
+        for subdir in sorted(
+            {"noarch", *(key.partition("/")[0] for key in keys)}, key=lambda name: name == "noarch"
+        ):
             index, on_disk = self._read_index(subdir), self._records(subdir)
             records = dict(index.records) if index else on_disk
             # An entry that is there stays as it is, since the channel's owner may have patched it.
@@ -115,6 +117,7 @@ class Channel:
             self._write_index(subdir, records)
 
     def withdrawn(self) -> set[str]:
+        """Return the paths that the indexes list under `removed`."""
         paths = self.folder.glob(f"*/{repodata.FILE}")
         return repodata.withdrawn(str(self.folder), {path.parent.name: path.read_bytes() for path in paths})
 
@@ -127,13 +130,14 @@ class Channel:
 
     def give_permissions(self, path: Path, subdir: str = "noarch") -> None:
         """Give a new file the mode and the group of the channel's index, or else make it readable by all."""
-        indexes = (self.folder / one / repodata.FILE for one in (subdir, "noarch"))
+        indexes = (self.folder / name / repodata.FILE for name in (subdir, "noarch"))
         if model := next(filter(Path.exists, indexes), None):
             _copy_permissions(model, path)
         else:
             path.chmod(0o644 | self.folder.stat().st_mode & stat.S_IWGRP)
 
     def remove(self, keys: Collection[str]) -> None:
+        """Take packages out of the index, and then delete them."""
         paths = [self.packages.pop(key).path for key in keys]
         if paths:
             self.sync()
@@ -158,9 +162,13 @@ class Channel:
         return Repodata.parse(subdir, path.read_bytes()) if path.exists() else None
 
     def _records(self, subdir: str) -> Records:
-        """An entry stays only if its checksum is right: a rebuild may have the same size and metadata."""
+        """Return the index's entries for the packages on disk.
+
+        An old entry stays only if its checksum is right, as a rebuild may have the same size and metadata.
+        """
         index = self._read_index(subdir) or Repodata(subdir)
-        known, left_out, records = index.records, index.accounted_for, {}
+        known, left_out = index.records, index.accounted_for
+        records = {}
         for key, package in self.packages.items():
             if package.path.parent.name == subdir and package.path.name not in left_out:
                 old = known.get(package.path.name, {})
@@ -190,7 +198,7 @@ class Channel:
             yield stage
 
     def _write_index(self, subdir: str, records: Records) -> None:
-        """Write nothing if the index has those records."""
+        """Write a subdir's index, unless it has those records already."""
         index = self._read_index(subdir)
         if index is None or index.records != records:
             with self._staging(subdir) as stage:
@@ -205,18 +213,19 @@ class Channel:
         return {folder / name: stage(f"{tag}-{name}", content) for name, content in files.items()}
 
     def _install_index(self, staged: Mapping[Path, Path]) -> None:
-        for other in next(iter(staged)).parent.iterdir():
-            if other.name.startswith(repodata.OTHER_INDEXES):
-                other.unlink()
-                self.removed.append(self._key(other))
-                logging.getLogger(__name__).info("removed %s, which would hide the new index", other)
+        """Rename staged index files into place, and remove those in formats that gpuforge does not write."""
+        for path in next(iter(staged)).parent.iterdir():
+            if path.name.startswith(repodata.OTHER_INDEXES):
+                path.unlink()
+                self.removed.append(self._key(path))
+                logging.getLogger(__name__).info("removed %s, which would hide the new index", path)
         for target, file in staged.items():
             file.replace(target)
 
 
 @contextmanager
 def locked(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
-    """One writer at a time. The kernel drops the lock when its holder dies."""
+    """Hold the channel's lock, which admits one writer. The kernel drops it when its holder dies."""
     make_public(folder)
     with lock(folder / ".lock", on_wait):
         yield

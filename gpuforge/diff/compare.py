@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -13,7 +14,7 @@ from gpuforge.conda.channel import Channel
 from gpuforge.conda.package import Package
 from gpuforge.diff.served_machines import Host, glibc_floor, hosts_for, served
 from gpuforge.errors import BadInput
-from gpuforge.facts import Artifact
+from gpuforge.facts import Artifact, Binary
 from gpuforge.facts.archives import read_archive
 from gpuforge.facts.folders import read_path
 from gpuforge.facts.requirements import required
@@ -64,6 +65,7 @@ _Release = Mapping[tuple[str, str], Sequence[Artifact]]  # the builds, by name a
 
 
 def diff_paths(old: Path, new: Path) -> Diff:
+    """Compare two channels' folders, or two files."""
     if is_channel(old) and is_channel(new):
         earlier, later = _releases(offered_by(old), offered_by(new))
         return _diff({**earlier, **_wheels_in(old)}, {**later, **_wheels_in(new)})
@@ -84,10 +86,11 @@ def fetch_newest(address: str, like: Sequence[Package]) -> list[Package]:
 
     fetched = []
     for subdir in sorted({package.index["subdir"] for package in like}):
-        for name in sorted({one.index["name"] for one in like if one.index["subdir"] == subdir}):
-            records = [one for one in solver.Index([address], subdir).query([name]) if one.subdir == subdir]
-            newest = max((one.version for one in records), default=None)
-            fetched += [Package.read(solver.fetch(one)) for one in records if one.version == newest]
+        index = solver.Index([address], subdir)
+        for name in sorted({package.index["name"] for package in like if package.index["subdir"] == subdir}):
+            records = [record for record in index.query([name]) if record.subdir == subdir]
+            newest = max((record.version for record in records), default=None)
+            fetched += [Package.read(solver.fetch(record)) for record in records if record.version == newest]
     return [package for package in fetched if package]
 
 
@@ -105,6 +108,7 @@ def changes_since(earlier: Sequence[Package], packages: Sequence[Package]) -> Di
 
 
 def offered_by(folder: Path) -> list[Package]:
+    """Return the packages in a channel's folder, except those that its index has withdrawn."""
     channel = Channel(folder)
     withdrawn = channel.withdrawn()
     return [package for key, package in channel.packages.items() if key not in withdrawn]
@@ -116,10 +120,10 @@ def _only_artifact(path: Path) -> Artifact:
             f"{path} is a folder", "Give two files, or two channels that each have a repodata.json."
         )
     (artifact,) = read_path(path)
-    return _sound(artifact)
+    return _undamaged(artifact)
 
 
-def _sound(artifact: Artifact) -> Artifact:
+def _undamaged(artifact: Artifact) -> Artifact:
     if artifact.errors:
         raise BadInput(
             f"{artifact.path}: {artifact.errors[0]}", "Check the path, or fetch or build it again."
@@ -133,16 +137,19 @@ def _releases(old: Sequence[Package], new: Sequence[Package]) -> tuple[_Release,
 
 
 def _newest(packages: Iterable[Package], earlier: Collection[str]) -> _Release:
+    """Return the builds of each package's newest version. `earlier` are the old release's paths."""
     from rattler import Version as CondaVersion  # slow to load
 
     grouped: dict[tuple[str, str], list[Package]] = {}
     for package in packages:
         grouped.setdefault((package.index["name"], package.index["subdir"]), []).append(package)
     release = {}
-    for key, own in grouped.items():
-        newest = max((package.index["version"] for package in own), key=CondaVersion)
-        current = _without_rebuilt([one for one in own if one.index["version"] == newest], earlier)
-        release[key] = [_sound(read_archive(one.path)) for one in current]
+    for key, builds in grouped.items():
+        newest = max((package.index["version"] for package in builds), key=CondaVersion)
+        current = _without_rebuilt(
+            [package for package in builds if package.index["version"] == newest], earlier
+        )
+        release[key] = [_undamaged(read_archive(package.path)) for package in current]
     return release
 
 
@@ -153,22 +160,23 @@ def _wheels_in(channel: Path) -> _Release:
         if not (records := IndexRecords.read(index)):
             raise BadInput(f"{index / RECORD} is missing or damaged", "Build or copy that index again.")
         paths = sorted({path for record in records.records for path in record.files_in(index)})
-        for wheel in (_sound(read_archive(path)) for path in paths):
-            processors = [one for one in map(processor, PLATFORMS[1:]) if wheel.platform.endswith(one)]
+        for wheel in (_undamaged(read_archive(path)) for path in paths):
+            processors = [name for name in map(processor, PLATFORMS[1:]) if wheel.platform.endswith(name)]
             grouped.setdefault((wheel.name, "-".join([FOLDER, *processors])), []).append(wheel)
     release = {}
-    for key, own in grouped.items():
-        newest = max(map(_without_variant, own), key=WheelVersion)
-        release[key] = [wheel for wheel in own if _without_variant(wheel) == newest]
+    for key, wheels in grouped.items():
+        newest = max(map(_without_variant, wheels), key=WheelVersion)
+        release[key] = [wheel for wheel in wheels if _without_variant(wheel) == newest]
     return release
 
 
 def _without_variant(artifact: Artifact) -> str:
+    """Return the version, and for a wheel leave out its local label, such as +cu129."""
     return artifact.version.partition("+")[0] if artifact.kind == "wheel" else artifact.version
 
 
 def _without_rebuilt(builds: Sequence[Package], earlier: Collection[str]) -> list[Package]:
-    """No solver takes a build that a later one matches in its requirements and in all but its hash.
+    """Drop each build that a later one matches in all but its hash, since no solver would take it.
 
     With equal timestamps a solver may take either, so the one that is not among the `earlier` paths counts.
     """
@@ -177,14 +185,14 @@ def _without_rebuilt(builds: Sequence[Package], earlier: Collection[str]) -> lis
         return package.index["build_number"], package.index.get("timestamp", 0), package.key not in earlier
 
     latest = {}
-    for one in sorted(builds, key=age):
-        kind = re.sub(r"h[0-9a-f]{7}|_?\d+$", "", one.index["build"])
-        latest[kind, frozenset(one.index.get("depends", ()))] = one
+    for package in sorted(builds, key=age):
+        kind = re.sub(r"h[0-9a-f]{7}|_?\d+$", "", package.index["build"])
+        latest[kind, frozenset(package.index.get("depends", ()))] = package
     return list(latest.values())
 
 
 def _diff(old: _Release, new: _Release) -> Diff:
-    hosts = hosts_for(artifact for side in (old, new) for own in side.values() for artifact in own)
+    hosts = hosts_for(chain(*old.values(), *new.values()))
     return Diff(tuple(_package_diff(key, old, new, hosts) for key in sorted({*old, *new})))
 
 
@@ -210,17 +218,18 @@ def _package_diff(key: tuple[str, str], old: _Release, new: _Release, hosts: Seq
 def _version_of(builds: Sequence[Artifact]) -> str | None:
     if not builds:
         return None
-    return builds[0].version if len({one.version for one in builds}) == 1 else _without_variant(builds[0])
+    return builds[0].version if len({build.version for build in builds}) == 1 else _without_variant(builds[0])
 
 
 def _own_pin(artifact: Artifact) -> tuple[str, str]:
+    """Return how `_pins` would name the package."""
     if artifact.kind == "wheel":
         return canonicalize_name(artifact.name), artifact.version
     return artifact.name, artifact.build
 
 
 def _pins(package: Artifact) -> list[tuple[str, str]]:
-    """Return the name and the build of each that it pins. For a wheel, that is its whole version."""
+    """Return the name and build string of each package that it pins. A wheel pins a whole version."""
     if package.kind == "wheel":
         pairs = (spec.replace(" ", "").partition("==") for spec in required(package))
         return [(canonicalize_name(name), version) for name, _, version in pairs]
@@ -228,28 +237,28 @@ def _pins(package: Artifact) -> list[tuple[str, str]]:
 
 
 def _with_pinned(artifact: Artifact, release: _Release) -> list[Artifact]:
-    """Return it with the builds that it pins exactly, so that code which moves to one of them is not lost."""
-    builds = {_own_pin(one): one for own in release.values() for one in own}
-    found = [artifact]
-    for package in found:  # the list grows as it is read
+    """Return the package with the builds that it pins, so that code which moves to one is not lost."""
+    builds = {_own_pin(build): build for build in chain(*release.values())}
+    packages = [artifact]
+    for package in packages:  # the list grows as it is read
         for pin in _pins(package):
-            if (pinned := builds.get(pin)) and pinned not in found:
-                found.append(pinned)
-    return found
+            if (pinned := builds.get(pin)) and pinned not in packages:
+                packages.append(pinned)
+    return packages
 
 
-def _only_in(one: Mapping[Host, Version], other: Mapping[Host, Version]) -> tuple[str, ...]:
+def _only_in(first: Mapping[Host, Version], second: Mapping[Host, Version]) -> tuple[str, ...]:
     """Describe the machines that the first serves and the second does not."""
     lines = []
-    for gpu in dict.fromkeys(host.gpu for host in one):
-        own = [host for host in one if host.gpu == gpu]
-        missing = [host for host in own if host not in other]
+    for gpu in dict.fromkeys(host.gpu for host in first):
+        hosts = [host for host in first if host.gpu == gpu]
+        missing = [host for host in hosts if host not in second]
         name = str(gpu) if gpu else "no GPU"
-        if all(host.gpu != gpu for host in other):
+        if all(host.gpu != gpu for host in second):
             lines.append(name)
         elif missing:
             lines.append(f"{name} with driver {_span([host.driver for host in missing if host.driver])}")
-        if raised := [other[host] for host in own if host in other and other[host] > one[host]]:
+        if raised := [second[host] for host in hosts if host in second and second[host] > first[host]]:
             lines.append(f"{name} with glibc below {show(max(raised))}")
     return tuple(lines)
 
@@ -262,17 +271,23 @@ def _change(old: Collection[str], new: Collection[str]) -> Change:
     return Change(tuple(sorted({*new} - {*old})), tuple(sorted({*old} - {*new})))
 
 
+def _binaries(packages: Iterable[Artifact]) -> list[Binary]:
+    return [binary for package in packages for binary in package.binaries]
+
+
 def _libraries(builds: Sequence[Sequence[Artifact]]) -> set[str]:
+    """Return the libraries that the builds need and do not hold."""
     libraries = set()
     for packages in builds:
         held = {name.rpartition("/")[2] for package in packages for name in package.members}
-        libraries |= {name for one in packages for binary in one.binaries for name in binary.needed} - held
+        libraries |= {name for binary in _binaries(packages) for name in binary.needed} - held
     return libraries
 
 
 def _symbols(builds: Sequence[Sequence[Artifact]]) -> set[str]:
+    """Return the symbols that the builds' libraries export."""
     symbols: set[str] = set()
-    for binary in (binary for packages in builds for one in packages for binary in one.binaries):
+    for binary in _binaries(chain.from_iterable(builds)):
         if binary.dynamic and not binary.dynamic.is_program:
             for version, is_default, names in binary.dynamic.exports or ():
                 suffix = "" if is_default else f"@{version}"

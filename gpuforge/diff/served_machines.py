@@ -24,13 +24,13 @@ class Host:
 
 def hosts_for(artifacts: Iterable[Artifact]) -> list[Host]:
     """Return a machine with no GPU, and each GPU that is known or has code here, with each of its drivers."""
-    archs = {arch for one in artifacts for binary in one.binaries for arch in binary.code.archs}
+    archs = {arch for artifact in artifacts for binary in artifact.binaries for arch in binary.code.archs}
     hosts = [Host(None)]
     for vendor in vendors():
         names = [*vendor.known_archs(), *(str(arch.gpu) for arch in archs if arch.backend == vendor.backend)]
         gpus = {arch.gpu for arch in vendor.parse(" ".join(names)) if arch.gpu.is_machine_code}
         releases = vendor.driver.releases if vendor.driver else []
-        for gpu in sorted(one for one in gpus if "generic" not in str(one)):
+        for gpu in sorted(gpu for gpu in gpus if "generic" not in str(gpu)):
             drivers = [release for release in releases if release >= gpu.span.first]
             hosts += [Host(gpu, driver) for driver in drivers] if vendor.driver else [Host(gpu)]
     return hosts
@@ -64,6 +64,6 @@ def _serves(packages: Sequence[Artifact], host: Host) -> bool:
     driver = vendor_of(host.gpu.backend).driver
     if driver and host.driver:
         release = ".".join(map(str, host.driver))
-        if not all(allowed_versions(one, driver.virtual_package).allows(release) for one in packages):
+        if not all(allowed_versions(package, driver.virtual_package).allows(release) for package in packages):
             return False
     return judge(packages, Machine((host.gpu,), host.driver, _ANY_GLIBC)).runs

@@ -63,6 +63,7 @@ def verified_packages(plan: Plan, dist: Channel, target: Target | None = None) -
 
 
 def _up_to_date(plan: Plan, dist: Channel) -> dict[Build, Package]:
+    """Return the package of each build. Refuse if any is stale."""
     packages, stale = {}, []
     for build, status in assess(plan, plan.builds, dist).items():
         # No build could make such a package fresh. Nor one that is stale only because it builds against it.
@@ -97,6 +98,7 @@ def _channel_of(packages: Iterable[Package]) -> Iterator[str]:
 def _audit(
     plan: Plan, packages: Mapping[Build, Package], channels: Sequence[str], others: Sequence[Package]
 ) -> None:
+    """Refuse a package that fails its audit beside the release and the target's `others`."""
     gate = Gate(plan)
     neighbours = [listed(package) for package in (*packages.values(), *others)]
     for build, package in packages.items():
@@ -110,15 +112,14 @@ def _audit(
 
 
 def _verify(plan: Plan, channels: Sequence[str]) -> None:
+    """Refuse a release that gives a machine in machines.toml less than it must get."""
     if (machines := plan.project.root / table.FILE).exists():
         from gpuforge.verify.conda import Verifier  # slow to load
 
         verifier = Verifier([*channels, *plan.project.channels])
-        for outcome in map(verifier.verify, table.load_cases(machines)):
-            if outcome.unmet:
-                raise GpuforgeError(
-                    f"{outcome.case.name}: {'; '.join(outcome.unmet)}", "See gpuforge verify."
-                )
+        for solve in map(verifier.verify, table.load_cases(machines)):
+            if solve.unmet:
+                raise GpuforgeError(f"{solve.case.name}: {'; '.join(solve.unmet)}", "See gpuforge verify.")
 
 
 def not_yet_in(target: Channel, packages: Sequence[Package]) -> list[Package]:
@@ -136,7 +137,7 @@ def not_yet_in(target: Channel, packages: Sequence[Package]) -> list[Package]:
 
 
 def refuse_taken(target: str, names: Sequence[str], changed: str = "") -> None:
-    """`changed` says how the first of the files differs."""
+    """Refuse file names that the target has with other content. `changed` says how the first differs."""
     if names:
         detail = f"\n{names[0]} differs in {changed}" if changed else ""
         raise GpuforgeError(

@@ -23,7 +23,6 @@ def run_publish(project: Project, target: str, uploader_options: Sequence[str]) 
         packages = verified_packages(plan, dist, destination)
         release = release_to(destination, packages, verified_indexes(plan, dist))
     if isinstance(destination, Folder):
-        folder = destination.path
-        with locked(folder, lambda: _log.info("Waiting for another writer to %s...", folder)):
-            write_page(Channel(folder), project.channels, project.settings)
+        with destination.lock():
+            write_page(Channel(destination.path), project.channels, project.settings)
     return release

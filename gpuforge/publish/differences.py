@@ -19,26 +19,26 @@ _METADATA = {
 def differences(ours: Package, theirs: Path) -> str:
     """Return the most telling differences, or nothing if the other file cannot be read."""
     with suppress(Exception):  # a damaged archive fails in many ways
-        if other := Package.read(theirs):
-            return first_few(_compare(ours, other))
+        if published := Package.read(theirs):
+            return first_few(_compare(ours, published))
     return ""
 
 
 def _compare(ours: Package, theirs: Package) -> list[str]:
     new, old = _members(ours.path), _members(theirs.path)
     changed = [name for name in sorted(new.keys() | old.keys()) if new.get(name) != old.get(name)]
-    found = []
+    descriptions = []
     for name in changed:
         if not name.startswith("info/"):
             is_only_mode = name in new and name in old and new[name][0] == old[name][0]
-            found.append(f"the mode of {name}" if is_only_mode else name)
-    found += [_METADATA[name] for name in changed if name in _METADATA]
+            descriptions.append(f"the mode of {name}" if is_only_mode else name)
+    descriptions += [_METADATA[name] for name in changed if name in _METADATA]
     if sorted(ours.index.get("depends", ())) != sorted(theirs.index.get("depends", ())):
-        found.append("the requirements")
+        descriptions.append("the requirements")
     moved = set(built_with(ours.path)) ^ set(built_with(theirs.path))
     if names := sorted({dependency.name for dependency in moved}):
-        found.append(f"the build dependencies ({first_few(names)})")
-    return found or changed
+        descriptions.append(f"the build dependencies ({first_few(names)})")
+    return descriptions or changed
 
 
 def _members(package: Path) -> dict[str, tuple[str, int]]:

@@ -53,6 +53,8 @@ class _BucketOptions(argparse.ArgumentParser):
 
 
 class Bucket:
+    """A Target that is a channel in an S3 bucket."""
+
     addresses: Sequence[str] = ()
 
     def __init__(self, options: Sequence[str]) -> None:
@@ -70,7 +72,7 @@ class Bucket:
         self._storage = BucketStorage(self._client, self._bucket, self._prefix)
 
     def others(self, names: Collection[str]) -> list[Package]:
-        """Only each package's latest upload is read, by range requests."""
+        """Return the latest upload of each package that has none of the names, read by range requests."""
         with self._explained():
             latest, keys = {}, self._storage.listing()
             withdrawn = self._withdrawn(keys)
@@ -82,18 +84,12 @@ class Bucket:
         return [package for package in packages if package]
 
     def changes(self, packages: Sequence[Package]) -> Diff | None:
-        versions: dict[tuple[str, str], dict[str, list[str]]] = {
-            (one.index["subdir"], one.index["name"]): {} for one in packages
-        }
+        names = {(package.index["subdir"], package.index["name"]) for package in packages}
         with self._explained(), tempfile.TemporaryDirectory() as folder:
-            keys = self._storage.listing()
-            if {one.key for one in packages} <= set(keys):
+            keys = set(self._storage.listing())
+            if keys.issuperset(package.key for package in packages):
                 return None
-            for key in sorted(set(keys) - self._withdrawn(keys)):
-                found = re.fullmatch(r"([^/]+)/([^/]+)-([^-]+)-[^-]+", key)
-                if found and key.endswith(formats.SUFFIXES) and (found[1], found[2]) in versions:
-                    versions[found[1], found[2]].setdefault(found[3], []).append(key)
-            newest = [key for own in versions.values() if own for key in own[max(own, key=Version)]]
+            newest = _newest_versions(keys - self._withdrawn(keys), names)
             earlier = [self._download(key, Path(folder)) for key in newest]
             return changes_since([package for package in earlier if package], packages)
 
@@ -126,11 +122,12 @@ class Bucket:
             for package in packages:
                 records.setdefault(package.index["subdir"], {})[package.path.name] = package.record()
             # noarch comes last: a client takes an address for a channel once it has that index.
-            for subdir in sorted(records, key="noarch".__eq__):
+            for subdir in sorted(records, key=lambda name: name == "noarch"):
                 self._add_to_index(subdir, records[subdir], Path(folder))
         return new
 
     def _withdrawn(self, keys: Collection[str]) -> set[str]:
+        """Return the keys that the bucket's indexes list under `removed`."""
         indexes = {}
         for key in keys:
             subdir, _, name = key.partition("/")
@@ -139,6 +136,7 @@ class Bucket:
         return repodata.withdrawn(self.name, indexes)
 
     def _add_to_index(self, subdir: str, ours: Records, folder: Path) -> None:
+        """Add records to a subdir's repodata.json, and renew its compressed copies."""
         key = f"{subdir}/{repodata.FILE}"
         present = {listed.partition("/")[2] for listed in self._storage.listing(f"{subdir}/")}
 
@@ -172,6 +170,7 @@ class Bucket:
         return records
 
     def _peek(self, key: str) -> Package | None:
+        """Read a package's metadata without downloading all of it."""
         _, stream = conda_reader_for_s3(self._client, self._bucket, self._prefix + key)
         with closing(stream):
             return Package.read(Path(key), stream)
@@ -183,6 +182,7 @@ class Bucket:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn boto3's errors into ours."""
         try:
             yield
         except (Boto3Error, BotoCoreError, ClientError, ValueError) as error:
@@ -192,8 +192,19 @@ class Bucket:
             ) from None
 
 
+def _newest_versions(keys: Collection[str], names: Collection[tuple[str, str]]) -> list[str]:
+    """Return the keys of the newest version of each package. `names` are pairs of subdir and name."""
+    versions: dict[tuple[str, str], dict[str, list[str]]] = {}
+    for key in sorted(keys):
+        if key.endswith(formats.SUFFIXES) and (match := re.fullmatch(r"([^/]+)/([^/]+)-([^-]+)-[^-]+", key)):
+            subdir, name, version = match.groups()
+            if (subdir, name) in names:
+                versions.setdefault((subdir, name), {}).setdefault(version, []).append(key)
+    return [key for by_version in versions.values() for key in by_version[max(by_version, key=Version)]]
+
+
 def _connect(given: argparse.Namespace, bucket: str) -> Any:
-    """What the options leave open comes from pixi's settings and logins, and then from AWS's own."""
+    """Return a client. What the options leave open comes from pixi's settings, and then from AWS's."""
     settings = gateway.connection().config.s3_options.get(bucket, {})
     login = gateway.stored_login(given.channel.rstrip("/")) or gateway.stored_login(f"s3://{bucket}")
     credentials = vars(given) if given.access_key_id else login.get("S3Credentials", {})
@@ -221,7 +232,7 @@ def _connect(given: argparse.Namespace, bucket: str) -> Any:
     )
     client = connect(config=config)
     endpoint = client.meta.endpoint_url  # which may come from AWS's settings
-    own_host = endpoint.replace("://", f"://{bucket}.") if style == "virtual" else endpoint
-    if (proxies := proxies_for(endpoint)) and proxies_for(own_host):
+    bucket_host = endpoint.replace("://", f"://{bucket}.") if style == "virtual" else endpoint
+    if (proxies := proxies_for(endpoint)) and proxies_for(bucket_host):
         return connect(config=config.merge(Config(proxies=proxies)))
     return client

@@ -21,6 +21,8 @@ _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
 class BucketStorage:
+    """The Storage of a channel under one prefix in a bucket."""
+
     def __init__(self, client: Any, bucket: str, prefix: str) -> None:
         self._client, self._bucket, self._prefix = client, bucket, prefix
         self._quote: str | None = None  # what the server wants around an ETag, once that is known
@@ -38,9 +40,9 @@ class BucketStorage:
         return bytes(self._client.get_object(**self._place(key))["Body"].read())
 
     def checksum(self, key: str) -> str | None:
-        if not (found := self._ask(self._client.head_object, key)):
+        if not (head := self._unless_absent(self._client.head_object, key)):
             return None
-        if noted := {name.lower(): value for name, value in found["Metadata"].items()}.get("sha256"):
+        if noted := {name.lower(): value for name, value in head["Metadata"].items()}.get("sha256"):
             return str(noted)
         return hashlib.file_digest(self._client.get_object(**self._place(key))["Body"], "sha256").hexdigest()
 
@@ -57,14 +59,14 @@ class BucketStorage:
         self._client.delete_object(**self._place(key))
 
     def update(self, key: str, change: Callable[[bytes], bytes]) -> None:
-        """The write holds only if the file is still the one that was read, so no other release is lost."""
+        """Change a file. The write holds only if it is still as it was read, so no other release is lost."""
         for _ in range(_INDEX_TRIES):
-            found = self._ask(self._client.get_object, key)
-            old = found["Body"].read() if found else b""
+            response = self._unless_absent(self._client.get_object, key)
+            old = response["Body"].read() if response else b""
             if (new := change(old)) == old:
                 break
             self._check_server()
-            if self._put_if(key, new, found["ETag"] if found else None, self._quote or ""):
+            if self._put_if(key, new, response["ETag"] if response else None, self._quote or ""):
                 break
         else:
             raise GpuforgeError(
@@ -94,7 +96,7 @@ class BucketStorage:
             raise
         finally:
             with suppress(ClientError):  # a login that may not delete can still publish
-                if self._ask(self._client.head_object, key):
+                if self._unless_absent(self._client.head_object, key):
                     self._client.delete_object(**self._place(key))
 
     def _probe(self, key: str) -> str:
@@ -132,7 +134,8 @@ class BucketStorage:
     def _place(self, key: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._prefix + key}
 
-    def _ask(self, request: Callable[..., dict[str, Any]], key: str) -> dict[str, Any] | None:
+    def _unless_absent(self, request: Callable[..., dict[str, Any]], key: str) -> dict[str, Any] | None:
+        """Return the response to a request about a file, or None if there is no such file."""
         try:
             return request(**self._place(key))
         except ClientError as error:

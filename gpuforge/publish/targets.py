@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -44,6 +44,7 @@ class Release:
 
 
 def open_target(target: str, options: Sequence[str], project: Project) -> Target:
+    """Return the target of that name. Credentials in its options are remembered, to be kept out of logs."""
     for option in options:
         remember_address(option.removeprefix("--url="))
     for flag, value in pairwise(word for option in options for word in option.split("=", 1)):
@@ -61,8 +62,9 @@ def open_target(target: str, options: Sequence[str], project: Project) -> Target
 
 
 def release_to(target: Target, packages: Sequence[Package], indexes: Sequence[WheelIndex] = ()) -> Release:
-    """A name that is taken stops all of it, so the wheels' names are checked before any package goes."""
-    changes, wheels = target.changes(packages), {}
+    """Publish packages and wheels. Every name is checked first, since one that is taken stops them all."""
+    changes = target.changes(packages)
+    wheels = {}
     if indexes:
         with target.wheel_storage() as storage:
             if storage is None:
@@ -76,10 +78,13 @@ def release_to(target: Target, packages: Sequence[Package], indexes: Sequence[Wh
             lacking_wheels(target.name, storage, indexes)  # someone may have published meanwhile
             ship_wheels(storage, indexes)
     published = {package.key: package in new for package in packages} | wheels
-    return Release(target.name, tuple(PublishedPackage(*one) for one in published.items()), changes)
+    return Release(
+        target.name, tuple(PublishedPackage(path, is_new) for path, is_new in published.items()), changes
+    )
 
 
 def _checked_folder(target: str, options: Sequence[str], project: Project) -> Path:
+    """Return the folder to publish to. Refuse what looks like a mistyped uploader or a server's address."""
     remember_address(target)
     folder = Path(target).resolve()
     is_folder = target and "://" not in target and not folder.is_file()
@@ -100,6 +105,8 @@ def _checked_folder(target: str, options: Sequence[str], project: Project) -> Pa
 
 @dataclass(frozen=True)
 class Folder:
+    """A Target that is a channel in a folder."""
+
     name: str
     path: Path
     project: Project
@@ -114,16 +121,19 @@ class Folder:
     def changes(self, packages: Sequence[Package]) -> Diff | None:
         names = {package.index["name"] for package in packages}
         earlier = [package for package in offered_by(self.path) if package.index["name"] in names]
-        is_repeat = {one.key for one in packages} <= {one.key for one in earlier}
+        is_repeat = {package.key for package in packages} <= {package.key for package in earlier}
         return None if is_repeat else changes_since(earlier, packages)
+
+    def lock(self) -> AbstractContextManager[None]:
+        return locked(self.path, lambda: _log.info("Waiting for another writer to %s...", self.path))
 
     @contextmanager
     def wheel_storage(self) -> Iterator[Storage]:
-        with locked(self.path, lambda: _log.info("Waiting for another writer to %s...", self.path)):
+        with self.lock():
             yield FolderStorage(self.path)
 
     def ship(self, packages: Sequence[Package]) -> list[Package]:
-        with locked(self.path, lambda: _log.info("Waiting for another writer to %s...", self.path)):
+        with self.lock():
             channel = Channel(self.path)
             warn_of_withdrawn(packages, channel.withdrawn())
             new = not_yet_in(channel, packages)

@@ -36,6 +36,8 @@ _DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
 @dataclass(frozen=True)
 class _Service:
+    """How one kind of server is asked for a file."""
+
     file_path: str  # where the server gives a package, or a description of it
     key_flags: tuple[str, ...] = ("-a", "--api-key")
     key_variable: str = "API_KEY"
@@ -94,6 +96,8 @@ class _KeyAuth(AuthBase):
 
 
 class Uploader:
+    """A Target that is a server, which `rattler-build upload` sends the packages to."""
+
     addresses: Sequence[str] = ()
 
     def __init__(self, name: str, options: Sequence[str]) -> None:
@@ -150,14 +154,14 @@ class Uploader:
             {**package.index, "owner": self._owner, "channel": self._channels[0], "key": package.key}
         )
         try:
-            with open_session() as session, self._get(session, self._url + path) as answer:
-                self._denied |= answer.status_code in _DENIED
-                if answer.status_code in (HTTPStatus.NOT_FOUND, *_DENIED):
+            with open_session() as session, self._get(session, self._url + path) as response:
+                self._denied |= response.status_code in _DENIED
+                if response.status_code in (HTTPStatus.NOT_FOUND, *_DENIED):
                     return None
-                answer.raise_for_status()
+                response.raise_for_status()
                 if self.name == "anaconda":
-                    return self._is_described(package, answer)
-                return _checksum(answer) == file_digest(package.path)
+                    return self._matches_description(package, response)
+                return _checksum(response) == file_digest(package.path)
         except requests.RequestException as error:
             raise GpuforgeError(
                 f"cannot ask {self.name} whether it has {package.path.name}: {error}",
@@ -165,21 +169,22 @@ class Uploader:
             ) from None
 
     def _get(self, session: requests.Session, url: str) -> requests.Response:
+        """Request a file with the key, which is never sent on to another server."""
         auth = _KeyAuth(self._service.key_header.format(self._read_key)) if self._read_key else None
-        answer = session.get(url, auth=auth, stream=True, allow_redirects=False)
-        if answer.is_redirect:  # to the server's storage, which has no use for the key
-            target = urljoin(url, answer.headers["Location"])
+        response = session.get(url, auth=auth, stream=True, allow_redirects=False)
+        if response.is_redirect:  # to the server's storage, which has no use for the key
+            target = urljoin(url, response.headers["Location"])
             is_same_server = urlsplit(target)[:2] == urlsplit(url)[:2]
             return session.get(target, auth=auth if is_same_server else None, stream=True)
-        if answer.status_code in _DENIED and self.name == "prefix" and not auth:
+        if response.status_code in _DENIED and self.name == "prefix" and not auth:
             self._read_key = _trusted_publishing_key(session, self._url)
             if self._read_key:
                 return self._get(session, url)
-        return answer
+        return response
 
-    def _is_described(self, package: Package, answer: requests.Response) -> bool:
-        """Compare the package with anaconda's description of a file."""
-        file = answer.json()
+    def _matches_description(self, package: Package, response: requests.Response) -> bool:
+        """Return whether anaconda's description of a file has the package's checksum and labels."""
+        file = response.json()
         algorithm = "sha256" if file.get("sha256") else "md5"  # older clients sent no other
         if file.get(algorithm) != file_digest(package.path, algorithm):
             return False
@@ -209,15 +214,15 @@ class Uploader:
             encoding="utf-8",
             errors="replace",
         ) as process:
-            said = deque[str](maxlen=5)
+            last_lines = deque[str](maxlen=5)
             for line in process.stdout or ():
                 _log.info("%s", redact(line.rstrip()))
-                said.append(line.rstrip())
+                last_lines.append(line.rstrip())
         if process.returncode:
             fix = f"See its message, and `rattler-build upload {self.name} --help`."
             if self._denied:
                 fix += f" The server does not show whether it has this very file. {self._how_to_log_in()}"
-            raise GpuforgeError("\n".join([f"the upload to {self.name} failed:", *said]), fix)
+            raise GpuforgeError("\n".join([f"the upload to {self.name} failed:", *last_lines]), fix)
 
     def _how_to_log_in(self) -> str:
         return (
@@ -230,11 +235,12 @@ def _usual_server(name: str) -> str:
     if name == "anaconda":  # its API lies beside the server that rattler reads named channels from
         return urljoin(rattler.Channel("conda-forge").base_url, "/").replace("//conda.", "//api.")
     usage = capture([program("rattler-build"), "upload", name, "--help"], {}).stdout
-    found = re.search(r"\[default: (https://\S+)\]", usage)
-    return found[1] if found else ""
+    default = re.search(r"\[default: (https://\S+)\]", usage)
+    return default[1] if default else ""
 
 
 def _stored_key(url: str) -> str:
+    """Return the key that `pixi auth login` has stored for the server, or nothing."""
     login = gateway.stored_login(urlsplit(url).hostname or "")
     token = login.get("BearerToken") or login.get("CondaToken")
     return str(token or login.get("BasicHTTP", {}).get("password", ""))
@@ -242,7 +248,7 @@ def _stored_key(url: str) -> str:
 
 def _trusted_publishing_key(session: requests.Session, url: str) -> str:
     """Return the key that a prefix server gives to a job of GitHub Actions that it trusts, or nothing."""
-    address, token = (os.environ.get(f"ACTIONS_ID_TOKEN_REQUEST_{part}") for part in ("URL", "TOKEN"))
+    address, token = (os.environ.get(f"ACTIONS_ID_TOKEN_REQUEST_{ending}") for ending in ("URL", "TOKEN"))
     if not (address and token):
         return ""
     auth = _KeyAuth(f"Authorization: Bearer {token}")
@@ -254,11 +260,11 @@ def _trusted_publishing_key(session: requests.Session, url: str) -> str:
     return key
 
 
-def _checksum(answer: requests.Response) -> str:
+def _checksum(response: requests.Response) -> str:
     """Return the SHA-256 of a file, which is downloaded unless the server states it, as Artifactory does."""
-    if stated := answer.headers.get("X-Checksum-Sha256"):
+    if stated := response.headers.get("X-Checksum-Sha256"):
         return stated.lower()
     checksum = hashlib.sha256()
-    for block in answer.iter_content(1 << 20):
+    for block in response.iter_content(1 << 20):
         checksum.update(block)
     return checksum.hexdigest()

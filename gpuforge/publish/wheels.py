@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuforge.build.gate import Gate
-from gpuforge.build.wheels.staleness import builds_of, index_name, index_stamp, own_indexes
+from gpuforge.build.wheels.staleness import builds_of, index_input_hash, index_name, own_indexes
 from gpuforge.conda.channel import Channel
 from gpuforge.errors import GpuforgeError
 from gpuforge.facts.archives import read_archive
@@ -17,14 +17,19 @@ from gpuforge.pypi.records import FOLDER, IndexRecord, place_of
 
 @dataclass(frozen=True)
 class WheelIndex:
+    """The project's wheels in one variant's index."""
+
     name: str  # of its folder
     record: IndexRecord
     files: list[Path]
 
     @property
     def checksums(self) -> dict[str, str]:
-        """By each wheel's path in a channel."""
-        return {f"{FOLDER}/{self.name}/{place_of(name)}": one for name, one in self.record.wheels.items()}
+        """The SHA-256 of each wheel, by its path in a channel."""
+        return {
+            f"{FOLDER}/{self.name}/{place_of(name)}": checksum
+            for name, checksum in self.record.wheels.items()
+        }
 
 
 def verified_indexes(plan: Plan, dist: Channel) -> list[WheelIndex]:
@@ -33,7 +38,11 @@ def verified_indexes(plan: Plan, dist: Channel) -> list[WheelIndex]:
     for variant, record in own_indexes(plan, dist):
         folder = dist.folder / FOLDER / index_name(plan, variant)
         builds = {build.output.label: build for build in builds_of(plan, variant)}
-        if not builds or record.stamp != index_stamp(plan, variant, dist) or not record.is_whole_in(folder):
+        if (
+            not builds
+            or record.stamp != index_input_hash(plan, variant, dist)
+            or not record.is_whole_in(folder)
+        ):
             raise GpuforgeError(
                 f"the wheels of {variant} are stale or damaged",
                 f"Run gpuforge build --wheels first. Or, if none of its wheels is wanted, delete {folder}.",
@@ -42,9 +51,9 @@ def verified_indexes(plan: Plan, dist: Channel) -> list[WheelIndex]:
         for name, wheel in zip(record.wheels, wheels, strict=True):
             # The build has checked where each library comes from, and this is the file that it saw.
             needed = [library for binary in wheel.binaries for library in binary.needed]
-            if faults := Gate(plan).wheel_errors(builds[record.sources[name]], wheel, wheels, needed):
+            if errors := Gate(plan).wheel_errors(builds[record.sources[name]], wheel, wheels, needed):
                 raise GpuforgeError(
-                    "\n".join([f"the audit refuses {name}:", *faults]), "Nothing was published."
+                    "\n".join([f"the audit refuses {name}:", *errors]), "Nothing was published."
                 )
         indexes.append(WheelIndex(folder.name, record, record.files_in(folder)))
     return indexes

@@ -27,7 +27,7 @@ PAGE = "index.html"
 
 
 class Storage(Protocol):
-    """Files by their paths."""
+    """Where an index's files are kept: a folder or a bucket. A key is a path within the channel."""
 
     def checksum(self, key: str) -> str | None:
         """Return the file's SHA-256, or None if it is not there."""
@@ -92,7 +92,7 @@ def add_wheels(storage: Storage, variant: str, wheels: Sequence[Path], record: I
         records = [*old.without(record.owner).records, record]
         return IndexRecords(records, old.published | set(record.wheels)).dumps()
 
-    _list(storage, top, wheels, record.wheels)
+    _add_files(storage, top, wheels, record.wheels)
     storage.update(f"{top}/{RECORD}", change)
     if isinstance(storage, FolderStorage):
         storage.commit()
@@ -114,26 +114,29 @@ def replace_wheels(
     old = _parsed(str(channel / top), storage.read(f"{top}/{RECORD}"), has_releases)
     if not record and not old.wheels - old.without(owner).wheels and old.published:
         return []  # the record of a release stays with its wheels
-    others, ours = old.without(owner), record.wheels if record else {}
+    others = old.without(owner)
+    ours = record.wheels if record else {}
     published = set(old.published)
     for name, checksum in ours.items():
-        there = storage.checksum(f"{top}/{place_of(name)}")
-        if there not in (None, checksum) and (name in others.wheels or name not in old.wheels):
+        existing = storage.checksum(f"{top}/{place_of(name)}")
+        if existing not in (None, checksum) and (name in others.wheels or name not in old.wheels):
             raise _refusal(channel / top / place_of(name), others)
-        if there and name not in old.wheels and has_releases:
+        if existing and name not in old.wheels and has_releases:
             published.add(name)  # schema 1 named only the latest release
-    new = IndexRecords([*others.records, *([record] if record else [])], frozenset(published))
+    records = [*others.records, record] if record else others.records
+    new = IndexRecords(records, frozenset(published))
     superseded = sorted(old.wheels - new.wheels)
-    _list(storage, top, wheels, ours)
-    _unlist(storage, top, superseded)
+    _add_files(storage, top, wheels, ours)
+    _remove_links(storage, top, superseded)
     if new.records or new.published:
         storage.update(f"{top}/{RECORD}", lambda _: new.dumps())
     else:
         storage.remove(f"{top}/{RECORD}")
-    removed = [key for name in superseded if (channel / (key := f"{top}/{place_of(name)}")).exists()]
-    for name in superseded:
-        storage.remove(f"{top}/{place_of(name)}")
-        storage.remove(f"{top}/{place_of(name)}.metadata")
+    keys = [f"{top}/{place_of(name)}" for name in superseded]
+    removed = [key for key in keys if (channel / key).exists()]
+    for key in keys:
+        storage.remove(key)
+        storage.remove(f"{key}.metadata")
     storage.commit()
     return removed
 
@@ -141,19 +144,23 @@ def replace_wheels(
 def write_private_index(folder: Path, wheels: Sequence[Path]) -> Path:
     """List wheels in a scratch folder as a channel does, and return the index."""
     storage = FolderStorage(folder)
-    _list(storage, FOLDER, wheels, {wheel.name: cached_sha256(wheel) for wheel in wheels})
+    _add_files(storage, FOLDER, wheels, {wheel.name: cached_sha256(wheel) for wheel in wheels})
     storage.commit()
     return folder / FOLDER
 
 
 def _parsed(index: str, text: bytes, has_releases: bool) -> IndexRecords:
-    """A damaged file counts as empty. That loses no wheel, since one that it does not name is left alone."""
+    """Parse an index's gpuforge.json.
+
+    A damaged file counts as empty. That loses no wheel, since one that it does not name is left alone.
+    """
     if schema_of(text.decode(errors="replace")) > SCHEMA:
         raise GpuforgeError(f"{index} was written by a newer gpuforge", "Upgrade gpuforge.")
     return IndexRecords.parse(text, has_releases) or IndexRecords()
 
 
 def _refusal(wheel: Path, others: IndexRecords) -> GpuforgeError:
+    """Return the error for a wheel that a build may not overwrite."""
     projects = [name for record in others.records if wheel.name in record.wheels for name in record.projects]
     if wheel.name in others.published:
         why, step = "is published", "Raise the build number, or the version, in the recipe."
@@ -166,24 +173,27 @@ def _refusal(wheel: Path, others: IndexRecords) -> GpuforgeError:
     )
 
 
-def _list(storage: Storage, top: str, wheels: Sequence[Path], checksums: Mapping[str, str]) -> None:
+def _add_files(storage: Storage, top: str, wheels: Sequence[Path], checksums: Mapping[str, str]) -> None:
+    """Store the wheels and their metadata files, and then link them from the pages under `top`."""
     links: dict[str, dict[str, Attributes]] = {}  # by project, and by file
     for wheel in sorted(wheels, key=lambda path: path.name):
-        place, metadata, checksum = place_of(wheel.name), _metadata(wheel), checksums[wheel.name]
+        place = place_of(wheel.name)
+        metadata = _metadata(wheel)
+        checksum = checksums[wheel.name]
         if storage.checksum(f"{top}/{place}.metadata") != hashlib.sha256(metadata).hexdigest():
             storage.put(f"{top}/{place}.metadata", metadata)
         if storage.checksum(f"{top}/{place}") != checksum:
             storage.put(f"{top}/{place}", wheel)
         links.setdefault(place.partition("/")[0], {})[wheel.name] = _link(wheel.name, checksum, metadata)
-    for project, own in links.items():
+    for project, project_links in links.items():
         key = f"{top}/{project}/{PAGE}"
-        storage.update(key, partial(_with_wheels, key, own))
+        storage.update(key, partial(_with_wheels, key, project_links))
     if links:
         storage.update(f"{top}/{PAGE}", partial(_with_projects, f"{top}/{PAGE}", links))
 
 
 def _with_wheels(key: str, links: Mapping[str, Attributes], content: bytes) -> bytes:
-    """A list of wheels gains the links whoever began it. Any other page is not ours to change."""
+    """Return a project's page with the links added. Refuse a page that is not a list of wheels."""
     page = _page(content)
     if not page.is_ours and not any(name.endswith(".whl") for name in page.names):
         raise GpuforgeError(
@@ -194,6 +204,7 @@ def _with_wheels(key: str, links: Mapping[str, Attributes], content: bytes) -> b
 
 
 def _with_projects(key: str, projects: Collection[str], content: bytes) -> bytes:
+    """Return the index's top page with links to the projects, unless someone else wrote it."""
     page = _page(content)
     if page.is_ours:
         return _encoded(page.edited({project: {"href": f"{project}/"} for project in projects}))
@@ -202,9 +213,11 @@ def _with_projects(key: str, projects: Collection[str], content: bytes) -> bytes
     return content
 
 
-def _unlist(storage: FolderStorage, top: str, wheels: Collection[str]) -> None:
-    def remove_links(key: str, names: Collection[str]) -> bool:
-        """Return whether the page has gone."""
+def _remove_links(storage: FolderStorage, top: str, wheels: Collection[str]) -> None:
+    """Remove the wheels from their projects' pages, and then any project whose page is empty."""
+
+    def remove_from_page(key: str, names: Collection[str]) -> bool:
+        """Remove the links, and the page if it has no others. Return whether it has gone."""
         text = _page(storage.read(key)).edited({}, names)
         if text == BLANK:
             storage.remove(key)
@@ -213,9 +226,9 @@ def _unlist(storage: FolderStorage, top: str, wheels: Collection[str]) -> None:
         return text == BLANK
 
     projects = sorted({place_of(name).partition("/")[0] for name in wheels})
-    gone = [project for project in projects if remove_links(f"{top}/{project}/{PAGE}", wheels)]
+    gone = [project for project in projects if remove_from_page(f"{top}/{project}/{PAGE}", wheels)]
     if gone and _page(storage.read(f"{top}/{PAGE}")).is_ours:
-        remove_links(f"{top}/{PAGE}", gone)
+        remove_from_page(f"{top}/{PAGE}", gone)
 
 
 def _page(content: bytes) -> Page:
@@ -232,6 +245,7 @@ def _metadata(wheel: Path) -> bytes:
 
 
 def _link(name: str, checksum: str, metadata: bytes) -> Attributes:
+    """Return the attributes of a wheel's link."""
     attributes = {"href": f"{quote(name)}#sha256={checksum}"}
     for key in ("data-core-metadata", "data-dist-info-metadata"):  # the second is for older installers
         attributes[key] = f"sha256={hashlib.sha256(metadata).hexdigest()}"

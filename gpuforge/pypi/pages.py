@@ -28,6 +28,8 @@ class _Link:
 
 
 class Page(HTMLParser):
+    """A parsed page, which knows where in its text each link is."""
+
     def __init__(self, text: str) -> None:
         super().__init__()
         self._text, self._body_end = text, len(text)
@@ -37,6 +39,7 @@ class Page(HTMLParser):
 
     @property
     def is_ours(self) -> bool:
+        """Whether gpuforge wrote the page."""
         return _TITLE in self._text
 
     @property
@@ -44,7 +47,10 @@ class Page(HTMLParser):
         return {link.name for link in self._links}
 
     def edited(self, added: Mapping[str, Attributes], removed: Collection[str] = ()) -> str:
-        """Return the text with these links, by name. One that is right already stays, as it may be yanked."""
+        """Return the text with links added and removed, by name.
+
+        A link that is right already is not rewritten, as it may be marked as yanked.
+        """
         right = {link.name for link in self._links if link.href == added.get(link.name, {}).get("href")}
         missing = {name: attributes for name, attributes in added.items() if name not in right}
         if going := [link for link in self._links if link.name in missing or link.name in removed]:
@@ -68,6 +74,7 @@ class Page(HTMLParser):
             self._body_end = self._position()
 
     def _position(self) -> int:
+        """Return the offset in the text of the tag that is being parsed."""
         line, column = self.getpos()
         return self._line_starts[line - 1] + column
 

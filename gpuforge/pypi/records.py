@@ -27,7 +27,7 @@ class Owner:
 class IndexRecord:
     """One owner's latest wheels in an index, and what those were made from."""
 
-    stamp: str
+    stamp: str  # the input hash; the field has this name in the file
     rank: int  # its variant's
     wheels: Mapping[str, str]  # the SHA-256 of each, by its file's name
     sources: Mapping[str, str]  # the label of the build that each came from, likewise
@@ -46,13 +46,13 @@ class IndexRecord:
         return self.sources[wheel].rsplit("-", 2)[0]
 
     def belongs_to(self, owner: Owner) -> bool:
-        """A recipe is known by its name, or else by having the same outputs, as after it has been renamed."""
+        """Return whether the owner made it. A renamed recipe is known by having the same outputs."""
         if not self.projects:
             return owner.packages.issuperset(map(self.package_of, self.sources))
         return not owner.projects.isdisjoint(self.projects) or owner.packages == set(self.packages)
 
     def without(self, owner: Owner) -> Self:
-        """Return what others have in it, as when its recipes were built together and now are not."""
+        """Return the share of other recipes, which were once built together with the owner's."""
         if not self.belongs_to(owner):
             return self
         projects = sorted(set(self.projects) - owner.projects)
@@ -73,6 +73,7 @@ class IndexRecord:
         return [index / place_of(name) for name in self.wheels]
 
     def is_whole_in(self, index: Path) -> bool:
+        """Return whether the index has all of its wheels, with the right checksums."""
         return all(
             path.exists() and cached_sha256(path) == self.wheels[path.name] for path in self.files_in(index)
         )
@@ -80,14 +81,14 @@ class IndexRecord:
 
 @dataclass(frozen=True)
 class IndexRecords:
-    """The whole file."""
+    """The content of gpuforge.json: a record for each owner, and which wheels are published."""
 
     records: Sequence[IndexRecord] = ()
     published: frozenset[str] = frozenset()  # the names of wheels, of all releases
 
     @classmethod
     def parse(cls, text: bytes, has_releases: bool = False) -> Self | None:
-        """Return None for a damaged file.
+        """Return the file's records, or None if it is damaged.
 
         Schema 1 has one record, and does not say if that is published. It counts so with `has_releases`.
         """
@@ -97,19 +98,21 @@ class IndexRecords:
             if schema == 1:
                 data = {"records": [data], "published": data["wheels"] if has_releases else ()}
             records = [IndexRecord(**record) for record in data["records"]]
-            found = cls(records, frozenset(data["published"]))
-            for name in found.wheels:
+            parsed = cls(records, frozenset(data["published"]))
+            for name in parsed.wheels:
                 parse_wheel_filename(name)
         except (ValueError, TypeError, KeyError, AttributeError):
             return None
-        return found if schema in (1, SCHEMA) else None
+        return parsed if schema in (1, SCHEMA) else None
 
     @classmethod
     def read(cls, index: Path) -> Self | None:
         return cls.parse((index / RECORD).read_bytes()) if (index / RECORD).is_file() else None
 
     def dumps(self) -> bytes:
-        records = [asdict(record) for record in sorted(self.records, key=lambda one: list(one.projects))]
+        records = [
+            asdict(record) for record in sorted(self.records, key=lambda record: list(record.projects))
+        ]
         data = {"schema": SCHEMA, "records": records, "published": sorted(self.published)}
         return json.dumps(data, indent=2, sort_keys=True).encode()
 
@@ -122,6 +125,7 @@ class IndexRecords:
         return [record for record in self.records if record.belongs_to(owner)]
 
     def without(self, owner: Owner) -> Self:
+        """Return the records without the owner's wheels."""
         others = [record for record in self.records if not record.belongs_to(owner)]
         shares = [record.without(owner) for record in self.of(owner)]
         return replace(self, records=[*others, *(share for share in shares if share.wheels)])
@@ -129,8 +133,8 @@ class IndexRecords:
 
 def indexes_in(channel: Path) -> dict[str, IndexRecords]:
     """Return the records of each variant's index."""
-    found = {path.name: IndexRecords.read(path) for path in sorted((channel / FOLDER).glob("*/"))}
-    return {name: records for name, records in found.items() if records}
+    indexes = {path.name: IndexRecords.read(path) for path in sorted((channel / FOLDER).glob("*/"))}
+    return {name: records for name, records in indexes.items() if records}
 
 
 def place_of(file_name: str) -> str:

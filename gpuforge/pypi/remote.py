@@ -18,6 +18,8 @@ _BLOCK = 4 << 20
 
 
 class _Ranges(io.RawIOBase):
+    """A file on a server, in which each read is a range request."""
+
     def __init__(self, session: requests.Session, url: str, size: int) -> None:
         self._session, self._url, self._size, self._position = session, url, size, 0
 
@@ -35,23 +37,24 @@ class _Ranges(io.RawIOBase):
         end = min(self._position + len(buffer), self._size)
         if end <= self._position:
             return 0
-        answer = _get(self._session, self._url, f"{self._position}-{end - 1}")
-        if len(answer.content) != end - self._position:
+        response = _get(self._session, self._url, f"{self._position}-{end - 1}")
+        if len(response.content) != end - self._position:
             raise requests.RequestException("the server gave another range than was asked for")
-        buffer[: len(answer.content)] = answer.content
+        buffer[: len(response.content)] = response.content
         self._position = end
-        return len(answer.content)
+        return len(response.content)
 
 
 def _get(session: requests.Session, url: str, span: str) -> requests.Response:
     headers = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
-    answer = session.get(url, headers=headers, stream=True)
-    answer.raise_for_status()
-    return answer
+    response = session.get(url, headers=headers, stream=True)
+    response.raise_for_status()
+    return response
 
 
 @contextmanager
 def open_remote(url: str) -> Iterator[IO[bytes]]:
+    """Give a seekable stream. From a server with no ranges, the whole file is downloaded first."""
     try:
         with open_session() as session, tempfile.TemporaryFile() as whole:
             first = _get(session, url, "0-0")

@@ -26,13 +26,15 @@ def uv_command(*arguments: object) -> list[str]:
 def uv_environment() -> dict[str, str]:
     from gpuforge.conda import gateway  # slow to load
 
-    own = {"UV_CACHE_DIR": str(cache_folder() / "uv")} if os.environ.get("GPUFORGE_CACHE") else {}
-    return own | dict(os.environ) | gateway.variables()
+    cache = {"UV_CACHE_DIR": str(cache_folder() / "uv")} if os.environ.get("GPUFORGE_CACHE") else {}
+    return cache | dict(os.environ) | gateway.variables()
 
 
 def run_uv(*arguments: object, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
     """Run uv. Where an index is out of reach and the verb allows it, uv's cache takes its place."""
-    command, env, session = uv_command(*arguments), uv_environment(), offline.session()
+    command = uv_command(*arguments)
+    env = uv_environment()
+    session = offline.session()
     if not session:
         return capture(command, env, cwd)
     unrefreshed = [word for word in command if not word.startswith("--refresh")]  # uv refuses to do both
@@ -50,9 +52,9 @@ def run_uv(*arguments: object, cwd: Path | None = None) -> subprocess.CompletedP
     if done.returncode and re.search(
         r"network was disabled|connectivity is disabled", " ".join(done.stderr.split())
     ):
-        said = " ".join(f"{done.stderr} {session.index_outage}".split())
+        message = " ".join(f"{done.stderr} {session.index_outage}".split())
         raise BadInput(
-            f"an index cannot be reached, and uv's cache lacks what is needed: {said}", offline.NEXT_STEP
+            f"an index cannot be reached, and uv's cache lacks what is needed: {message}", offline.NEXT_STEP
         )
     offline.warn(_NOT_CHECKED)
     return done

@@ -55,13 +55,16 @@ def unserved(binaries: Sequence[Binary], gpus: Sequence[Arch]) -> list[str]:
 
     def is_served(gpu: Arch) -> bool:
         return any(
-            judge_code(one, gpu, newest, ()).kind != "fails" for one in holders if one.code.is_for(gpu)
+            judge_code(binary, gpu, newest, ()).kind != "fails"
+            for binary in holders
+            if binary.code.is_for(gpu)
         )
 
     return [str(gpu) for gpu in gpus if holders and not is_served(gpu)]
 
 
 def _why_not(binary: Binary, gpus: Sequence[Arch]) -> str:
+    """Return why the binary cannot be slimmed for those GPUs, or nothing."""
     if binary.kind != "linked":
         return "it is not a linked library or program"
     newest = versioned_driver().newest
@@ -73,13 +76,15 @@ def _why_not(binary: Binary, gpus: Sequence[Arch]) -> str:
 
 def _write(binary: Binary, stream: IO[bytes], target: Path, gpus: Sequence[Arch]) -> str:
     """Write the slimmed copy. Return why it is of no use, or nothing."""
-    file, done = _whole(stream), 0
-    slimmers = {one.backend: one.reader.slimmer for one in vendors() if one.reader.slimmer}
+    file = _whole(stream)
+    done = 0  # the offset up to which the copy is written
+    slimmers = {vendor.backend: vendor.reader.slimmer for vendor in vendors() if vendor.reader.slimmer}
     with target.open("wb") as output:
         for start, end, content in _changes(stream, slimmers, gpus):
             _copy(file, done, start, output)
             output.write(content)
-            output.seek(done := end)
+            output.seek(end)
+            done = end
         if not done:
             return "all of its code is used, or is in a form that is not rewritten"
         _copy(file, done, file.size, output)
@@ -98,26 +103,27 @@ def _changes(
     owners = {mark: backend for backend in named for mark in slimmers[backend].signatures}
     if not owners:
         return
-    pattern, at = re.compile(b"|".join(map(re.escape, owners))), 0
+    pattern = re.compile(b"|".join(map(re.escape, owners)))
+    offset = 0
     with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        for section in sorted(data_sections(_whole(stream)), key=lambda one: one.start):
-            at = max(at, section.start)
-            while found := pattern.search(content, at, section.start + section.size):
-                start, backend = found.start(), owners[found[0]]
-                own = [gpu for gpu in gpus if gpu.backend == backend]
+        for section in sorted(data_sections(_whole(stream)), key=lambda section: section.start):
+            offset = max(offset, section.start)
+            while match := pattern.search(content, offset, section.start + section.size):
+                start, backend = match.start(), owners[match[0]]
+                vendors_gpus = [gpu for gpu in gpus if gpu.backend == backend]
                 try:
-                    end, slimmed = slimmers[backend].rewrite(section, start - section.start, own)
+                    end, slimmed = slimmers[backend].rewrite(section, start - section.start, vendors_gpus)
                 except Unreadable:  # data may look like the start of anything
-                    at = start + 1
+                    offset = start + 1
                     continue
-                at = section.start + end
+                offset = section.start + end
                 if slimmed is not None:
-                    yield start, at, slimmed
+                    yield start, offset, slimmed
 
 
 def _copy(file: Region, start: int, end: int, output: IO[bytes]) -> None:
-    for at in range(start, end, _CHUNK):
-        output.write(file.peek(at, min(_CHUNK, end - at)))
+    for offset in range(start, end, _CHUNK):
+        output.write(file.peek(offset, min(_CHUNK, end - offset)))
 
 
 def _check_verdicts(before: Binary, slimmed: Path, gpus: Sequence[Arch]) -> None:

@@ -27,12 +27,12 @@ from gpuforge.util.resources import default_jobs
 
 
 def slim_path(path: Path, gpus: Sequence[Arch], folder: Path | None) -> Slimmed:
-    """With `folder`, a copy is written there. Without it, `path` must be an environment, which changes."""
-    if unknown := unknown_warnings(gpus):  # a slip of the pen would remove the code that is needed
+    """Write a slimmed copy in `folder`. With no folder, `path` must be an environment, which changes."""
+    if unknown := unknown_warnings(gpus):  # a typo would remove the code that is needed
         raise BadInput(unknown[0], "Nothing was changed.")
     if not path.exists():
         raise BadInput(f"{path}: no such file or folder", "Check the path.")
-    whole = None
+    archive_size = None
     lacking: list[str] = []
     if is_environment(path) and folder:
         output = _unused(folder.resolve(), path.resolve().name)
@@ -48,20 +48,25 @@ def slim_path(path: Path, gpus: Sequence[Arch], folder: Path | None) -> Slimmed:
     elif folder is None:
         raise BadInput(f"{path} is no environment, so it is not changed in place", "Give a folder with -o.")
     else:
-        output, files, whole = _slim_one(path, gpus, folder)
+        output, files, archive_size = _slim_artifact(path, gpus, folder)
     warnings = [f"nothing in it has code for {gpu}" for gpu in lacking]
     if all(file.left_alone for file in files):
         warnings.append("no GPU code could be removed")
-    disk, compressed = _total([one.disk for one in files]), _total([one.compressed for one in files])
-    return Slimmed(output, tuple(map(str, gpus)), tuple(files), whole or disk, compressed, tuple(warnings))
+    disk = _total([file.disk for file in files])
+    compressed = _total([file.compressed for file in files])
+    return Slimmed(
+        output, tuple(map(str, gpus)), tuple(files), archive_size or disk, compressed, tuple(warnings)
+    )
 
 
 def _total(sizes: Sequence[Sizes]) -> Sizes:
-    return Sizes(sum(one.before for one in sizes), sum(one.after for one in sizes))
+    return Sizes(sum(size.before for size in sizes), sum(size.after for size in sizes))
 
 
-def _slim_one(path: Path, gpus: Sequence[Arch], folder: Path) -> tuple[Path, list[SlimmedFile], Sizes | None]:
-    """Return the copy, its binaries and, for an archive, its size."""
+def _slim_artifact(
+    path: Path, gpus: Sequence[Arch], folder: Path
+) -> tuple[Path, list[SlimmedFile], Sizes | None]:
+    """Slim a library or an archive. Return the copy, its binaries and, for an archive, its size."""
     (artifact,) = read_path(path)
     if not artifact.complete or (artifact.kind == "file" and artifact.errors):
         raise BadInput(f"{path}: {artifact.errors[0]}", "Check the path, or fetch or build the file again.")
@@ -90,6 +95,7 @@ def _slim_one(path: Path, gpus: Sequence[Arch], folder: Path) -> tuple[Path, lis
 
 
 def _unused(folder: Path, name: str) -> Path:
+    """Return the path of that name in the folder. Refuse one that exists."""
     if "/" in name:
         raise BadInput(f"the package's metadata names it {name}", "Build it again, with no / in that name.")
     if os.path.lexists(folder / name):
@@ -121,13 +127,13 @@ def _slim_environment(prefix: Path, gpus: Sequence[Arch]) -> tuple[list[SlimmedF
     places = {
         (prefix / binary.path).parent.resolve() / Path(binary.path).name: binary.path for binary in binaries
     }
-    own = {name: place for place, name in places.items() if place.is_relative_to(prefix)}
+    inside = {name: place for place, name in places.items() if place.is_relative_to(prefix)}
     with ExitStack() as stack:
-        copies = {name: stack.enter_context(scratch_beside(place)) for name, place in own.items()}
+        copies = {name: stack.enter_context(scratch_beside(place)) for name, place in inside.items()}
         pool = ThreadPoolExecutor(default_jobs())
         stack.callback(pool.shutdown, cancel_futures=True)
-        files = list(pool.map(lambda name: slim_file(name, own[name], copies[name], gpus), sorted(own)))
-        changed = {own[file.path]: Move(copies[file.path]) for file in files if not file.left_alone}
+        files = list(pool.map(lambda name: slim_file(name, inside[name], copies[name], gpus), sorted(inside)))
+        changed = {inside[file.path]: Move(copies[file.path]) for file in files if not file.left_alone}
         if changed:
             # A link, hard or symbolic, may lead to a package cache, which other environments share.
             write_files(prefix, changed, follow_links=False)

@@ -21,69 +21,72 @@ __all__ = ["CheckedSolve", "Verifier", "verify_cases"]
 
 
 class Verifier:
-    """Safe to share among threads."""
+    """Verifies machines against conda channels. It is safe to share among threads."""
 
     def __init__(self, channels: Sequence[str], installer: str = "rattler", deep: bool = False) -> None:
-        self._trials, self._installer = SolveChecker(channels, deep), installer
+        self._checker, self._installer = SolveChecker(channels, deep), installer
         self._folders = [channel for channel in channels if solver.path_in(channel)]
 
     def verify(self, case: Case) -> CheckedSolve:
-        """The reason ends with better specs to ask for, where a local channel has them."""
-        outcome = self._trials.attempt(case, self._installer)
-        parts = [outcome.verdict.reason]
-        if outcome.verdict.kind == "unsolvable":
-            parts += self._built_elsewhere(case)
-        if outcome.unread and outcome.verdict.kind != "fails":
-            parts.append(f"not read, without --deep: {', '.join(outcome.unread)}")
-        if outcome.cpu_builds and uses_the_gpu(outcome):
-            parts.append(f"CPU builds, which do not use the GPU: {', '.join(outcome.cpu_builds)}")
-        advice = self._advice(outcome)
+        """Solve and judge for one machine. The reason ends with better specs, if a local channel has any."""
+        solve = self._checker.attempt(case, self._installer)
+        reasons = [solve.verdict.reason]
+        if solve.verdict.kind == "unsolvable":
+            reasons += self._built_elsewhere(case)
+        if solve.unread and solve.verdict.kind != "fails":
+            reasons.append(f"not read, without --deep: {', '.join(solve.unread)}")
+        if solve.cpu_builds and uses_the_gpu(solve):
+            reasons.append(f"CPU builds, which do not use the GPU: {', '.join(solve.cpu_builds)}")
+        advice = self._advice(solve)
         if advice:
-            parts += _remedies(outcome, advice)
-        reason = "; ".join(parts)
+            reasons += _remedies(solve, advice)
+        reason = "; ".join(reasons)
         if advice and advice.steps:
             reason = f"{reason}. {' '.join(advice.steps)}"
-        return replace(outcome, verdict=replace(outcome.verdict, reason=reason))
+        return replace(solve, verdict=replace(solve.verdict, reason=reason))
 
     def find_working(self, case: Case, everywhere: bool = False) -> CheckedSolve | None:
-        """Return the best outcome of the packages' builds and plugins, if it runs on the GPU."""
-        advice = Adviser(self._trials, case.machine.platform, everywhere).advise(case)
+        """Return the best solve of the packages' builds and plugins, if it runs on the GPU."""
+        advice = Adviser(self._checker, case.machine.platform, everywhere).advise(case)
         return advice.outcome if advice.specs and advice.outcome.verdict.runs else None
 
     def _built_elsewhere(self, case: Case) -> Iterator[str]:
         """Name the packages that the local channels have only for other platforms."""
         for name in map(spec_name, case.specs) if self._folders else ():
-            found = [one for one in PLATFORMS if solver.Index(self._folders, one).query([name])]
-            if found and case.machine.platform not in found:
-                yield f"{name} is built only for {' and '.join(found)} (see --target-platform)"
+            platforms = [
+                platform for platform in PLATFORMS if solver.Index(self._folders, platform).query([name])
+            ]
+            if platforms and case.machine.platform not in platforms:
+                yield f"{name} is built only for {' and '.join(platforms)} (see --target-platform)"
 
-    def _advice(self, outcome: CheckedSolve) -> Advice | None:
-        """Return advice unless the outcome is the best there is, and is so in every solver."""
-        case = outcome.case
-        if outcome.verdict.kind == "unsolvable":
+    def _advice(self, solve: CheckedSolve) -> Advice | None:
+        """Return advice unless the solve is the best there is, and is so in every solver."""
+        case = solve.case
+        if solve.verdict.kind == "unsolvable":
             return None
-        if grade(outcome) == 0:
+        if grade(solve) == 0:
             if self._installer != "rattler":
                 return None
-            blind = self._trials.attempt(replace(case, solve_gpus=()))
+            blind = self._checker.attempt(replace(case, solve_gpus=()))
             if grade(blind) == 0:
                 return None
-        adviser = Adviser(self._trials, case.machine.platform)
+        adviser = Adviser(self._checker, case.machine.platform)
         return adviser.advise(replace(case, solve_driver=case.machine.driver))
 
 
-def _remedies(outcome: CheckedSolve, advice: Advice) -> list[str]:
-    case, driver = outcome.case, versioned_driver()
+def _remedies(solve: CheckedSolve, advice: Advice) -> list[str]:
+    """Return what a user could set or ask for, to get what the advice found."""
+    case, driver = solve.case, versioned_driver()
     request = f"ask for {' '.join(advice.specs)}"
-    if grade(outcome) == 0:
+    if grade(solve) == 0:
         return [f"in a solver that does not know {driver.arch_package}, {request}"] if advice.specs else []
     remedies = []
-    if advice.problem and outcome.verdict.kind == "cpu":
+    if advice.problem and solve.verdict.kind == "cpu":
         remedies.append(advice.problem)
     if case.machine.driver and case.solve_driver != case.machine.driver and uses_the_gpu(advice.outcome):
         remedies.append(f"set {override_variable(driver.virtual_package)}={show(case.machine.driver)}")
     same_names = set(map(spec_name, advice.specs)) == set(map(spec_name, case.specs))
-    is_no_gain = same_names and outcome.verdict.kind == advice.outcome.verdict.kind == "cpu"
+    is_no_gain = same_names and solve.verdict.kind == advice.outcome.verdict.kind == "cpu"
     if advice.specs and advice.specs != case.specs and not is_no_gain:
         remedies.append(request)
     return remedies
@@ -95,19 +98,21 @@ def verify_cases(cases: Sequence[Case], channels: Sequence[str], installer: str,
     if not cases:
         raise BadInput(f"no machine is for {installer}", "Add it to a machine's solvers, or change --solver.")
     verifier = Verifier(channels, installer, deep)
-    outcomes = map_in_threads(verifier.verify, cases, min(default_jobs(), 8))
+    solves = map_in_threads(verifier.verify, cases, min(default_jobs(), 8))
     warnings = unknown_warnings(gpu for case in cases for gpu in case.machine.gpus)
-    return Verification(installer, tuple(map(_result, outcomes)), tuple(warnings))
+    return Verification(installer, tuple(map(_result, solves)), tuple(warnings))
 
 
-def _result(outcome: CheckedSolve) -> MachineResult:
-    packages = (SolvedPackage(one.name.normalized, str(one.version), one.build) for one in outcome.packages)
+def _result(solve: CheckedSolve) -> MachineResult:
+    packages = (
+        SolvedPackage(record.name.normalized, str(record.version), record.build) for record in solve.packages
+    )
     return MachineResult(
-        machine=outcome.case.name,
-        specs=outcome.case.specs,
+        machine=solve.case.name,
+        specs=solve.case.specs,
         packages=tuple(packages),
-        verdict=outcome.verdict.kind,
-        reason=outcome.verdict.reason,
-        unread=tuple(outcome.unread),
-        unmet=tuple(outcome.unmet),
+        verdict=solve.verdict.kind,
+        reason=solve.verdict.reason,
+        unread=tuple(solve.unread),
+        unmet=tuple(solve.unmet),
     )

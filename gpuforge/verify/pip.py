@@ -44,19 +44,25 @@ class _Wheel:
     def file_name(self) -> str:
         return unquote(urlsplit(self.url).path.rpartition("/")[2])
 
+    @property
+    def tags(self) -> str:
+        """What follows the version in the file's name."""
+        return "-".join(self.file_name.removesuffix(".whl").split("-")[2:])
+
 
 def verify_with_uv(cases: Sequence[Case], indexes: Sequence[str], python: str, deep: bool) -> Verification:
-    """`indexes` come before those of uv's own settings."""
+    """Verify machines against indexes of wheels. `indexes` come before those of uv's own settings."""
     if not cases:
         raise BadInput("no machine is for uv", 'Name a requirement, or add solvers = ["uv"] to a machine.')
     if not re.fullmatch(r"3\.\d+", python):
         raise BadInput(f"'{python}' is not a version of Python", "Write it like 3.12.")
-    trials = _UvSolveChecker([_address(index) for index in indexes], python, deep)
+    checker = _UvSolveChecker([_address(index) for index in indexes], python, deep)
     warnings = unknown_warnings(gpu for case in cases for gpu in case.machine.gpus)
-    return Verification(PIP_SOLVER, tuple(map(trials.attempt, cases)), tuple(warnings))
+    return Verification(PIP_SOLVER, tuple(map(checker.attempt, cases)), tuple(warnings))
 
 
 def _address(index: str) -> str:
+    """Return the URL of an index that was given as a URL or as a folder."""
     remember_address(index)
     if "://" in index:
         return index
@@ -66,32 +72,36 @@ def _address(index: str) -> str:
 
 
 class _UvSolveChecker:
+    """Resolves with uv, and judges the result. Each wheel is read once."""
+
     def __init__(self, indexes: Sequence[str], python: str, deep: bool) -> None:
         self._indexes, self._python, self._deep = indexes, python, deep
         self._judge = PackageJudge(is_whole=deep)
         self._artifacts: dict[str, Artifact] = {}
 
     def attempt(self, case: Case) -> MachineResult:
+        """Return what the case's requirements install, and how that fares on its machine."""
         named = {_name_in(spec) for spec in case.specs}
-        chosen = self._resolve(case.specs, case.machine)
-        if isinstance(chosen, str):
-            verdict, wheels, unread = Verdict("unsolvable", chosen), [], []
+        wheels = self._resolve(case.specs, case.machine)
+        unread = []
+        if isinstance(wheels, str):
+            verdict, wheels = Verdict("unsolvable", wheels), []
         else:
-            wheels = chosen
-            read = [one for one in wheels if self._deep or _is_wanted(one, named)]
+            read = [wheel for wheel in wheels if self._deep or _is_wanted(wheel, named)]
             verdict = self._judge.judge(tuple(map(self._read, read)), case.machine)
-            unread = [one.name for one in wheels if one not in read and _may_hold_code(one)]
+            unread = [wheel.name for wheel in wheels if wheel not in read and _may_hold_code(wheel)]
+        reason = verdict.reason
         if unread and verdict.kind != "fails":
-            verdict = Verdict(
-                verdict.kind, f"{verdict.reason}; not read, without --deep: {', '.join(unread)}"
-            )
-        packages = [
-            SolvedPackage(one.name, one.version, "-".join(one.file_name[:-4].split("-")[2:]))
-            for one in wheels
-        ]
-        unmet = case.unmet(verdict, {one.name: one.version for one in wheels})
+            reason += f"; not read, without --deep: {', '.join(unread)}"
+        verdict = Verdict(verdict.kind, reason)
         return MachineResult(
-            case.name, case.specs, tuple(packages), verdict.kind, verdict.reason, tuple(unread), tuple(unmet)
+            machine=case.name,
+            specs=case.specs,
+            packages=tuple(SolvedPackage(wheel.name, wheel.version, wheel.tags) for wheel in wheels),
+            verdict=verdict.kind,
+            reason=reason,
+            unread=tuple(unread),
+            unmet=tuple(case.unmet(verdict, {wheel.name: wheel.version for wheel in wheels})),
         )
 
     def _resolve(self, specs: Sequence[str], machine: Machine) -> list[_Wheel] | str:
@@ -102,35 +112,35 @@ class _UvSolveChecker:
         options = [
             ONLY_WHEELS,
             f"--python-version={self._python}",
-            *(f"--index={one}" for one in self._indexes),
+            *(f"--index={index}" for index in self._indexes),
         ]
         options.append(f"--python-platform={processor(machine.platform)}-manylinux_2_{levels[-1]}")
         with tempfile.TemporaryDirectory() as folder:
             wanted, lock = Path(folder, "requirements.in"), Path(folder, "pylock.toml")
             wanted.write_text("\n".join(specs), "utf-8")
             done = run_uv("pip", "compile", wanted, f"--output-file={lock}", *options)
-            said = " ".join(re.sub(r"[×╰├│─▶]", " ", done.stderr).split())  # noqa: RUF001
-            if done.returncode and "No solution found" in said:
-                return said
+            message = " ".join(re.sub(r"[×╰├│─▶]", " ", done.stderr).split())  # noqa: RUF001
+            if done.returncode and "No solution found" in message:
+                return message
             if done.returncode:
-                raise BadInput(f"uv failed: {said}", "Check the requirement, the indexes and the network.")
-            if extra := re.search(r"`[^`]*` does not have an extra named `[^`]*`", said):
+                raise BadInput(f"uv failed: {message}", "Check the requirement, the indexes and the network.")
+            if extra := re.search(r"`[^`]*` does not have an extra named `[^`]*`", message):
                 return extra[0].strip()
             packages = tomllib.loads(lock.read_text("utf-8")).get("packages", ())
             if not packages:
                 return "its marker leaves nothing to install on this machine"
-            return [self._best(package, machine, Path(folder)) for package in packages]
+            return [self._preferred_wheel(package, machine, Path(folder)) for package in packages]
 
-    def _best(self, package: Mapping[str, Any], machine: Machine, folder: Path) -> _Wheel:
+    def _preferred_wheel(self, package: Mapping[str, Any], machine: Machine, folder: Path) -> _Wheel:
         """Return the one of a release's wheels that an installer would take."""
         order = {tag: place for place, tag in enumerate(_tags(self._python, machine))}
 
         def preference(wheel: _Wheel) -> tuple[int, object]:
-            _, _, build, own = parse_wheel_filename(wheel.file_name)
-            return -min(order.get(tag, len(order)) for tag in own), build
+            _, _, build, wheel_tags = parse_wheel_filename(wheel.file_name)
+            return -min(order.get(tag, len(order)) for tag in wheel_tags), build
 
         files = package.get("wheels") or [package["archive"]]
-        urls = [one.get("url") or (folder / one["path"]).resolve().as_uri() for one in files]
+        urls = [file.get("url") or (folder / file["path"]).resolve().as_uri() for file in files]
         return max((_Wheel(package["name"], package["version"], url) for url in urls), key=preference)
 
     def _read(self, wheel: _Wheel) -> Artifact:
@@ -150,7 +160,7 @@ class _UvSolveChecker:
         return self._artifacts[wheel.url]
 
     def _with_login(self, url: str) -> str:
-        """uv leaves an index's password out of the addresses that it writes."""
+        """Return the URL with its index's password, which uv leaves out of the addresses that it writes."""
         parts = urlsplit(url)
         for index in map(urlsplit, self._indexes):
             if (index.scheme, index.netloc.rpartition("@")[2]) == (parts.scheme, parts.netloc):
@@ -159,7 +169,7 @@ class _UvSolveChecker:
 
 
 def _is_wanted(wheel: _Wheel, named: set[str]) -> bool:
-    """Those that were asked for are read, with their plugins and whatever lies on this machine."""
+    """Return whether the wheel is read without --deep: it is named, a plugin of such a one, or local."""
     is_plugin = any(wheel.name.startswith(f"{name}-") for name in named)
     return wheel.name in named or is_plugin or wheel.url.startswith("file:")
 
@@ -173,7 +183,9 @@ def _name_in(spec: str) -> str:
 
 def _tags(python: str, machine: Machine) -> list[tags.Tag]:
     """Return the tags that the machine takes, the best first."""
-    version, cpu, platforms = tuple(map(int, python.split("."))), processor(machine.platform), []
+    version = tuple(map(int, python.split(".")))
+    cpu = processor(machine.platform)
+    platforms = []
     for level in range(machine.glibc[1], 4, -1):
         platforms += [f"{name}_{cpu}" for name in (f"manylinux_2_{level}", _OLD_TAGS.get(level)) if name]
     platforms.append(f"linux_{cpu}")
@@ -182,6 +194,7 @@ def _tags(python: str, machine: Machine) -> list[tags.Tag]:
 
 
 def _may_hold_code(wheel: _Wheel) -> bool:
+    """Return whether the wheel's name or version suggests GPU code."""
     toolkits = [vendor.toolkit for vendor in vendors()]
     words = "|".join(word for toolkit in toolkits for word in toolkit.library_words)
     is_of_toolkit = any(wheel.name.startswith(toolkit.wheel_prefixes) for toolkit in toolkits)

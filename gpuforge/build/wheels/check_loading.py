@@ -17,8 +17,9 @@ _NO_DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+)\.so")
 _OTHERS_SYMBOL = re.compile(r"undefined symbol: (?!\w*(3c10|2at|5torch|aoti_|cuda|hip|Py|St\d|__cxa))")
 
 
-def write_records(aliases: dict[str, str], given: list[str]) -> None:
-    records = {"manylinux": given}
+def write_records(aliases: dict[str, str], system_libraries: list[str]) -> None:
+    """Write conda-meta/ for the installed wheels, with a package for the machine's libraries."""
+    records = {"manylinux": system_libraries}
     for project in metadata.distributions():
         name = re.sub(r"[-_.]+", "-", project.name).lower()
         paths = (str(project.locate_file(file)) for file in project.files or ())
@@ -29,7 +30,7 @@ def write_records(aliases: dict[str, str], given: list[str]) -> None:
 
 
 def loads(path: str) -> bool:
-    """Each library gets a process of its own, since two may register the same operators."""
+    """Return whether the library loads. It gets its own process, as two may register the same operators."""
     if child := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if status < 0:
@@ -45,13 +46,13 @@ def loads(path: str) -> bool:
     os._exit(0)
 
 
-def main(request: str) -> None:
-    asked = json.loads(request)
-    write_records(asked["aliases"], asked["given"])
-    if asked["torch"]:
+def main(argument: str) -> None:
+    request = json.loads(argument)
+    write_records(request["aliases"], request["given"])
+    if request["torch"]:
         print("with torch", importlib.import_module("torch").__version__, flush=True)
-    project = metadata.distribution(asked["project"])
-    results = [loads(str(project.locate_file(name))) for name in asked["libraries"]]
+    project = metadata.distribution(request["project"])
+    results = [loads(str(project.locate_file(name))) for name in request["libraries"]]
     sys.exit(not all(results))
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 
 class Links:
+    """The symbolic links of an unpacked package. Those that a wheel cannot copy are deleted at once."""
+
     def __init__(self, unpacked: Path, members: Collection[str]) -> None:
         self._root, self._members = unpacked.resolve(), members
         self.dropped: dict[str, str] = {}  # why, by path
@@ -22,6 +24,7 @@ class Links:
             yield from self._expanded(name, name, ())
 
     def _expanded(self, path: str, member: str, entered: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        """Yield the files that `member` stands for, under `path`. `entered` are the folders on the way."""
         if member in self.dropped:
             self.dropped[path] = self.dropped[member]
             return

@@ -9,7 +9,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from gpuforge.build.wheels.parts import WheelGroup, WheelSource, local_label
+from gpuforge.build.wheels.groups import WheelGroup, WheelSource, local_label
+from gpuforge.build.wheels.rebuilding import WheelFailure
 from gpuforge.build.wheels.requirements import (
     PYTHON_ITSELF,
     lowest_python,
@@ -17,141 +18,166 @@ from gpuforge.build.wheels.requirements import (
     pip_requirements,
     python_of,
 )
-from gpuforge.build.wheels.sources import WheelFailure
 from gpuforge.conda.specs import spec_name
 from gpuforge.loader.packages import TORCH
 from gpuforge.plan.builds import Plan
 from gpuforge.util.platforms import processor
 
 
-def version_of(family: WheelGroup, part: WheelSource) -> str:
-    """Return its version, with the variant's label unless the whole family is pure Python."""
+def version_of(group: WheelGroup, source: WheelSource) -> str:
+    """Return the wheel's version, with the variant's label unless the whole group is pure Python."""
     try:
-        version = Version(part.artifact.version)
+        version = Version(source.artifact.version)
     except InvalidVersion:
-        raise WheelFailure(part.build, f"pip cannot take the version {part.artifact.version}") from None
-    if not any(one.artifact.binaries for one in family.parts):
+        raise WheelFailure(source.build, f"pip cannot take the version {source.artifact.version}") from None
+    if not any(member.artifact.binaries for member in group.sources):
         return str(version)
-    return str(Version(f"{version}{'.' if version.local else '+'}{local_label(family.variant)}"))
+    return str(Version(f"{version}{'.' if version.local else '+'}{local_label(group.variant)}"))
 
 
-def stem_of(family: WheelGroup, part: WheelSource) -> str:
-    return f"{part.name.replace('-', '_')}-{version_of(family, part)}"
+def stem_of(group: WheelGroup, source: WheelSource) -> str:
+    """Return NAME-VERSION, as the wheel's file name starts."""
+    return f"{source.name.replace('-', '_')}-{version_of(group, source)}"
 
 
-def tags_of(part: WheelSource) -> tuple[str, str]:
-    """Return its build tag, which may be empty, and its other tags before auditwheel has checked them."""
-    abi, python = part.artifact.python_abi, "py3-none"
-    if abi and abi.startswith("cp") and not part.linked:
+def tags_of(source: WheelSource) -> tuple[str, str]:
+    """Return the wheel's build tag, which may be empty, and its other tags before auditwheel has run."""
+    abi = source.artifact.python_abi
+    python = "py3-none"
+    if abi and abi.startswith("cp") and not source.linked:
         # No installer takes an ABI tag without a platform, and pure Python has no ABI.
-        python = f"py{abi[2:].removesuffix('t')}-none" if part.is_one_of_several else python
+        if source.has_other_pythons:
+            python = f"py{abi[2:].removesuffix('t')}-none"
     elif abi and abi.startswith("cp"):
         python = f"{abi.removesuffix('t')}-{abi}"
-    elif any(binary.python_abi for binary in part.linked):
-        python = f"cp{python_of(part.build).replace('.', '')}-abi3"
-    platform = f"linux_{processor(part.build.output.subdir)}" if part.linked else "any"
-    return str(part.build.output.recipe["build"].get("number") or "").lstrip("0"), f"{python}-{platform}"
+    elif any(binary.python_abi for binary in source.linked):
+        python = f"cp{python_of(source.build).replace('.', '')}-abi3"
+    platform = f"linux_{processor(source.build.output.subdir)}" if source.linked else "any"
+    build_tag = str(source.build.output.recipe["build"].get("number") or "").lstrip("0")
+    return build_tag, f"{python}-{platform}"
 
 
-def pin(family: WheelGroup, part: WheelSource) -> str:
-    return f"{part.name}=={version_of(family, part)}"
+def pin(group: WheelGroup, source: WheelSource) -> str:
+    return f"{source.name}=={version_of(group, source)}"
 
 
-def extras_of(family: WheelGroup) -> dict[str, list[WheelSource]]:
-    """Return the parts that each extra of the main wheel brings. Those under "" always come with it."""
-    main = family.main
-    optional = [part for part in family.wheels if main.name in _names_below(family, part)]
-    extras = {_suffix(family, part.artifact.name): [part] for part in optional}
-    for bundle in family.bundles:
-        wanted = [part for part in family.parts if part.build in bundle.needs and part is not main]
-        name = _suffix(family, bundle.output.name)
-        if not name or not any(part.left_out for part in wanted):
-            extras[name] = [part for part in wanted if part in optional]
-    if with_torch := [part for part in optional if part.links_torch]:
+def extras_of(group: WheelGroup) -> dict[str, list[WheelSource]]:
+    """Return the wheels that each extra of the main wheel brings. Those under "" always come with it."""
+    main = group.main
+    optional = [source for source in group.wheels if main.name in _required_names(group, source)]
+    extras = {_suffix(group, source.artifact.name): [source] for source in optional}
+    for bundle in group.bundles:
+        wanted = [source for source in group.sources if source.build in bundle.needs and source is not main]
+        name = _suffix(group, bundle.output.name)
+        if not name or not any(source.left_out for source in wanted):
+            extras[name] = [source for source in wanted if source in optional]
+    if with_torch := [source for source in optional if source.links_torch]:
         extras.setdefault("torch", with_torch)
     # The version names a GPU toolkit, so users expect the plugin for it.
-    plugins = [part for part in optional if any(one.code for one in part.linked) and not part.links_torch]
+    plugins = [
+        source
+        for source in optional
+        if any(binary.code for binary in source.linked) and not source.links_torch
+    ]
     extras[""] = list(dict.fromkeys([*extras.get("", ()), *plugins]))
     return extras
 
 
-def _names_below(family: WheelGroup, part: WheelSource) -> set[str]:
-    return {one.name for one in family.with_required(part) if one is not part}
+def _required_names(group: WheelGroup, source: WheelSource) -> set[str]:
+    return {required.name for required in group.with_required(source) if required is not source}
 
 
-def _suffix(family: WheelGroup, name: str) -> str:
-    return canonicalize_name(name).removeprefix(family.main.name).lstrip("-")
+def _suffix(group: WheelGroup, name: str) -> str:
+    """Return the name of the extra that stands for a package: cuda for NAME-cuda."""
+    return canonicalize_name(name).removeprefix(group.main.name).lstrip("-")
 
 
-def write_metadata(plan: Plan, family: WheelGroup, part: WheelSource, info: Path) -> None:
+def write_metadata(plan: Plan, group: WheelGroup, source: WheelSource, info: Path) -> None:
     """Write METADATA and WHEEL into the wheel's dist-info folder, over the project's own."""
     info.mkdir(exist_ok=True)
-    own = (info / "METADATA").read_text("utf-8") if part.metadata else _new_metadata(part)
-    metadata = Parser().parsestr(own)
-    metadata.replace_header("Version", version_of(family, part))
-    if not metadata["Requires-Python"] and (python := lowest_python(part.artifact.depends)):
+    text = (info / "METADATA").read_text("utf-8") if source.metadata else _new_metadata(source)
+    metadata = Parser().parsestr(text)
+    metadata.replace_header("Version", version_of(group, source))
+    if not metadata["Requires-Python"] and (python := lowest_python(source.artifact.depends)):
         metadata["Requires-Python"] = f">={python}"
     listed = metadata.get_all("Requires-Dist", [])
     declared = {canonicalize_name(Requirement(line).name) for line in listed if "extra" not in line}
-    lines = [line for line in _python_requirements(plan, part) if Requirement(line).name not in declared]
-    lines += [pin(family, other) for other in family.required_by(part)]
-    lines += [wheel.requirement for wheel in map(family.library_wheel, part.needed) if wheel]
-    lines += [_torch_requirement(plan, part)] if part.links_torch else []
-    if part.name == family.main.name:
-        lines += _add_extras(family, metadata)
+    lines = [line for line in _python_requirements(plan, source) if Requirement(line).name not in declared]
+    lines += [pin(group, required) for required in group.required_by(source)]
+    lines += [wheel.requirement for wheel in map(group.library_wheel, source.needed) if wheel]
+    if source.links_torch:
+        lines.append(_torch_requirement(plan, source))
+    if source.name == group.main.name:
+        lines += _add_extras(group, metadata)
     for line in dict.fromkeys(lines):
         metadata["Requires-Dist"] = line
     (info / "METADATA").write_text(_dumps(metadata), "utf-8")
-    number, tags = tags_of(part)
-    lines = ["Wheel-Version: 1.0", "Generator: gpuforge", f"Root-Is-Purelib: {str(not part.linked).lower()}"]
-    lines += [f"Tag: {tags}", *([f"Build: {number}"] if number else [])]
+    number, tags = tags_of(source)
+    lines = [
+        "Wheel-Version: 1.0",
+        "Generator: gpuforge",
+        f"Root-Is-Purelib: {str(not source.linked).lower()}",
+    ]
+    lines.append(f"Tag: {tags}")
+    if number:
+        lines.append(f"Build: {number}")
     (info / "WHEEL").write_text("\n".join([*lines, ""]))
 
 
 def _dumps(metadata: Message) -> str:
-    """The email package's own writer would fold long lines, and encode text that is not ASCII."""
+    """Return METADATA's text. The email package's writer would fold long lines, and encode non-ASCII."""
     headers = "".join(f"{name}: {value}\n" for name, value in metadata.raw_items())
     return f"{headers}\n{metadata.get_payload()}"
 
 
-def _new_metadata(part: WheelSource) -> str:
-    about = part.build.output.recipe.get("about") or {}
-    fields = {"Metadata-Version": "2.1", "Name": part.name, "Version": "0"}
+def _new_metadata(source: WheelSource) -> str:
+    """Return a METADATA for a package that is no Python project, from its recipe."""
+    about = source.build.output.recipe.get("about") or {}
+    fields = {"Metadata-Version": "2.1", "Name": source.name, "Version": "0"}
     fields |= {"Summary": about.get("summary", ""), "License": about.get("license", "")}
     return "".join(f"{name}: {' '.join(str(value).split())}\n" for name, value in fields.items() if value)
 
 
-def _add_extras(family: WheelGroup, metadata: Message) -> list[str]:
+def _add_extras(group: WheelGroup, metadata: Message) -> list[str]:
     """Declare the extras, and return their requirements."""
     lines = []
-    for extra, parts in sorted(extras_of(family).items()):
+    for extra, sources in sorted(extras_of(group).items()):
         if extra and extra not in metadata.get_all("Provides-Extra", []):
             metadata["Provides-Extra"] = extra
-        lines += [pin(family, part) + (f'; extra == "{extra}"' if extra else "") for part in parts]
+        lines += [pin(group, source) + (f'; extra == "{extra}"' if extra else "") for source in sources]
     return lines
 
 
-def outside_specs(plan: Plan, part: WheelSource) -> list[str]:
-    """Return its requirements on other people's packages, apart from Python and torch."""
-    passed_over = {*plan.names, *PYTHON_ITSELF, *TORCH}
-    return [spec for spec in part.artifact.depends if spec_name(spec) not in passed_over and spec[:2] != "__"]
+def outside_specs(plan: Plan, source: WheelSource) -> list[str]:
+    """Return the package's requirements on other people's packages, apart from Python and torch."""
+    skipped = {*plan.names, *PYTHON_ITSELF, *TORCH}
+    return [
+        spec
+        for spec in source.artifact.depends
+        if spec_name(spec) not in skipped and not spec.startswith("__")
+    ]
 
 
-def _python_requirements(plan: Plan, part: WheelSource) -> list[str]:
-    """Return the Python projects that the recipe requires. Its torch is seen to apart."""
-    torch = [spec for spec in part.artifact.depends if spec_name(spec) in TORCH and not part.links_torch]
-    found = pip_requirements([*outside_specs(plan, part), *torch], part.build)
-    return list(filter(None, found.values()))
+def _python_requirements(plan: Plan, source: WheelSource) -> list[str]:
+    """Return pip's requirements for the recipe's Python dependencies, except a torch that it links."""
+    torch = [spec for spec in source.artifact.depends if spec_name(spec) in TORCH and not source.links_torch]
+    for_pip = pip_requirements([*outside_specs(plan, source), *torch], source.build)
+    return list(filter(None, for_pip.values()))
 
 
-def _torch_requirement(plan: Plan, part: WheelSource) -> str:
-    used = plan.builder_for(part.build).dependencies(part.package)
-    built_with = next((one.version for one in used if one.name in TORCH), "")
+def _torch_requirement(plan: Plan, source: WheelSource) -> str:
+    """Return the requirement on torch: one release for its unstable ABI, and otherwise a lower bound."""
+    used = plan.builder_for(source.build).dependencies(source.package)
+    built_with = next((package.version for package in used if package.name in TORCH), "")
     release = ".".join(re.findall(r"\d+", built_with)[:2])
     if not release:
-        raise WheelFailure(part.build, "it links torch, which is not among its host requirements")
-    if "libtorch_python.so" in part.needed or any(one.torch_abi == "unstable" for one in part.linked):
+        raise WheelFailure(source.build, "it links torch, which is not among its host requirements")
+    if "libtorch_python.so" in source.needed or any(
+        binary.torch_abi == "unstable" for binary in source.linked
+    ):
         return f"torch=={release}.*"
-    specs = [spec for spec in (*part.artifact.depends, *part.artifact.constrains) if spec_name(spec) in TORCH]
+    specs = [
+        spec for spec in (*source.artifact.depends, *source.artifact.constrains) if spec_name(spec) in TORCH
+    ]
     floors = [bound for spec in specs for bound in pip_bounds(spec).split(",") if bound.startswith(">")]
     return f"torch{floors[0]}" if floors else f"torch>={release}"

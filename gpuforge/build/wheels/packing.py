@@ -1,4 +1,4 @@
-"""Writes a part's wheel, which auditwheel completes with other packages' libraries, checks and tags."""
+"""Writes a package's wheel, which auditwheel completes with other packages' libraries, checks and tags."""
 
 import os
 import re
@@ -6,10 +6,10 @@ import sys
 import zipfile
 from pathlib import Path
 
+from gpuforge.build.wheels.groups import WheelGroup, WheelSource, is_from_the_machine
 from gpuforge.build.wheels.layout import NO_PREFIX, lay_out, unpack
 from gpuforge.build.wheels.metadata import outside_specs, stem_of, tags_of, write_metadata
-from gpuforge.build.wheels.parts import WheelGroup, WheelSource, is_the_machines
-from gpuforge.build.wheels.sources import GLIBC, WheelFailure, too_new_library
+from gpuforge.build.wheels.rebuilding import GLIBC, WheelFailure, too_new_library
 from gpuforge.conda.tools import program
 from gpuforge.facts.folders import read_path
 from gpuforge.loader.manylinux import is_manylinux
@@ -21,25 +21,27 @@ from gpuforge.util.platforms import processor
 from gpuforge.util.process import capture
 
 
-def link_requirements(plan: Plan, part: WheelSource, prefix: Path, to_copy: bool) -> Path:
-    """Install the other people's packages that it runs with, once. Return their folder of libraries.
+def link_requirements(plan: Plan, source: WheelSource, prefix: Path, to_copy: bool) -> Path:
+    """Install the other people's packages that the source runs with, once. Return their folder of libraries.
 
     Libraries that are `to_copy` into a wheel must not name the folder, which differs between checkouts.
     """
     from gpuforge.conda import solver  # slow to load
 
     if not prefix.exists():
-        index = solver.Index(part.build.channels, part.build.output.subdir, to_install=True)
-        records, named = index.solve(outside_specs(plan, part)), NO_PREFIX if to_copy else None
-        solver.link(records, prefix, platform=part.build.output.subdir, named_prefix=named)
+        index = solver.Index(source.build.channels, source.build.output.subdir, to_install=True)
+        records = index.solve(outside_specs(plan, source))
+        named = NO_PREFIX if to_copy else None
+        solver.link(records, prefix, platform=source.build.output.subdir, named_prefix=named)
     return prefix / "lib"
 
 
-def why_not_to_copy(family: WheelGroup, part: WheelSource, folder: Path) -> str:
+def why_not_to_copy(group: WheelGroup, source: WheelSource, folder: Path) -> str:
     """Return why the libraries in the folder that its wheel would need cannot go into it, or nothing."""
     reasons = []
 
     def needs(name: str) -> list[str]:
+        """Return the libraries that one needs in turn, and note any reason against copying it."""
         path = (folder / name).resolve()
         (library,) = read_path(path)
         # A package may hold only a link to the machine's copy.
@@ -49,39 +51,41 @@ def why_not_to_copy(family: WheelGroup, part: WheelSource, folder: Path) -> str:
             reasons.append(
                 f"it needs {name}, which conda-forge builds for a newer {too_new} than manylinux has"
             )
-        names = [one for binary in library.binaries for one in binary.needed if not is_manylinux(one)]
-        reasons.extend(f"it needs {name}, which needs {one}" for one in names if is_of_a_gpu(one))
+        names = [
+            needed for binary in library.binaries for needed in binary.needed if not is_manylinux(needed)
+        ]
+        reasons.extend(f"it needs {name}, which needs {needed}" for needed in names if is_of_a_gpu(needed))
         return [] if reasons else names
 
     def is_of_a_gpu(name: str) -> bool:
-        return bool(family.library_wheel(name)) or is_the_machines(name)
+        return bool(group.library_wheel(name)) or is_from_the_machine(name)
 
-    reachable(family.to_copy(part), needs)
+    reachable(group.to_copy(source), needs)
     return reasons[0] if reasons else ""
 
 
-def pack(plan: Plan, family: WheelGroup, part: WheelSource, folder: Path, libraries: Path | None) -> Path:
-    """Return the wheel, which is written in the folder. The package's own files stay there, in prefix/."""
-    stem, tree = stem_of(family, part), folder / "tree"
-    unpack(part.package, folder / "prefix")
+def pack(plan: Plan, group: WheelGroup, source: WheelSource, folder: Path, libraries: Path | None) -> Path:
+    """Write the wheel in the folder, and return it. The package's own files stay there, in prefix/."""
+    stem, tree = stem_of(group, source), folder / "tree"
+    unpack(source.package, folder / "prefix")
     tree.mkdir()
-    lay_out(family, part, folder / "prefix", tree, stem)
-    write_metadata(plan, family, part, tree / f"{stem}.dist-info")
-    wheel = folder / ("-".join(filter(None, (stem, *tags_of(part)))) + ".whl")
-    compression = zipfile.ZIP_STORED if part.linked else zipfile.ZIP_DEFLATED  # auditwheel unpacks it again
+    lay_out(group, source, folder / "prefix", tree, stem)
+    write_metadata(plan, group, source, tree / f"{stem}.dist-info")
+    wheel = folder / ("-".join(filter(None, (stem, *tags_of(source)))) + ".whl")
+    compression = zipfile.ZIP_STORED if source.linked else zipfile.ZIP_DEFLATED  # auditwheel unpacks it again
     with ReproducibleWheel(wheel, "w", compression) as archive:
         for path in filter(Path.is_file, sorted(tree.rglob("*"))):
             archive.add(path.relative_to(tree).as_posix(), path.read_bytes(), path.stat().st_mode)
     remove_folder(tree)
-    return _repaired(family, part, wheel, libraries) if part.linked else wheel
+    return _repaired(group, source, wheel, libraries) if source.linked else wheel
 
 
-def _repaired(family: WheelGroup, part: WheelSource, wheel: Path, libraries: Path | None) -> Path:
+def _repaired(group: WheelGroup, source: WheelSource, wheel: Path, libraries: Path | None) -> Path:
     """Run `auditwheel repair`, and return the wheel that takes this one's place."""
-    platform = "manylinux_{}_{}_{}".format(*GLIBC, processor(part.build.output.subdir))
+    platform = "manylinux_{}_{}_{}".format(*GLIBC, processor(source.build.output.subdir))
     command = [sys.executable, "-P", "-m", "auditwheel", "repair", str(wheel)]
     command += [f"--plat={platform}", "--only-plat", f"--wheel-dir={wheel.parent}/repaired"]
-    command += [f"--exclude={library}" for library in family.not_to_copy(part)]
+    command += [f"--exclude={library}" for library in group.not_to_copy(source)]
     env = {
         "PATH": f"{Path(program('patchelf')).parent}{os.pathsep}{os.defpath}",
         "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
@@ -92,8 +96,8 @@ def _repaired(family: WheelGroup, part: WheelSource, wheel: Path, libraries: Pat
         env["LD_LIBRARY_PATH"] = str(libraries)
     done = capture(command, env)
     if done.returncode:
-        said = re.sub(r"^.*?error: ", "", done.stderr.strip().splitlines()[-1])
-        raise WheelFailure(part.build, f"auditwheel refuses it: {said}")
+        message = re.sub(r"^.*?error: ", "", done.stderr.strip().splitlines()[-1])
+        raise WheelFailure(source.build, f"auditwheel refuses it: {message}")
     wheel.unlink()
     (repaired,) = (wheel.parent / "repaired").glob("*.whl")
     # Its zip file has the time of day, and modes that depend on the umask.

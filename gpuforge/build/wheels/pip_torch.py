@@ -27,7 +27,7 @@ _WHERE_UV_LOOKS = re.compile(r"UV_(\w*INDEX(_URL)?|FIND_LINKS|OVERRIDE|TORCH_BAC
 @dataclass(frozen=True)
 class PipTorch:
     folder: Path  # where it is installed, with its requirements
-    packages: list[Path]  # which lead there, under conda's names
+    packages: list[Path]  # shims under conda's names, which lead there
 
 
 def pip_torch(build: Build) -> PipTorch:
@@ -40,7 +40,7 @@ def pip_torch(build: Build) -> PipTorch:
     with lock(folder.with_suffix(".lock")):
         if not (folder / ".complete").exists():
             _install(wanted, python, folder)
-        return PipTorch(folder, [_package(spec, python, folder, build) for spec in build.torch_specs])
+        return PipTorch(folder, [_shim(spec, python, folder, build) for spec in build.torch_specs])
 
 
 def _install(wanted: str, python: str, folder: Path) -> None:
@@ -55,25 +55,28 @@ def _install(wanted: str, python: str, folder: Path) -> None:
     (folder / ".complete").touch()
 
 
-def _package(spec: str, python: str, folder: Path, build: Build) -> Path:
-    name, (record,) = spec_name(spec), folder.glob("torch-*.dist-info")
-    version = re.split(r"[-+]", record.name.removesuffix(".dist-info"))[1]
-    if version not in SpecifierSet(
-        pip_bounds(spec), prereleases=True
-    ):  # the builder would take conda's instead
+def _shim(spec: str, python: str, folder: Path, build: Build) -> Path:
+    """Return a conda package that meets the spec, and points Python and CMake to pip's torch."""
+    name = spec_name(spec)
+    (dist_info,) = folder.glob("torch-*.dist-info")
+    version = re.split(r"[-+]", dist_info.name.removesuffix(".dist-info"))[1]
+    # With any other version, the builder would take conda's torch instead.
+    if version not in SpecifierSet(pip_bounds(spec), prereleases=True):
         raise GpuforgeError(
             f"uv has installed torch {version}, and the recipe asks for {spec}",
             "Set that version in the variant, or remove uv's override.",
         )
     # The build string must match whatever the recipe asks for, such as cuda12*.
     glob = "".join(spec.split()[2:3]) or "*"
-    string = glob.replace("*", f"_{BUILD_PREFIX}{digest(str(folder))[:8]}", 1).replace("*", "").lstrip("_")
+    build_string = (
+        glob.replace("*", f"_{BUILD_PREFIX}{digest(str(folder))[:8]}", 1).replace("*", "").lstrip("_")
+    )
     config = shlex.quote(str(folder / "torch/share/cmake/Torch"))
     files = {f"etc/conda/activate.d/pip-{name}.sh": f"export Torch_DIR={config}\n".encode()}
     if name != "libtorch":
         files[f"lib/python{python}/site-packages/pip-torch.pth"] = f"{folder}\n".encode()
-    index = {"name": name, "version": version, "build": string, "build_number": 0}
-    path = folder / f"{name}-{version}-{string}{formats.LEGACY}"
+    index = {"name": name, "version": version, "build": build_string, "build_number": 0}
+    path = folder / f"{name}-{version}-{build_string}{formats.LEGACY}"
     if not path.exists():
         write_package(path, {**index, "subdir": build.output.subdir, "depends": []}, files)
     return path

@@ -29,6 +29,7 @@ def pip_bounds(spec: str) -> str:
 
 
 def lowest_python(specs: Iterable[str]) -> str | None:
+    """Return the oldest Python that the specs allow, such as 3.11, if they have a lower bound."""
     lowest = VersionRange([spec for spec in specs if spec_name(spec) == "python"]).lowest()
     return "{}.{}".format(*lowest) if lowest and len(lowest) > 1 else None
 
@@ -46,13 +47,14 @@ def pip_requirements(specs: Sequence[str], build: Build) -> dict[str, str | None
     """
     from gpuforge.conda import solver  # slow to load
 
-    index, found = solver.Index(build.channels, build.output.subdir), dict[str, str | None]()
+    index = solver.Index(build.channels, build.output.subdir)
+    requirements: dict[str, str | None] = {}
     for spec in specs:
         if spec_name(spec) in TORCH:
-            found[spec] = f"torch{pip_bounds(spec)}"
+            requirements[spec] = f"torch{pip_bounds(spec)}"
             continue
         newest = sorted(index.query([spec]), key=lambda record: (record.version, record.build_number))[-1:]
-        files = [name for own in solver.file_lists(newest) for name in own]
+        files = [name for file_list in solver.file_lists(newest) for name in file_list]
         names = sorted({canonicalize_name(match[1]) for match in map(_RECORD.match, files) if match})
-        found[spec] = f"{names[0]}{pip_bounds(spec)}" if len(names) == 1 else None
-    return found
+        requirements[spec] = f"{names[0]}{pip_bounds(spec)}" if len(names) == 1 else None
+    return requirements

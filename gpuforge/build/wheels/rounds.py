@@ -7,7 +7,7 @@ from gpuforge.build.caches import Caches
 from gpuforge.build.results import WheelResult
 from gpuforge.build.runner import Result
 from gpuforge.build.wheels.building import IndexBuilder, update_index
-from gpuforge.build.wheels.sources import WheelFailure
+from gpuforge.build.wheels.rebuilding import WheelFailure
 from gpuforge.build.wheels.staleness import builds_of, own_indexes
 from gpuforge.conda.channel import Channel
 from gpuforge.plan.builds import Build, Plan
@@ -15,6 +15,8 @@ from gpuforge.plan.builds import Build, Plan
 
 @dataclass
 class WithWheels:
+    """A round of `build` that makes the conda packages, and then each variant's wheels."""
+
     build_packages: Callable[..., Mapping[Build, Result]]  # takes a plan, and perhaps other `selectors`
     dist: Channel
     selectors: Sequence[str]
@@ -25,21 +27,17 @@ class WithWheels:
     results: list[WheelResult] = field(default_factory=list)  # of the last round
 
     def __call__(self, plan: Plan) -> Mapping[Build, Result]:
-        """A build that gives only a wheel is among the failures if that fails, so that it can be mended."""
+        """Run the round. If the wheel of a wheel-only build fails, so does the build, for --fix to see."""
         known = list(dict.fromkeys(name for build in plan.builds for name in build.variant_names))
         variants = plan.variants_matching(self.selectors)
-        whole = [build.output.label for name in variants for build in builds_of(plan, name)]
-        selectors = [*self.selectors, *whole] if self.selectors else []
+        labels = [build.output.label for name in variants for build in builds_of(plan, name)]
+        selectors = [*self.selectors, *labels] if self.selectors else []
         results = dict(self.build_packages(plan, selectors=selectors))
         self.results = []
         for variant in variants:
-            own = [build for build in builds_of(plan, variant) if not _is_for_wheels(build)]
-            lacking = [build for build in own if results[build].outcome not in ("built", "fresh")]
-            # On Arm the channels lack some part's requirements, and the rest is still worth having.
-            may_lack = all(
-                one.is_for_a_rarer_platform and results[one].outcome == "unavailable" for one in lacking
-            )
-            if not may_lack or any(one.declared_archs for one in lacking):
+            conda_builds = [build for build in builds_of(plan, variant) if not _is_for_wheels(build)]
+            lacking = [build for build in conda_builds if results[build].outcome not in ("built", "fresh")]
+            if not all(_is_dispensable(build, results[build]) for build in lacking):
                 continue
             try:
                 builder = IndexBuilder(plan, self.dist, variant, self.caches, self.cores, lacking)
@@ -57,5 +55,11 @@ class WithWheels:
         return results
 
 
+def _is_dispensable(build: Build, result: Result) -> bool:
+    """Return whether an index can do without the build, as when Arm's channels lack what it needs."""
+    return build.is_for_a_rarer_platform and result.outcome == "unavailable" and not build.declared_archs
+
+
 def _is_for_wheels(build: Build) -> bool:
-    return any(one.gives_only_a_wheel for one in (build, *build.needs))
+    """Return whether the build gives no conda package, or needs one that gives none."""
+    return any(needed.gives_only_a_wheel for needed in (build, *build.needs))

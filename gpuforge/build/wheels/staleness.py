@@ -3,7 +3,7 @@
 import re
 
 from gpuforge.audit.budgets import load_budgets
-from gpuforge.build.wheels.sources import inputs_of
+from gpuforge.build.wheels.rebuilding import input_hash_of
 from gpuforge.conda.channel import Channel
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.pypi.records import IndexRecord, Owner, indexes_in
@@ -17,17 +17,23 @@ def builds_of(plan: Plan, variant: str) -> list[Build]:
     return [build for build in plan.builds if variant in build.variant_names]
 
 
-def index_stamp(plan: Plan, variant: str, dist: Channel) -> str:
+def index_input_hash(plan: Plan, variant: str, dist: Channel) -> str:
+    """Return a hash of all that the variant's wheels depend on."""
     builds = builds_of(plan, variant)
-    settings = [one.to_yaml() for one in builds[0].variants if one.name == variant]
+    settings = [known.to_yaml() for known in builds[0].variants if known.name == variant]
     budgets = dict(load_budgets(plan.project.settings))  # a wheel's size is not known before it is made
     return digest(
-        [LAYOUT, settings, budgets, {build.output.label: inputs_of(plan, build, dist) for build in builds}]
+        [
+            LAYOUT,
+            settings,
+            budgets,
+            {build.output.label: input_hash_of(plan, build, dist) for build in builds},
+        ]
     )
 
 
 def index_name(plan: Plan, variant: str) -> str:
-    """Return its folder, such as cuda129 or cuda129-aarch64."""
+    """Return the name of the index's folder, such as cuda129 or cuda129-aarch64."""
     platform = plan.project.target_platform or native_platform()
     return variant if platform == PLATFORMS[0] else f"{variant}-{processor(platform)}"
 
@@ -39,9 +45,9 @@ def owner_of(plan: Plan) -> Owner:
 def own_indexes(plan: Plan, dist: Channel) -> list[tuple[str, IndexRecord]]:
     """Return the project's records in the channel's indexes for the plan's platform, with their variants."""
     endings = "|".join(f"-{processor(platform)}" for platform in PLATFORMS[1:])
-    found = []
+    indexes = []
     for name, records in indexes_in(dist.folder).items():
         variant = re.sub(f"({endings})$", "", name)
         if name == index_name(plan, variant):
-            found += [(variant, record) for record in records.of(owner_of(plan))]
-    return found
+            indexes += [(variant, record) for record in records.of(owner_of(plan))]
+    return indexes

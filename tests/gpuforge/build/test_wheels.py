@@ -29,7 +29,7 @@ def wheels(toy, status=0):
 
 
 @pytest.mark.slow
-def test_wheels_are_built_kept_tested_and_published(toy, tmp_path):
+def test_wheels_are_built_cached_tested_and_published(toy, tmp_path):
     with_pet(toy)
     built = dict.fromkeys(("libpet", "pet-core", "pet-toys"), "built")
     assert wheels(toy) == built | {"unrelated": "left out"}
@@ -110,7 +110,7 @@ def test_cudas_libraries_come_from_nvidias_wheels(library, major, requirement, f
 
 
 @pytest.mark.slow
-def test_an_index_is_mended_and_held_to_its_budget(toy, tmp_path):
+def test_an_index_is_repaired_and_held_to_its_budget(toy, tmp_path):
     wheels(with_pet(toy))
     page = toy.dist / "wheels/default/pet/index.html"
     before = page.read_bytes()
@@ -184,7 +184,7 @@ def test_a_wheel_that_passed_is_tested_again_with_other_tags(toy, monkeypatch):
     for name, value in toy.env.items():
         monkeypatch.setenv(name, value)
     for module in (metadata, packing):
-        monkeypatch.setattr(module, "tags_of", lambda part: ("", "cp312-cp312-any"))
+        monkeypatch.setattr(module, "tags_of", lambda source: ("", "cp312-cp312-any"))
     (result,) = api.build(toy.root, channels=str(toy.upstream), wheels=True).wheels
     assert result.outcome == "failed" and "cannot be installed" in result.reason
 
@@ -227,9 +227,9 @@ def test_a_wheel_with_a_copied_library_does_not_depend_on_the_folder_or_the_umas
         toy.build("--wheels", "-o", second)
     finally:
         os.umask(umask)
-    (one,), (other,) = (folder.glob("wheels/*/*/*.whl") for folder in (toy.dist, second))
-    assert one.read_bytes() == other.read_bytes()
-    with zipfile.ZipFile(one) as wheel:
+    (first,), (again,) = (folder.glob("wheels/*/*/*.whl") for folder in (toy.dist, second))
+    assert first.read_bytes() == again.read_bytes()
+    with zipfile.ZipFile(first) as wheel:
         (copied,) = (name for name in wheel.namelist() if "libdep" in name)
         assert b"/nonexistent/share" in wheel.read(copied)
 

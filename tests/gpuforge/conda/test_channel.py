@@ -82,7 +82,7 @@ def test_the_channel_is_valid_after_every_step_of_a_replacement(built, built_dis
     assert seen[-3:] == [3, 3, 4] and set(seen[:-3]) == {4}
 
 
-def test_a_damaged_channel_is_mended(built):
+def test_a_damaged_channel_is_repaired(built):
     subdir = built.dist / "linux-64"
     (subdir / "repodata.json").write_text("{")
     (subdir / "repodata.json.zst").write_text("left by another indexer")

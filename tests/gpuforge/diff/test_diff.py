@@ -80,7 +80,7 @@ def test_publish_shows_the_change_from_the_last_release(built, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("timestamp", [2, 1])
-def test_a_build_that_solvers_pass_over_for_its_rebuild_serves_nobody(compilers, tmp_path, timestamp):
+def test_a_build_that_solvers_skip_for_its_rebuild_serves_nobody(compilers, tmp_path, timestamp):
     old = conda({"lib/k.so": compilers.cuda("sm_70", "sm_90")}, build="cuda129_h1111111_0", timestamp=1)
     new = conda({"lib/k.so": compilers.cuda("sm_90")}, build="cuda129_h0000000_0", timestamp=timestamp)
     (package,) = api.diff(channel(tmp_path / "a", old), channel(tmp_path / "b", old, new)).packages
@@ -107,7 +107,7 @@ def test_a_channels_wheels_count_together_over_its_variants_and_with_their_pins(
         old, with_wheels(tmp_path / "moved", "third", core, wheel({}, requires=["pkg-core==1"]))
     ).ok
     result = api.diff(old, released("dropped", "second", "sm_90"))
-    lost = {(one.name, one.subdir): one.machines.lost for one in result.packages}
+    lost = {(package.name, package.subdir): package.machines.lost for package in result.packages}
     assert lost == {("pkg", "linux-64"): (), ("pkg", "wheels"): ("sm_70", "sm_75")}
 
 

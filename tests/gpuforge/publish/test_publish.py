@@ -207,7 +207,7 @@ def test_each_package_has_a_valid_bill_of_materials_beside_it(built, tmp_path):
             is None
         )
     (path,) = (tmp_path / "public").glob("*/toy-gpu*cuda129*.cdx.json")
-    assert [one["name"] for one in json.loads(path.read_text())["components"]] == ["toy-base"]
+    assert [component["name"] for component in json.loads(path.read_text())["components"]] == ["toy-base"]
 
 
 def test_someone_elses_page_is_kept_and_a_channel_among_the_sources_is_not_one(built):

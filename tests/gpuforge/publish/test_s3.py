@@ -33,9 +33,9 @@ main()
 
 def free_ports(count):
     sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [one.getsockname()[1] for one in sockets]
-    for one in sockets:
-        one.close()
+    ports = [listener.getsockname()[1] for listener in sockets]
+    for listener in sockets:
+        listener.close()
     return ports
 
 
@@ -90,7 +90,7 @@ class Bucket:
 
     def listing(self):
         found = self.client.list_objects_v2(Bucket=self.name).get("Contents", ())
-        return [one["Key"].removeprefix("conda/") for one in found]
+        return [entry["Key"].removeprefix("conda/") for entry in found]
 
     def get(self, key):
         return self.client.get_object(Bucket=self.name, Key=f"conda/{key}")["Body"]

@@ -33,7 +33,7 @@ def record_of(projects, *wheels):
     names = {path.name: path.name.partition("-")[0] for path in wheels}
     checksums = {path.name: file_digest(path) for path in wheels}
     sources = {file: f"{name}-1-0" for file, name in names.items()}
-    return IndexRecord("stamp", 0, checksums, sources, {}, {}, projects.split(), sorted(names.values()))
+    return IndexRecord("input hash", 0, checksums, sources, {}, {}, projects.split(), sorted(names.values()))
 
 
 def build(channel, projects, *wheels, **options):

@@ -61,7 +61,7 @@ def test_a_unit_with_no_code_for_the_gpu_loses_all_of_it(compilers):
 
 
 def test_a_fat_binary_among_data_is_slimmed(compilers):
-    flags = ["-fatbin", *(f"-gencode=arch=compute_{one},code=sm_{one}" for one in (80, 90))]
+    flags = ["-fatbin", *(f"-gencode=arch=compute_{number},code=sm_{number}" for number in (80, 90))]
     fatbin = compilers.make("nvcc", *flags, source="__global__ void k(int* a) { *a = 1; }", suffix=".cu")
     assert slim(compilers.holding(fatbin), "h100")[1].archs == ("sm_90",)
 

@@ -32,7 +32,10 @@ def library(compilers):
 
 def archs(path):
     return [
-        arch for one in api.audit(path, offline=True).packages for file in one.files for arch in file.archs
+        arch
+        for package in api.audit(path, offline=True).packages
+        for file in package.files
+        for arch in file.archs
     ]
 
 
@@ -64,7 +67,7 @@ def test_a_conda_package_gets_another_build_string_and_installs(library, tmp_pat
     for package in (output, original):
         channel.add(package)
     channel.sync()
-    assert [one.build for one in solver.Index([channel.folder.as_uri()]).solve(["pkg"])] == ["0"]
+    assert [record.build for record in solver.Index([channel.folder.as_uri()]).solve(["pkg"])] == ["0"]
     solver.install([channel.folder.as_uri()], ["pkg=*=*slim*"], tmp_path / "env")
     assert archs(tmp_path / "env/lib/lib.so") == ["sm_90"]
 
@@ -97,7 +100,7 @@ def test_a_copy_of_an_environment_leaves_the_original(environment):
 
 def test_doctor_explains_a_slimmed_environment_on_another_gpu(environment):
     def reasons(gpu, driver):
-        return [one.reason for one in api.doctor(prefix="env", gpu=gpu, driver=driver).packages]
+        return [package.reason for package in api.doctor(prefix="env", gpu=gpu, driver=driver).packages]
 
     too_old = reasons("h100", "11.8")
     api.slim("env", "h100")

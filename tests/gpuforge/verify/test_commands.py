@@ -50,7 +50,7 @@ def test_each_solver_sees_only_the_described_machine(channel, solver):
     )
     host = {"CONDA_OVERRIDE_CUDA": "12.0", "CONDA_OVERRIDE_GLIBC": "2.17"}
     found = results("--machines=m.toml", f"--solver={solver}", *channel, env=host, status=1)
-    assert [one["verdict"] for one in found] == ["native", "ptx", "fails", "unsolvable", "unsolvable"]
+    assert [result["verdict"] for result in found] == ["native", "ptx", "fails", "unsolvable", "unsolvable"]
     assert found[0]["packages"] == [{"name": "lib", "version": "1", "build": "new_h0000000_2"}]
     assert found[2]["reason"].endswith("ask for lib=*=old_*")
     assert "left" in found[4]["reason"] and "right" in found[4]["reason"]
@@ -69,7 +69,7 @@ def test_conda_forges_llama_cpp_needs_a_newer_driver_on_hopper(tmp_path):
         "".join('[[machine]]\ngpu = "{}"\ndriver = "{}"\n'.format(*row) for row in rows)
     )
     found = results("llama.cpp=7700", "--machines", tmp_path / "m.toml", status=1)
-    assert [one["verdict"] for one in found] == ["fails", "ptx", "native"]
+    assert [result["verdict"] for result in found] == ["fails", "ptx", "native"]
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_a_saved_machine_is_read_by_verify(channel):
     for card in ("h100", "v100"):
         cli("doctor", "lib", *channel, f"--gpu={card}", "--driver=550.54", "--save=m.toml")
     found = results("lib", "--machines=m.toml", *channel, status=1)
-    assert [(one["machine"], one["verdict"]) for one in found] == [
+    assert [(result["machine"], result["verdict"]) for result in found] == [
         ("sm_90, driver 12.4, glibc 2.28", "fails"),
         ("sm_70, driver 12.4, glibc 2.28", "native"),
     ]
@@ -110,7 +110,7 @@ def test_a_saved_machine_is_read_by_verify(channel):
 
 def test_doctor_names_what_cannot_run_and_a_cpu_torch(tmp_path, compilers):
     def loadable(target):
-        """It has its own stand-ins for the runtime's functions, so that the loader finds them."""
+        """It has its own stubs for the runtime's functions, so that the loader finds them."""
         names = "atexit hipLaunchKernel __hipPopCallConfiguration __hipRegisterFunction"
         names += " __hipRegisterFatBinary __hipUnregisterFatBinary"
         source = "".join(f"void {name}(void) {{}}" for name in names.split())
@@ -131,12 +131,12 @@ def test_doctor_names_what_cannot_run_and_a_cpu_torch(tmp_path, compilers):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(data)
     report = json.loads(cli("doctor", "--json", "--prefix", tmp_path, "--gpu=gfx1030", status=1).stdout)
-    assert [(one["name"], one["verdict"]) for one in report["packages"]] == [
+    assert [(package["name"], package["verdict"]) for package in report["packages"]] == [
         ("lib", "fails"),
         ("fits", "native"),
     ]
     assert "no code for gfx1030, only gfx90a" in report["packages"][0]["reason"]
-    assert [one["rule"] for one in report["findings"]] == ["cpu-torch"]
+    assert [finding["rule"] for finding in report["findings"]] == ["cpu-torch"]
 
 
 def test_an_older_version_is_suggested_where_the_newest_dropped_the_gpu(channel):

@@ -1,4 +1,4 @@
-"""The package that a build's wheel is made from: its conda package, or else one that is built for wheels."""
+"""Builds a package again for its wheel, where the conda package would not suit manylinux or pip's torch."""
 
 import copy
 import logging
@@ -45,15 +45,16 @@ def too_new_library(artifact: Artifact) -> str | None:
     return None
 
 
-def inputs_of(plan: Plan, build: Build, dist: Channel, root: Path | None = None) -> str:
-    """Return a digest of all that the build's wheel depends on. `root` is a copy of the project."""
-    stamp = record_for(plan, build, dist, root or plan.project.root)
-    stamp = replace(stamp, variants=[], outputs=[], outside=outside_inputs(build).digests)
+def input_hash_of(plan: Plan, build: Build, dist: Channel, root: Path | None = None) -> str:
+    """Return the input hash of the build's wheel. `root` is a copy of the project."""
+    record = record_for(plan, build, dist, root or plan.project.root)
+    record = replace(record, variants=[], outputs=[], outside=outside_inputs(build).digests)
     package = None if build.gives_only_a_wheel else dist.packages.get(build.output.path)
-    return digest([stamp.dumps(), package and package.content])
+    return digest([record.dumps(), package and package.content])
 
 
 def log_for(plan: Plan, build: Build) -> Path:
+    """Return the log of the build's wheel, emptied."""
     log = plan.project.scratch / "logs" / f"{build.output.label}.wheel.log"
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_bytes(b"")
@@ -69,7 +70,8 @@ class Rebuilder:
         self._known.packages = dict(dist.packages)
 
     def package(self, build: Build, with_pips_torch: bool) -> Path:
-        inputs = inputs_of(self._plan, build, self._dist)
+        """Return the build's package for a wheel, and build it unless it is cached."""
+        inputs = input_hash_of(self._plan, build, self._dist)
         folder = self._plan.project.scratch / "wheels" / f"{job_name(self._plan, build)}-{build.output.name}"
         folder = folder.with_name(f"{folder.name}-pip") if with_pips_torch else folder
         path = folder / digest([inputs, digest(_RELINK.read_bytes())]) / Path(build.output.path).name
@@ -88,7 +90,7 @@ class Rebuilder:
         work = "building %s against pip's torch" if torch else "linking %s again for manylinux"
         logging.getLogger(__name__).info(work, build.output.label)
         workspace = make_workspace(build, self._known, folder_for(plan, build))
-        if inputs_of(plan, build, self._dist, workspace.root) != inputs:
+        if input_hash_of(plan, build, self._dist, workspace.root) != inputs:
             raise WheelFailure(build, "its files have changed meanwhile")
         job = prepared_job(plan, build, workspace, self._caches, [torch.folder] if torch else [])
         for shim in torch.packages if torch else ():
