@@ -93,5 +93,5 @@ def test_the_bill_of_materials_names_a_runtime_only_where_it_is_linked_staticall
     sbom = json.loads(payload(next(toy.dist.glob("*/*.conda")), "info")["info/sbom.cdx.json"])
     (runtime,) = sbom["components"]
     assert (runtime["name"], runtime["scope"]) == ("cuda-cudart-static", "required")
-    linked = [one["value"] for one in runtime["properties"] if "statically" in one["name"]]
+    linked = [entry["value"] for entry in runtime["properties"] if "statically" in entry["name"]]
     assert linked == ["static.so"]

@@ -74,7 +74,7 @@ def test_a_setting_that_is_not_a_boolean_is_refused(toy):
     assert "Write true or false" in toy.run("build", status=2).stderr
 
 
-def test_a_read_only_leftover_does_not_stop_a_user_who_is_not_root(toy):
+def test_a_read_only_build_folder_does_not_stop_a_user_who_is_not_root(toy):
     toy.only("mkdir -p locked/in && chmod -R a-w locked && test -e ok")
     powerless = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000", "--cap-drop", "ALL"]
     command = [*powerless, *GPUFORGE, "build", "-c", toy.upstream]

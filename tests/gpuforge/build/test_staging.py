@@ -29,7 +29,7 @@ def staged(toy):
 def texts(toy):
     """Return the source that each package was made from, and a number that is new for each compile."""
     packages = Channel(toy.dist).packages.values()
-    found = [payload(one.path)[f"share/{one.index['name']}"].decode() for one in packages]
+    found = [payload(package.path)[f"share/{package.index['name']}"].decode() for package in packages]
     return [tuple(text.split(", ")) for text in found]
 
 

@@ -70,7 +70,7 @@ def test_a_meta_yaml_is_built_once_and_again_only_where_it_is_edited(meta, tmp_p
     assert f"cores=2 ccache={tmp_path}/ccache flags=.\n" in Path(base["log"]).read_text()
     assert info(meta, base, "about.json")["summary"] == "tux"
     assert f"toy-base 1.0 {base['build']}" in info(meta, gpu, "index.json")["depends"]
-    assert [one["_path"] for one in info(meta, gpu, "paths.json")["paths"]] == [
+    assert [entry["_path"] for entry in info(meta, gpu, "paths.json")["paths"]] == [
         "share/gpu.txt",
         "share/new.txt",
     ]

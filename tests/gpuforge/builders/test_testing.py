@@ -34,5 +34,5 @@ def test_a_failing_line_fails_the_build_and_is_shown_once(toy):
         {"python": {"imports": ["one"]}},
     ],
 )
-def test_no_kind_of_test_is_passed_over(toy, test):
+def test_no_kind_of_test_is_skipped(toy, test):
     assert log_of(toy, test, status=1)[1]["result"] == "failed"

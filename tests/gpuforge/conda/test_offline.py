@@ -156,8 +156,8 @@ def test_a_channel_with_a_credential_is_found_in_the_cache(toy, upstream, tmp_pa
     upstream.status = 503
     report = build(toy, upstream, force=True)
     assert report.ok, report.builds[0].reason
-    kept = [path.read_text() for path in tmp_path.glob("cache/records/*/*/*.json")]
-    assert kept and "4Channel" not in "".join([*kept, *report.warnings])
+    cached = [path.read_text() for path in tmp_path.glob("cache/records/*/*/*.json")]
+    assert cached and "4Channel" not in "".join([*cached, *report.warnings])
 
 
 def test_a_package_that_was_never_downloaded_is_named(toy, upstream):

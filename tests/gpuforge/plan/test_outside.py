@@ -98,20 +98,20 @@ def test_the_channel_list_and_a_dependency_rebuilt_under_its_name_count(toy, tmp
     toy.build()
     offer(tmp_path / "other", b"other")
     assert reason(toy) == "" and reason(toy, "-c", tmp_path / "other") == "changed: the channel list"
-    offer(toy.upstream, b"mended")
+    offer(toy.upstream, b"fixed")
     assert reason(toy) == "rebuilt in its channel under the same name: dep"
     toy.build()
-    assert (toy.said(), reason(toy)) == ("mended", "")
+    assert (toy.said(), reason(toy)) == ("fixed", "")
 
 
 def test_update_notices_a_rebuild_on_a_server(toy, remote, tmp_path):
     toy.only("cat $PREFIX/share/dep", requirements={"host": ["dep"]})
     toy.build("-c", f"{remote}/open")
     channel = Channel(tmp_path / "served")
-    channel.add(conda({"share/dep": b"mended"}, "dep", folder=tmp_path))
+    channel.add(conda({"share/dep": b"fixed"}, "dep", folder=tmp_path))
     os.utime(channel.folder / "linux-64/repodata.json", (2e9, 2e9))  # the server tells time in seconds
     toy.build("--update", "-c", f"{remote}/open")
-    assert toy.said() == "mended"
+    assert toy.said() == "fixed"
 
 
 @pytest.mark.parametrize(("target", "script"), [("outer/a.txt", "cat link"), ("outer", "cat link/a.txt")])

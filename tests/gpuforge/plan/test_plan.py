@@ -46,7 +46,7 @@ def test_outside_a_project_the_error_says_what_is_missing(toy):
     assert "no recipe/recipe.yaml" in toy.run("matrix", "-C", toy.upstream, status=2).stderr
 
 
-def test_an_optional_variant_with_no_compiler_is_passed_over_unless_named(toy):
+def test_an_optional_variant_with_no_compiler_is_skipped_unless_named(toy):
     (toy.root / "variants/cuda129.yaml").unlink()
     toy.edit("recipe/recipe.yaml", "    requirements:\n      run:", NEEDS_A_COMPILER)
     toy.edit("variants/cuda130.yaml", "cuda_archs", "variant_optional: true\ncuda_archs")

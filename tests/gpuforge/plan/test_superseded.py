@@ -73,7 +73,7 @@ outputs:
     for name in ("first", "second"):
         toy.write("recipe/recipe.yaml", recipe.replace("NAME", name))
         toy.build()
-    assert sorted(one.build_record.project for one in Channel(toy.dist).packages.values()) == [
+    assert sorted(package.build_record.project for package in Channel(toy.dist).packages.values()) == [
         "proj-first",
         "proj-second",
     ]
