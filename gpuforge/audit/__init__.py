@@ -10,10 +10,16 @@ from gpuforge.util.finding import Finding, Severity
 
 @dataclass(frozen=True)
 class Fault:
+    """What a rule yields: a `Finding`, less what the rule itself says."""
+
     file: str
     message: str
     fix: str
     severity: Severity | None = None  # if not the rule's usual one
+    library: str | None = None
+    symbol: str | None = None
+    requirement: str | None = None
+    archs: tuple[str, ...] = ()
 
 
 class NotChecked(Exception):
@@ -29,7 +35,7 @@ class Provided:
 
 
 def loadable(paths: Iterable[str]) -> set[str]:
-    """The names of the libraries among these, without the ones that exist only to be linked against."""
+    """Return the file names of these paths, less the libraries that exist only to be linked against."""
     return {path.rpartition("/")[2] for path in paths if not is_for_linking(path)}
 
 
@@ -43,6 +49,8 @@ class Loading:
 
 @dataclass(frozen=True)
 class Context:
+    """What the rules know besides the package itself."""
+
     # Raises NotChecked if it cannot say. It is asked only when a package needs a library that it lacks.
     provided: Callable[[Artifact], Provided]
     expected: Sequence[Arch] = ()
@@ -65,4 +73,5 @@ class Rule:
 
 
 def rule(name: str, severity: Severity) -> Callable[[Check], Rule]:
+    """Return a decorator that makes a function into a rule."""
     return lambda check: Rule(name, severity, check)

@@ -22,6 +22,7 @@ class Allowance:
 
 
 def load_allowances(path: Path, rules: Collection[str]) -> list[Allowance]:
+    """Return the `[[allow]]` tables of a file. Each must name one of the `rules`, and give a reason."""
     allowances = []
     for where, entry in read_tables(path, "allow", SCHEMA):
         if entry.get("rule") not in rules:

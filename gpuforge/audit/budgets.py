@@ -16,10 +16,11 @@ def load_budgets(path: Path) -> Mapping[str, int]:
     """Return the most bytes for each glob of packages' names."""
     budgets = {}
     for glob, size in read_settings(path).get(KEY, {}).items():
-        if not (found := _SIZE.fullmatch(size)):
+        if not (match := _SIZE.fullmatch(size)):
             raise BadInput(
                 f"{place_of(path, [KEY, glob])}: the size budget of {glob} is {size!r}", BUDGET_EXAMPLE
             )
-        power = " kmg".index((found[2] or " ").lower())
-        budgets[glob] = round(float(found[1]) * (1024 if found[3] else 1000) ** power)
+        number, prefix, is_binary = match.groups(default="")
+        power = {"": 0, "k": 1, "m": 2, "g": 3}[prefix.lower()]
+        budgets[glob] = round(float(number) * (1024 if is_binary else 1000) ** power)
     return budgets

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gpuforge.audit import Context, Fault, NotChecked, rule
@@ -41,7 +42,7 @@ def arch_missing(artifact: Artifact, context: Context) -> Iterator[Fault]:
                 "Turn the back end on in the build script. "
                 "If the library compiles its kernels at run time, allow arch-missing in gpuforge.toml."
             )
-            yield Fault(artifact.label, message, fix)
+            yield Fault(artifact.label, message, fix, archs=tuple(map(str, expected)))
     if unread:
         raise NotChecked(f"{unread[0].path} has GPU code of an unknown format")
     if context.expected and artifact.errors:
@@ -49,21 +50,24 @@ def arch_missing(artifact: Artifact, context: Context) -> Iterator[Fault]:
 
 
 def _is_unread(binary: Binary, vendor: Vendor[Any]) -> bool:
+    """Return whether a binary has GPU code of the vendor's in a format that cannot be read."""
     return bool(binary.code.unknown_of(vendor.backend))
 
 
 def _incomplete(
     vendor: Vendor[Any], expected: Sequence[Arch], holders: Sequence[Binary], compiles: bool
 ) -> Iterator[Fault]:
-    """`compiles` says whether the package can also make kernels at run time."""
-    readable = [one for one in holders if not _is_unread(one, vendor)]
-    libraries = [one for one in readable if one.kind != "kernel" and not one.code.is_all_data]
+    """Yield a fault for each library, or group of kernel files, that lacks an expected architecture.
+
+    `compiles` says whether the package can also make kernels at run time.
+    """
+    readable = [binary for binary in holders if not _is_unread(binary, vendor)]
+    libraries = [binary for binary in readable if binary.kind != "kernel" and not binary.code.is_all_data]
     for binary in libraries:
-        if message := _lack(vendor, expected, binary.code):
-            yield Fault(binary.path, f"it has {message}", _PASS_THE_LIST)
-        elif message := _lack_in_units(vendor, expected, binary):
-            fix = "Pass the declared list to the compiler of every source file, unless it is meant for fewer."
-            yield Fault(binary.path, message, fix, "warning")
+        if fault := _missing_from(vendor, expected, [binary]) or _missing_from_units(
+            vendor, expected, binary
+        ):
+            yield fault
 
     # A bare kernel is for one architecture by its nature, so those of a folder count together.
     groups: dict[str, list[Binary]] = {}
@@ -74,43 +78,48 @@ def _incomplete(
             groups[binary.path] = [binary]
     loose = [binary for group in groups.values() for binary in group]
     is_all_it_has = loose and not libraries and not compiles
-    if is_all_it_has and (message := _lack(vendor, expected, _joined(loose))):
-        yield Fault(loose[0].path, f"it has {message}", _PASS_THE_LIST)
+    if is_all_it_has and (fault := _missing_from(vendor, expected, loose)):
+        yield fault
         return
     for group in groups.values():
-        if message := _lack(vendor, expected, _joined(group)):
-            subject = "its folder of kernel files" if group[0].kind == "kernel" else "its data"
-            yield Fault(group[0].path, f"{subject} has {message}", _PASS_THE_LIST, "warning")
+        subject = "its folder of kernel files" if group[0].kind == "kernel" else "its data"
+        if fault := _missing_from(vendor, expected, group, subject):
+            yield replace(fault, severity="warning")
 
 
-def _lack(vendor: Vendor[Any], expected: Sequence[Arch], code: GpuCode) -> str:
-    if missing := [arch for arch in expected if not vendor.holds(code, arch)]:
-        return f"no code for {_listed(missing)}; it has {_listed(code.of(vendor.backend))}"
-    return ""
-
-
-def _lack_in_units(vendor: Vendor[Any], expected: Sequence[Arch], binary: Binary) -> str:
-    if vendor.reader.chooses_units(binary.path.rpartition("/")[2]):
-        return ""
-    lacking, total, missing = 0, 0, set()
-    for unit, count in binary.code.kernel_units.items():
-        if unit.backend == vendor.backend and not unit.is_data:
-            code = unit.as_code()
-            own = {arch for arch in expected if not vendor.holds(code, arch)}
-            missing |= own
-            total += count
-            lacking += count if own else 0
-    if not missing:
-        return ""
-    names = _listed(arch for arch in expected if arch in missing)
-    return f"it has no code for {names} in {lacking} of its {total} compilation units"
-
-
-def _joined(binaries: Iterable[Binary]) -> GpuCode:
+def _missing_from(
+    vendor: Vendor[Any], expected: Sequence[Arch], binaries: Sequence[Binary], subject: str = "it"
+) -> Fault | None:
+    """Return a fault if none of the binaries has code for some expected architecture."""
     code = GpuCode()
     for binary in binaries:
         code.update(binary.code)
-    return code
+    missing = tuple(str(arch) for arch in expected if not vendor.holds(code, arch))
+    if not missing:
+        return None
+    message = f"{subject} has no code for {' '.join(missing)}; it has {_listed(code.of(vendor.backend))}"
+    return Fault(binaries[0].path, message, _PASS_THE_LIST, archs=missing)
+
+
+def _missing_from_units(vendor: Vendor[Any], expected: Sequence[Arch], binary: Binary) -> Fault | None:
+    """Return a warning if some of a library's compilation units lack an expected architecture."""
+    if vendor.reader.chooses_units(binary.path.rpartition("/")[2]):
+        return None
+    incomplete = total = 0
+    missing = set()
+    for unit, count in binary.code.kernel_units.items():
+        if unit.backend == vendor.backend and not unit.is_data:
+            code = unit.as_code()
+            total += count
+            if absent := {arch for arch in expected if not vendor.holds(code, arch)}:
+                missing |= absent
+                incomplete += count
+    if not missing:
+        return None
+    archs = tuple(str(arch) for arch in expected if arch in missing)
+    message = f"it has no code for {' '.join(archs)} in {incomplete} of its {total} compilation units"
+    fix = "Pass the declared list to the compiler of every source file, unless it is meant for fewer."
+    return Fault(binary.path, message, fix, "warning", archs=archs)
 
 
 def _listed(archs: Iterable[Arch]) -> str:
@@ -135,11 +144,10 @@ def device_link_missing(artifact: Artifact, context: Context) -> Iterator[Fault]
     It cannot be loaded."""
     for binary in artifact.binaries:
         for reader in (vendor.reader for vendor in vendors()):
-            if symbols := [
-                name for name in binary.code.unlinked if name.encode().startswith(reader.link_symbols)
-            ]:
+            symbols = [name for name in binary.code.unlinked if name.encode().startswith(reader.link_symbols)]
+            if symbols:
                 message = f"its device code was never linked, so nothing defines {symbols[0]}"
-                yield Fault(binary.path, message, reader.how_to_link)
+                yield Fault(binary.path, message, reader.how_to_link, symbol=symbols[0])
 
 
 @rule("runtime-too-old", "error")
@@ -154,13 +162,14 @@ def runtime_too_old(artifact: Artifact, context: Context) -> Iterator[Fault]:
                     binary.path,
                     f"it imports {function}, which needs {release} or later, but it is for {oldest}",
                     f"Build against {release} or later and require that, or do without the function.",
+                    symbol=function,
                 )
 
 
 def _newer_functions(
     artifact: Artifact, binary: Binary, toolkit: Toolkit
 ) -> Iterator[tuple[str, Version, str]]:
-    """Yield each function that the binary may not find, its first release, and what stands against that."""
+    """Yield each imported function that may be absent, its first release, and the older runtime allowed."""
     imports = binary.dynamic.imports.values() if binary.dynamic else ()
     runtime = re.compile(rf"{re.escape(toolkit.runtime_library)}\.so\.(\d{{1,3}})")
     linked = next(filter(None, map(runtime.fullmatch, binary.needed)), None)
@@ -182,14 +191,18 @@ def driver_linked(artifact: Artifact, context: Context) -> Iterator[Fault]:
         for library in driver.linked_names:
             if library in binary.needed:
                 message = f"it needs {library}, so it does not load on a machine with no driver"
-                yield Fault(binary.path, message, driver.how_to_load_lazily)
+                yield Fault(binary.path, message, driver.how_to_load_lazily, library=library)
 
 
 @rule("driver-unbounded", "warning")
 def driver_unbounded(artifact: Artifact, context: Context) -> Iterator[Fault]:
     """A conda package has CUDA code, and no lower bound on `__cuda`, `cuda-version` or `cudatoolkit`."""
     vendor, driver = driver_vendor(), versioned_driver()
-    holders = [one for one in artifact.binaries if one.code.of(vendor.backend) and not one.code.is_all_data]
+    holders = [
+        binary
+        for binary in artifact.binaries
+        if binary.code.of(vendor.backend) and not binary.code.is_all_data
+    ]
     if artifact.kind != "conda" or not holders:
         return
     if not allowed_versions(artifact, *driver.bounding_packages).lowest():

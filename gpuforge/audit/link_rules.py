@@ -21,8 +21,8 @@ _GCC = {
 _LIBSTDCXX = ("libstdcxx", "libstdcxx-ng")
 
 
-def _for_this_machine(artifact: Artifact) -> list[Binary]:
-    """A compiler's sysroot is only linked against."""
+def _outside_sysroot(artifact: Artifact) -> list[Binary]:
+    """Return the package's binaries outside a compiler's sysroot, which is only linked against."""
     return [binary for binary in artifact.binaries if "/sysroot/" not in binary.path]
 
 
@@ -33,7 +33,7 @@ def glibc_floor(artifact: Artifact, context: Context) -> Iterator[Fault]:
     floor = manylinux_level(artifact)
     if artifact.kind == "conda":
         floor = allowed_versions(artifact, "__glibc").lowest() or _CONDA_GLIBC
-    for binary in _for_this_machine(artifact):
+    for binary in _outside_sysroot(artifact):
         if floor and (used := binary.versions.get("GLIBC", ()))[:2] > floor:
             message = f"it imports GLIBC_{dotted(used)}, but the package installs on glibc {dotted(floor)}"
             how = "with stdlib('c')" if artifact.kind == "conda" else "in that manylinux image"
@@ -52,7 +52,8 @@ def _oldest_gcc_with(used: dict[str, tuple[int, ...]]) -> tuple[int, str]:
 def libstdcxx_floor(artifact: Artifact, context: Context) -> Iterator[Fault]:
     """A binary imports a newer libstdc++ than its package's `libstdcxx` bound (by gcc's major version)
     gives, or a newer libstdc++, libgcc_s, libatomic or zlib than its manylinux tag gives."""
-    is_required, level = bool(specs_on(artifact, *_LIBSTDCXX)), manylinux_level(artifact)
+    is_required = bool(specs_on(artifact, *_LIBSTDCXX))
+    level = manylinux_level(artifact)
     declared = (allowed_versions(artifact, *_LIBSTDCXX).lowest() or (4,))[0]
     for binary in artifact.binaries:
         used = {name: version for name, version in binary.versions.items() if name in _GCC and version[2:]}
@@ -74,10 +75,11 @@ def host_path(artifact: Artifact, context: Context) -> Iterator[Fault]:
     folder."""
     for binary in artifact.binaries:
         inside = ("$ORIGIN/", "${ORIGIN}/", *(f"{prefix}/" for prefix in artifact.prefixes))
-        if strays := [
+        outside = [
             entry or "." for entry in dict.fromkeys(binary.runpath) if not f"{entry}/".startswith(inside)
-        ]:
-            message = f"it loads libraries from {', '.join(strays)}, whatever the user has there"
+        ]
+        if outside:
+            message = f"it loads libraries from {', '.join(outside)}, whatever the user has there"
             yield Fault(
                 binary.path, message, "Use only run paths that start with $ORIGIN (CMake: INSTALL_RPATH)."
             )
@@ -88,20 +90,20 @@ def undeclared_library(artifact: Artifact, context: Context) -> Iterator[Fault]:
     """A binary needs a library that is neither in its package nor in a direct dependency. It is a warning if
     an indirect dependency has it. glibc, GPU drivers, an SDK that the package names, manylinux's list and
     ROCm for wheels, and torch's own libraries where torch is required or constrained, count as present."""
-    own = loadable([*artifact.members, *from_the_machine(artifact)])
+    present = loadable([*artifact.members, *from_the_machine(artifact)])
     given = [GLIBC, versioned_driver().libraries]
     if artifact.kind == "wheel":
-        own = {*own, *(name for binary in artifact.binaries for name in binary.needed if is_manylinux(name))}
+        present |= {name for binary in artifact.binaries for name in binary.needed if is_manylinux(name)}
     if specs_on(artifact, *TORCH):
         given.append(TORCH_LIBRARY)
-    lacking = [
+    external = [
         (binary.path, library)
-        for binary in _for_this_machine(artifact)
+        for binary in _outside_sysroot(artifact)
         for library in binary.needed
-        if library not in own and not any(pattern.fullmatch(library) for pattern in given)
+        if library not in present and not any(pattern.fullmatch(library) for pattern in given)
     ]
-    provided = context.provided(artifact) if lacking else None
-    for path, library in lacking:
+    provided = context.provided(artifact) if external else None
+    for path, library in external:
         if provided is None or library in provided.direct:
             continue
         if holder := provided.indirect.get(library):
@@ -110,12 +112,14 @@ def undeclared_library(artifact: Artifact, context: Context) -> Iterator[Fault]:
                 f"it needs {library}, which only an indirect dependency has",
                 f"Depend on {holder}.",
                 "warning",
+                library=library,
             )
         else:
             yield Fault(
                 path,
                 f"it needs {library}, which no dependency has",
                 "Depend on the package that holds it, or ship it.",
+                library=library,
             )
 
 

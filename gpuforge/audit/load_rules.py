@@ -62,13 +62,22 @@ _ENTRIES: dict[str, tuple[Severity, str]] = {
 
 
 def _rule(name: str, severity: Severity, entry: str) -> Rule:
+    """Return a rule that passes on the loader's findings of that name. `entry` is its text in the docs."""
+
     def check(artifact: Artifact, context: Context) -> Iterator[Fault]:
         if context.loading is None:
             return
         loading = context.loading(artifact)
-        for one in loading.findings:
-            if one.rule == name:
-                yield Fault(one.file, one.message, one.fix, one.severity)
+        for finding in loading.findings:
+            if finding.rule == name:
+                yield Fault(
+                    finding.file,
+                    finding.message,
+                    finding.fix,
+                    finding.severity,
+                    finding.library,
+                    finding.symbol,
+                )
         if name == "missing-symbol" and loading.unread:
             raise NotChecked(f"the symbols of {first_few(loading.unread)} are read only with --deep")
 

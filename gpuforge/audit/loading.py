@@ -34,7 +34,10 @@ _CPU_TORCH = {"libc10.so", "libtorch.so", "libtorch_cpu.so", "libtorch_python.so
 
 
 class Loadings:
-    """`given` are all the packages of one audit. With `deep`, a package's requirements are fetched."""
+    """Runs the model of the loader for the packages of one audit, once for each package or environment.
+
+    `given` are all of those packages. With `deep`, a package's requirements are fetched.
+    """
 
     def __init__(self, given: Sequence[Artifact] = (), deep: bool = False) -> None:
         self._given, self._deep = given, deep
@@ -42,6 +45,7 @@ class Loadings:
         self._fetched: dict[str, Artifact] = {}
 
     def of(self, artifact: Artifact, channels: Sequence[str] = ()) -> Loading:
+        """Return what the loader would meet in a package."""
         key = artifact.environment or artifact
         if key not in self._examined:
             self._examined[key] = self._examine(artifact, channels)
@@ -50,7 +54,7 @@ class Loadings:
 
     def _examine(self, artifact: Artifact, channels: Sequence[str]) -> Examination:
         if prefix := artifact.environment:
-            installed = [one for one in self._given if one.environment == prefix]
+            installed = [package for package in self._given if package.environment == prefix]
             result = examine_environment(prefix, installed, this_system())
             for finding in result.findings.pop(None, ()):
                 result.add(installed[0], finding)
@@ -69,14 +73,17 @@ class Loadings:
 
     def _given_requirements(self, artifact: Artifact) -> tuple[list[Artifact], bool]:
         """Return the wheels that it requires among those given, and whether they are all that it requires."""
-        names = Counter(one.name for one in self._given)
-        wheels = [one for one in self._given if one.kind == "wheel" and not one.environment]
+        names = Counter(package.name for package in self._given)
+        wheels = [package for package in self._given if package.kind == "wheel" and not package.environment]
         if artifact not in wheels:
             return [], False
-        packages = Packages([one for one in wheels if names[one.name] == 1 or one is artifact])
+        packages = Packages(
+            [package for package in wheels if names[package.name] == 1 or package is artifact]
+        )
         return packages.required_by(artifact)[1:], not packages.absent(artifact)
 
     def _solved(self, artifact: Artifact, channels: Sequence[str]) -> list[Artifact]:
+        """Return the conda packages that a solver installs with this one, downloaded and read."""
         from gpuforge.conda import solver  # slow to load
 
         records = _solve_requirements(artifact, channels)
@@ -87,23 +94,27 @@ class Loadings:
 
 
 def _solve_requirements(artifact: Artifact, channels: Sequence[str]) -> list["RepoDataRecord"]:
-    """An extension that only constrains torch leaves installing it to the user, so one that fits is added."""
+    """Return the records of what a package is installed with.
+
+    An extension that only constrains torch leaves installing it to the user, so one that fits is added.
+    """
     from gpuforge.conda import solver  # slow to load
 
     index = solver.Index(channels, artifact.platform)
     wanted = [spec for spec in required(artifact) if not spec.startswith("__")]
-    of_torch = {
+    torch_libraries = {
         name for binary in artifact.binaries for name in binary.needed if TORCH_LIBRARY.fullmatch(name)
     }
     # A JAX extension links nothing of JAX's.
-    can_spare_gpus = not of_torch and any(binary.has_xla_handlers for binary in artifact.binaries)
-    if of_torch and (torch := [spec for spec in artifact.constrains if spec_name(spec) in TORCH]):
+    can_spare_gpus = not torch_libraries and any(binary.has_xla_handlers for binary in artifact.binaries)
+    if torch_libraries and (torch := [spec for spec in artifact.constrains if spec_name(spec) in TORCH]):
         wanted += torch
-        can_spare_gpus = of_torch <= _CPU_TORCH
+        can_spare_gpus = torch_libraries <= _CPU_TORCH
     if can_spare_gpus:  # with no driver it gets a CPU build, which is gigabytes smaller
         driver = versioned_driver().virtual_package
         with suppress(solver.Unsolvable):
-            return index.solve(wanted, {k: v for k, v in solver.ANY_MACHINE.items() if k != driver})
+            machine = {name: version for name, version in solver.ANY_MACHINE.items() if name != driver}
+            return index.solve(wanted, machine)
     return index.solve(wanted) if wanted else []
 
 
@@ -112,10 +123,14 @@ def _installed_by_uv(wheel: Artifact, given: Sequence[Artifact]) -> list[Artifac
     python = f"3.{sys.version_info.minor}"
     if tagged := re.fullmatch(r"cp3(\d+)t?", wheel.python_abi or ""):
         python = f"3.{tagged[1]}"
-    others = [one for one in given if one.kind == "wheel" and not one.environment and one is not wheel]
-    links = sorted({Path(one.path).resolve().parent.as_uri() for one in others})
-    if users_own := os.environ.get("UV_FIND_LINKS"):  # a flag would replace these
-        links.append(users_own)
+    others = [
+        package
+        for package in given
+        if package.kind == "wheel" and not package.environment and package is not wheel
+    ]
+    links = sorted({Path(package.path).resolve().parent.as_uri() for package in others})
+    if users_links := os.environ.get("UV_FIND_LINKS"):  # a flag would replace these
+        links.append(users_links)
     with tempfile.TemporaryDirectory() as folder:
         command = [program("uv"), "pip", "install", "--quiet", "--only-binary=:all:", "--no-python-downloads"]
         command += [f"--python={sys.executable}", f"--python-version={python}"]
@@ -123,13 +138,13 @@ def _installed_by_uv(wheel: Artifact, given: Sequence[Artifact]) -> list[Artifac
         command += [f"--target={folder}/lib/python{python}/site-packages", os.path.realpath(wheel.path)]
         done = capture(command, {**os.environ, "UV_FIND_LINKS": ",".join(links)} if links else os.environ)
         if done.returncode:
-            said = " ".join(done.stderr.split())[-600:]
+            reason = " ".join(done.stderr.split())[-600:]
             raise GpuforgeError(
-                f"the requirements of {wheel.label} cannot be installed: {said}",
+                f"the requirements of {wheel.label} cannot be installed: {reason}",
                 "Name their index in UV_INDEX or their folder in UV_FIND_LINKS, or give their wheels too.",
             )
-        found = [one for one in read_environment(Path(folder)) if one.name != wheel.name]
-        return [_as_archive(one, f"lib/python{python}/site-packages/") for one in found]
+        requirements = [package for package in read_environment(Path(folder)) if package.name != wheel.name]
+        return [_as_archive(package, f"lib/python{python}/site-packages/") for package in requirements]
 
 
 def _as_archive(installed: Artifact, site: str) -> Artifact:

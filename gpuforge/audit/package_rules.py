@@ -1,6 +1,7 @@
 """Rules about ABIs, and about the files that a package installs."""
 
 import re
+import stat
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -14,16 +15,21 @@ from gpuforge.facts import Artifact
 from gpuforge.facts.requirements import allowed_versions
 from gpuforge.loader.packages import TORCH
 
+# The solver gives its refusal only as text.
+_NO_CANDIDATES = re.compile(
+    r"No candidates were found for ([\w.+-]+)|would require ([\w.+-]+) \S+(?: \S+)?, for which no candidates"
+)
+
 
 @rule("python-abi", "error")
 def python_abi(artifact: Artifact, context: Context) -> Iterator[Fault]:
     """A module that imports Python symbols is named or linked for one Python, in a package for every Python
     (abi3) or for another. To check an abi3 module's symbols against the limited API, use abi3audit."""
     for binary in artifact.binaries:
-        linked = [
-            f"cp3{found[1]}" for name in binary.needed if (found := re.match(r"libpython3\.(\d+)", name))
-        ]
-        abi = linked[0] if linked and binary.python_abi else binary.python_abi or ""
+        abi = binary.python_abi or ""
+        libpythons = [match for name in binary.needed if (match := re.match(r"libpython3\.(\d+)", name))]
+        if abi and libpythons:
+            abi = f"cp3{libpythons[0][1]}"
         if artifact.python_abi and abi.startswith("cp") and abi != artifact.python_abi:
             message = f"it loads only in {abi}, but the package is for {artifact.python_abi}"
             yield Fault(
@@ -41,7 +47,7 @@ def torch_abi(artifact: Artifact, context: Context) -> Iterator[Fault]:
         return
     allowed = allowed_versions(artifact, *TORCH)
     major = (allowed.lowest() or (2,))[0]
-    theirs = _string_abi(artifact.kind, allowed)
+    torch_string_abi = _string_abi(artifact.kind, allowed)
     for binary in artifact.binaries:
         if binary.torch_abi == "unstable" and allowed.allows(f"{major}.999"):
             message = "it imports unstable torch symbols, but the package allows any later torch"
@@ -50,10 +56,12 @@ def torch_abi(artifact: Artifact, context: Context) -> Iterator[Fault]:
                 message,
                 "Pin torch to the minor version that it was built with, or use torch/csrc/stable.",
             )
-        if theirs and binary.string_abi not in (None, theirs):
-            message = f"it has the {binary.string_abi} string ABI, but its torch has {theirs}"
+        if torch_string_abi and binary.string_abi not in (None, torch_string_abi):
+            message = f"it has the {binary.string_abi} string ABI, but its torch has {torch_string_abi}"
             yield Fault(
-                binary.path, message, f"Compile with -D_GLIBCXX_USE_CXX11_ABI={int(theirs == 'cxx11')}."
+                binary.path,
+                message,
+                f"Compile with -D_GLIBCXX_USE_CXX11_ABI={int(torch_string_abi == 'cxx11')}.",
             )
 
 
@@ -84,10 +92,12 @@ def uninstallable(artifact: Artifact, context: Context) -> Iterator[Fault]:
     """A package that was just built cannot be installed from its channels on any machine. Only `build` checks
     this."""
     if context.refusal and (refusal := context.refusal(artifact)):
+        absent = _NO_CANDIDATES.search(refusal)
         yield Fault(
             artifact.label,
             f"it cannot be installed: {refusal}",
             "Correct or loosen its run requirements, or add the channel that has them with -c.",
+            requirement=(absent[1] or absent[2]).rstrip(".") if absent else None,
         )
 
 
@@ -95,12 +105,10 @@ def uninstallable(artifact: Artifact, context: Context) -> Iterator[Fault]:
 def file_mode(artifact: Artifact, context: Context) -> Iterator[Fault]:
     """Other users cannot read a file, or cannot run one that its owner can, as in a shared installation."""
     for name, mode in artifact.members.items():
-        if (
-            mode is not None
-            and ".dist-info/" not in name
-            and (not mode & 0o004 or (mode & 0o100 and not mode & 0o001))
-        ):
-            verb = "run" if mode & 0o004 else "read"
+        if mode is None or ".dist-info/" in name:
+            continue
+        if not mode & stat.S_IROTH or (mode & stat.S_IXUSR and not mode & stat.S_IXOTH):
+            verb = "run" if mode & stat.S_IROTH else "read"
             yield Fault(
                 name,
                 f"its mode is {mode:04o}, so other users cannot {verb} it",
@@ -126,41 +134,49 @@ def clobber(artifact: Artifact, context: Context) -> Iterator[Fault]:
             )
 
 
-def _may_meet(one: Artifact, other: Artifact) -> bool:
-    if one is other or "file" in (one.kind, other.kind) or one.environment or other.environment:
+def _may_meet(artifact: Artifact, other: Artifact) -> bool:
+    """Return whether two package files are of a kind and a platform to be installed together."""
+    if (
+        artifact is other
+        or "file" in (artifact.kind, other.kind)
+        or artifact.environment
+        or other.environment
+    ):
         return False
-    platforms = {one.platform, other.platform} - {"noarch"} if one.kind == "conda" else set()
-    return one.name != other.name and one.kind == other.kind and len(platforms) < 2
+    platforms = {artifact.platform, other.platform} - {"noarch"} if artifact.kind == "conda" else set()
+    return artifact.name != other.name and artifact.kind == other.kind and len(platforms) < 2
 
 
 @lru_cache(maxsize=4096)
 def _installed(artifact: Artifact) -> frozenset[str]:
-    """noarch packages list site-packages with no Python version in the path."""
+    """Return the paths that a package installs, without Python's version, as noarch packages list them."""
     names = (name for name in artifact.members if not name.endswith(".pyc"))
     return frozenset(re.sub(r"^lib/python[\d.t]+/(?=site-packages/)", "", name) for name in names)
 
 
-def _exclusive(one: Artifact, other: Artifact) -> bool:
+def _exclusive(artifact: Artifact, other: Artifact) -> bool:
     """Return whether their requirements keep the two out of one environment."""
-    if one.kind != "conda":
+    if artifact.kind != "conda":
         return False
     from rattler import MatchSpec, PackageRecord  # slow to load, and seldom needed
     from rattler.exceptions import InvalidMatchSpecError, InvalidPackageNameError, InvalidVersionError
 
-    for first, second in ((one, other), (other, one)):
+    for first, second in ((artifact, other), (other, artifact)):
         try:
             record = PackageRecord(second.name, second.version, second.build, 0, second.platform)
-            on_it = (spec for spec in (*first.depends, *first.constrains) if spec_name(spec) == second.name)
-            if not all(MatchSpec(spec).matches(record) for spec in on_it):
+            specs_on_second = (
+                spec for spec in (*first.depends, *first.constrains) if spec_name(spec) == second.name
+            )
+            if not all(MatchSpec(spec).matches(record) for spec in specs_on_second):
                 return True
         except (InvalidMatchSpecError, InvalidVersionError, InvalidPackageNameError) as error:
             raise NotChecked(
                 f"the metadata of {first.label} or {second.label} is not valid: {error}"
             ) from None
-    for name in map(spec_name, one.depends + one.constrains):
-        if not allowed_versions(one, name).overlaps(allowed_versions(other, name)):
+    for name in map(spec_name, artifact.depends + artifact.constrains):
+        if not allowed_versions(artifact, name).overlaps(allowed_versions(other, name)):
             return True
-    ours, theirs = _pinned_builds(one), _pinned_builds(other)
+    ours, theirs = _pinned_builds(artifact), _pinned_builds(other)
     for name in ours.keys() & theirs.keys():
         if not fnmatchcase(ours[name], theirs[name]) and not fnmatchcase(theirs[name], ours[name]):
             return True

@@ -25,13 +25,14 @@ def audit_paths(
     deep: bool = False,
     budgets: Mapping[str, int] | None = None,
 ) -> Audit:
-    found = {path: list(read_path(path)) for path in paths}
-    everything = [artifact for artifacts in found.values() for artifact in artifacts]
+    """Audit every package and binary that the paths hold, each with all the others as its neighbours."""
+    artifacts_by_path = {path: list(read_path(path)) for path in paths}
+    everything = [artifact for artifacts in artifacts_by_path.values() for artifact in artifacts]
     loadings = Loadings(everything, deep)
     reports = []
-    for path, artifacts in found.items():
+    for path, artifacts in artifacts_by_path.items():
         for artifact in artifacts:
-            sources = [*_own_channel(artifact), *channels]
+            sources = [*_enclosing_channel(artifact), *channels]
             context = Context(
                 provider(sources, offline, everything),
                 expected,
@@ -58,7 +59,7 @@ def _wholly_absent(expected: Sequence[Arch], artifacts: Sequence[Artifact]) -> l
     return [arch for arch in expected if not any(code.is_for(arch) for code in codes)]
 
 
-def _own_channel(artifact: Artifact) -> list[str]:
+def _enclosing_channel(artifact: Artifact) -> list[str]:
     """Return the channel that the package lies in, if it does."""
     channel = Path(artifact.path).resolve().parent.parent
     return [channel.as_uri()] if (channel / "noarch/repodata.json").exists() else []

@@ -17,6 +17,11 @@ _Graph = Mapping[str, tuple[Iterable[str], Sequence[str]]]
 def provider(
     channels: Sequence[str], offline: bool, installed: Sequence[Artifact] = ()
 ) -> Callable[[Artifact], Provided]:
+    """Return a function that says which libraries a package's dependencies hold.
+
+    It looks among the `installed` packages for one in an environment, and otherwise solves in the channels.
+    """
+
     def provided(artifact: Artifact) -> Provided:
         if artifact.kind == "file":
             raise NotChecked("a file on its own declares no dependencies; audit its package")
@@ -24,24 +29,25 @@ def provider(
         if not wanted and not artifact.environment:
             return Provided()
         if artifact.environment:
-            beside = (other for other in installed if other.environment == artifact.environment)
+            beside = (package for package in installed if package.environment == artifact.environment)
             # An extra counts where it is installed.
-            graph = {other.name: (other.depends, list(other.members)) for other in beside}
-            return _sort(artifact.depends, graph)
+            graph = {package.name: (package.depends, list(package.members)) for package in beside}
+            return _libraries_of(artifact.depends, graph)
         if artifact.kind == "wheel":
             raise NotChecked("a wheel's dependencies are known once it is installed; audit the environment")
         if offline:
             raise NotChecked("it needs the channels, and --offline was given")
-        return _sort(wanted, _solved(wanted, channels, artifact))
+        return _libraries_of(wanted, _solved(wanted, channels, artifact))
 
     return provided
 
 
-def _key(spec: str) -> str:
+def _normalized_name(spec: str) -> str:
     return re.sub(r"[-_.]+", "-", spec_name(spec).lower())
 
 
 def _solved(wanted: Sequence[str], channels: Sequence[str], artifact: Artifact) -> _Graph:
+    """Return the dependencies and files of each package that a solver installs for the `wanted` specs."""
     from gpuforge.conda import solver  # slow to load, and not needed offline
 
     try:
@@ -57,18 +63,20 @@ def _solved(wanted: Sequence[str], channels: Sequence[str], artifact: Artifact) 
     }
 
 
-def _sort(wanted: Iterable[str], graph: _Graph) -> Provided:
+def _libraries_of(wanted: Iterable[str], graph: _Graph) -> Provided:
+    """Return the libraries of the `wanted` packages, and apart from those the libraries of what they need."""
     provided, seen = Provided(), set()
-    spelt = {_key(name): name for name in graph}
-    direct, indirect = [_key(spec) for spec in wanted], list[str]()
+    names = {_normalized_name(name): name for name in graph}
+    direct = [_normalized_name(spec) for spec in wanted]
+    indirect: list[str] = []
     for queue, libraries in ((direct, provided.direct), (indirect, provided.indirect)):
         for name in queue:
-            if name in seen or name not in spelt:
+            if name in seen or name not in names:
                 continue
             seen.add(name)
-            depends, files = graph[spelt[name]]
-            libraries.update(dict.fromkeys(loadable(file for file in files if ".so" in file), spelt[name]))
+            depends, files = graph[names[name]]
+            libraries.update(dict.fromkeys(loadable(file for file in files if ".so" in file), names[name]))
             # A metapackage, such as libstdcxx-ng, stands for what it pulls in.
             is_meta = all(".dist-info/" in file for file in files)
-            (queue if is_meta else indirect).extend(map(_key, depends))
+            (queue if is_meta else indirect).extend(map(_normalized_name, depends))
     return provided

@@ -1,7 +1,7 @@
 """Applies every rule to a package."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from gpuforge.audit import Context, NotChecked, Rule, gpu_rules, link_rules, load_rules, package_rules
 from gpuforge.audit.allowances import Allowance
@@ -9,14 +9,10 @@ from gpuforge.facts import Artifact
 from gpuforge.util.finding import Finding
 from gpuforge.util.text import first_few
 
-RULES = {
-    one.id: one
-    for module in (gpu_rules, link_rules, package_rules)
-    for one in vars(module).values()
-    if isinstance(one, Rule)
-} | {one.id: one for one in load_rules.RULES}
+_DECORATED = [*vars(gpu_rules).values(), *vars(link_rules).values(), *vars(package_rules).values()]
+RULES = {rule.id: rule for rule in (*_DECORATED, *load_rules.RULES) if isinstance(rule, Rule)}
 # These are about how a package was made. Once it is installed, the loader's rules say whether that matters.
-_OF_PACKAGING = (
+_WARNINGS_ONCE_INSTALLED = (
     "glibc-floor",
     "libstdcxx-floor",
     "host-path",
@@ -24,11 +20,13 @@ _OF_PACKAGING = (
     "torch-abi",
     "python-abi",
 )
-_OF_PATHS = ("clobber", "file-mode", "size-budget", "uninstallable")  # the rules that read no binary
+_READ_NO_BINARY = ("clobber", "file-mode", "size-budget", "uninstallable")
 
 
 @dataclass
 class Report:
+    """What the rules found in one package."""
+
     artifact: Artifact
     findings: list[Finding] = field(default_factory=list)
     allowed: dict[Finding, str] = field(default_factory=dict)  # with the reason given
@@ -46,13 +44,14 @@ class Report:
 
 
 def audit(artifact: Artifact, context: Context, allowances: Sequence[Allowance] = ()) -> Report:
+    """Apply every rule to a package. A rule that lacks what it needs is reported as not checked."""
     report = Report(artifact)
     for rule in RULES.values():
         # Without its metadata and its whole file list, most rules would report faults that are not there.
         if not artifact.complete:
             report.not_checked[rule.id] = "the package could not be read whole"
             continue
-        if rule.id not in _OF_PATHS and artifact.is_for_another_system:
+        if rule.id not in _READ_NO_BINARY and artifact.is_for_another_system:
             report.not_checked[rule.id] = (
                 f"only Linux binaries are read, and it has {first_few(artifact.foreign)}"
             )
@@ -60,15 +59,21 @@ def audit(artifact: Artifact, context: Context, allowances: Sequence[Allowance] 
         try:
             for fault in rule.check(artifact, context):
                 severity = fault.severity or rule.severity
-                if artifact.environment and rule.id in _OF_PACKAGING:
+                if artifact.environment and rule.id in _WARNINGS_ONCE_INSTALLED:
                     severity = "warning"
-                finding = Finding(rule.id, severity, fault.file, fault.message, fault.fix)
-                if allowance := next(
-                    (one for one in allowances if one.covers(rule.id, artifact.name, fault.file)), None
-                ):
-                    report.allowed[finding] = allowance.reason
+                finding = Finding(rule.id, **asdict(replace(fault, severity=severity)))
+                if reason := _reason_allowed(finding, artifact, allowances):
+                    report.allowed[finding] = reason
                 else:
                     report.findings.append(finding)
         except NotChecked as why:
             report.not_checked[rule.id] = str(why)
     return report
+
+
+def _reason_allowed(finding: Finding, artifact: Artifact, allowances: Sequence[Allowance]) -> str:
+    """Return the reason that the project gives for accepting a finding, or nothing."""
+    for allowance in allowances:
+        if allowance.covers(finding.rule, artifact.name, finding.file):
+            return allowance.reason
+    return ""

@@ -85,6 +85,7 @@ class Audit:
 
 
 def audited(report: Report) -> AuditedPackage:
+    """Return a report in the form that the API gives."""
     artifact = report.artifact
     return AuditedPackage(
         path=artifact.path,

@@ -1,4 +1,4 @@
-"""Keeps the result of examining an environment for as long as no file that it rests on changes."""
+"""Caches the result of examining an environment for as long as no file that it rests on changes."""
 
 import json
 import os
@@ -11,33 +11,34 @@ from gpuforge.util.cache import cache_folder, cache_json
 from gpuforge.util.digest import digest
 
 
-class Memo:
-    """One result for each `subject`. It holds only while the `question` stays the same."""
+class ResultCache:
+    """Holds one result for a `subject`, while its `inputs` and the files that it rests on stay the same."""
 
-    def __init__(self, subject: str, question: object) -> None:
+    def __init__(self, subject: str, inputs: object) -> None:
         self._file = cache_folder() / "environments" / f"{digest(os.fsencode(subject))}.json"
-        self._question = digest(ascii(question).encode())
+        self._input_hash = digest(ascii(inputs).encode())
 
-    def recall(self) -> Any:
-        """Return the result that was kept, or None."""
+    def load(self) -> Any:
+        """Return the cached result, or None."""
         with suppress(OSError, ValueError, LookupError, TypeError):  # there is none, or it is damaged
-            kept = json.loads(self._file.read_bytes())
-            if kept["question"] == self._question and kept["state"] == _summary(_states(kept["paths"])):
-                return kept["result"]
+            cached = json.loads(self._file.read_bytes())
+            if cached["inputs"] == self._input_hash and cached["state"] == _hash(_states(cached["paths"])):
+                return cached["result"]
         return None
 
-    def keep(self, result: object, paths: Iterable[str], started_ns: int) -> None:
-        """Keep the result, unless one of the `paths` has changed since the work on it started."""
+    def store(self, result: object, paths: Iterable[str], started_ns: int) -> None:
+        """Cache the result, unless one of the `paths` has changed since the work on it started."""
         code = Path(__file__).parent.parent
         paths = [*paths, *(str(path) for path in code.rglob("*") if path.suffix in (".py", ".toml"))]
         states = _states(paths)
         if any(state and state[0] >= started_ns for state in states):
             return
-        kept = {"question": self._question, "paths": paths, "state": _summary(states), "result": result}
-        cache_json(self._file, kept)
+        cached = {"inputs": self._input_hash, "paths": paths, "state": _hash(states), "result": result}
+        cache_json(self._file, cached)
 
 
 def _states(paths: Iterable[str]) -> list[tuple[int, int, int] | None]:
+    """Return the change time, inode and size of each file, or None for one that is not there."""
     states: list[tuple[int, int, int] | None] = []
     for path in paths:
         try:
@@ -48,5 +49,5 @@ def _states(paths: Iterable[str]) -> list[tuple[int, int, int] | None]:
     return states
 
 
-def _summary(states: object) -> str:
+def _hash(states: object) -> str:
     return digest(repr(states).encode())

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from gpuforge.doctor.cache import Memo
+from gpuforge.doctor.cache import ResultCache
 from gpuforge.doctor.results import Diagnosis, InstalledPackage, MachineFacts
 from gpuforge.facts import Artifact
 from gpuforge.facts.environments import read_environment, site_folders
@@ -28,36 +28,41 @@ _CLOCK_TICK_NS = 20_000_000  # a file's time may lag the clock by one tick
 
 
 def active_environment() -> Path:
+    """Return the activated virtual or conda environment, or else the one that runs this program."""
     return Path(os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix)
 
 
-def diagnose(found: Detected, prefix: Path | None, install: str | None) -> Diagnosis:
+def diagnose(detected: Detected, prefix: Path | None, install: str | None) -> Diagnosis:
     """Return what a machine has, and how the environment at `prefix` fares on it."""
-    machine = found.machine
-    system = this_system() if found.is_this_machine else described_system(machine)
-    packages, findings = _recall_or_examine(prefix.resolve(), machine, system) if prefix else ([], [])
-    findings = sorted([*found.findings, *findings], key=lambda finding: finding.severity)
+    machine = detected.machine
+    system = this_system() if detected.is_this_machine else described_system(machine)
+    packages, findings = _examine_with_cache(prefix.resolve(), machine, system) if prefix else ([], [])
+    findings = sorted([*detected.findings, *findings], key=lambda finding: finding.severity)
     facts = MachineFacts(
         summary=str(machine),
         gpus=tuple(map(str, machine.gpus)),
         driver=show(machine.driver) if machine.driver else None,
         glibc=show(machine.glibc),
         platform=machine.platform,
-        rdma=tuple(found.rdma),
-        memlock=found.memlock,
-        others=tuple(found.others),
+        rdma=tuple(detected.rdma),
+        memlock=detected.memlock,
+        others=tuple(detected.others),
     )
     warnings = tuple(unknown_warnings(machine.gpus))
     return Diagnosis(facts, prefix, tuple(packages), tuple(findings), install, warnings)
 
 
-def _recall_or_examine(
+def _examine_with_cache(
     prefix: Path, machine: Machine, system: System
 ) -> tuple[list[InstalledPackage], list[Finding]]:
+    """Return the environment's packages and findings, from the cache if nothing has changed."""
     tables = [dict(table) for vendor in vendors() for table in vendor.tables]
-    memo = Memo(f"{prefix} {machine}", (machine, system, tables))
-    if kept := memo.recall():
-        return [InstalledPackage(**one) for one in kept[0]], [Finding(**one) for one in kept[1]]
+    cache = ResultCache(f"{prefix} {machine}", (machine, system, tables))
+    if cached := cache.load():
+        packages = [InstalledPackage(**fields) for fields in cached["packages"]]
+        return packages, [
+            Finding(**fields | {"archs": tuple(fields["archs"])}) for fields in cached["findings"]
+        ]
     started = time.time_ns() - _CLOCK_TICK_NS
     artifacts = list(read_environment(prefix, lambda name: not name.endswith(_NEVER_LOADED)))
     examination = examine_environment(str(prefix), artifacts, system)
@@ -70,7 +75,8 @@ def _recall_or_examine(
             f"{artifact.path}/RECORD",
             *(f"{prefix}/{name}" for name in artifact.digests if not name.endswith(".pyc")),
         ]
-    memo.keep([list(map(asdict, packages)), list(map(asdict, findings))], paths, started)
+    result = {"packages": list(map(asdict, packages)), "findings": list(map(asdict, findings))}
+    cache.store(result, paths, started)
     return packages, findings
 
 
@@ -78,7 +84,7 @@ def _judged(
     artifacts: Sequence[Artifact], loading: dict[Artifact | None, list[Finding]], machine: Machine
 ) -> tuple[list[InstalledPackage], list[Finding]]:
     """Return the packages that hold GPU code or cannot load, the worst first, and all findings."""
-    findings = [finding for found in loading.values() for finding in found]
+    findings = [finding for of_package in loading.values() for finding in of_package]
     if machine.gpus and (torch := _cpu_only_torch(artifacts)):
         fix = "Install a GPU build: 'pytorch=*=cuda*' from conda-forge, or pip's for CUDA or ROCm."
         message = f"it is CPU-only, beside {machine.gpus[0]}"
@@ -94,14 +100,17 @@ def _judged(
         verdicts[artifact] = with_load_errors(verdict, artifact, loading.get(artifact, ()))
     worst_first = sorted(verdicts.items(), key=lambda pair: -pair[1].rank)
     packages = [
-        InstalledPackage(one.name, one.version, one.kind, one.label, verdict.kind, verdict.reason)
-        for one, verdict in worst_first
+        InstalledPackage(
+            artifact.name, artifact.version, artifact.kind, artifact.label, verdict.kind, verdict.reason
+        )
+        for artifact, verdict in worst_first
         if verdict.kind != "cpu"
     ]
     return packages, findings
 
 
 def _cpu_only_torch(artifacts: Sequence[Artifact]) -> Artifact | None:
+    """Return the installed torch, if no package has its GPU libraries."""
     # conda keeps torch's libraries in another package than its Python code.
     gpu_libraries = tuple(filter(None, (vendor.toolkit.torch_library for vendor in vendors())))
     if any(name.endswith(gpu_libraries) for artifact in artifacts for name in artifact.members):

@@ -38,12 +38,17 @@ class Library:
 
     @cached_property
     def exports(self) -> list[tuple[str, bool, frozenset[bytes]]]:
+        """Each symbol version, whether it is the default one, and the names that are exported with it."""
         groups = self.dynamic.exports if self.dynamic else None
-        return [(version, usual, frozenset(names.split(b"\0"))) for version, usual, names in groups or ()]
+        return [
+            (version, is_default, frozenset(names.split(b"\0")))
+            for version, is_default, names in groups or ()
+        ]
 
     def lacking(self, version: str, names: frozenset[bytes]) -> frozenset[bytes]:
         """Return those of the symbols that it does not supply. An unversioned symbol serves any version."""
-        for own, is_usual, exported in self.exports:
-            if own in ("", version) if version else is_usual:
+        for exported_version, is_default, exported in self.exports:
+            serves = exported_version in ("", version) if version else is_default
+            if serves:
                 names -= exported
         return names

@@ -89,19 +89,20 @@ def of_process(
     load: Load, process: Process, owner: Artifact, survey: Survey
 ) -> Iterator[tuple[Library, Finding]]:
     """Yield the faults of a load that the loader does not see, each with the file that it is about."""
-    for one in load.added:
-        if not (binary := one.library.binary):
+    for loaded in load.added:
+        if not (binary := loaded.library.binary):
             continue
-        for name, need in one.needs.items():
+        for name, need in loaded.needs.items():
             if need.library.is_system and name.startswith("libstdc++") and survey.system.glibc:
-                yield from _too_new_for_system(one.library, survey.system.glibc)
+                yield from _too_new_for_system(loaded.library, survey.system.glibc)
             elif name in versioned_driver().linked_names and is_stub(need.library):
-                yield one.library, stub_finding(binary.path, need.library, need.origin, need.route)
+                yield loaded.library, stub_finding(binary.path, need.library, need.origin, need.route)
     if load.added:
         yield from _two_runtimes(load, process, owner)
 
 
 def _too_new_for_system(library: Library, glibc: tuple[int, ...]) -> Iterator[tuple[Library, Finding]]:
+    """Yield a warning if a library needs a newer libstdc++ than a machine with that glibc may have."""
     binary = library.binary
     for version in too_new_versions(binary, glibc) if binary else ():
         if binary and version.library.startswith("libstdc++"):
@@ -121,6 +122,7 @@ def is_stub(library: Library) -> bool:
 
 
 def stub_finding(subject: str, stub: Library, folder: str, route: str) -> Finding:
+    """Return the finding for a stub that the loader finds in `folder`, in the place of the driver."""
     message = f"the driver would be {stub.path}, which is only a stub to link against"
     fix = f"Delete {folder}/{stub.soname}, which stands in the real driver's way."
     if route == "LD_LIBRARY_PATH":
@@ -129,12 +131,17 @@ def stub_finding(subject: str, stub: Library, folder: str, route: str) -> Findin
 
 
 def _two_runtimes(load: Load, process: Process, owner: Artifact) -> Iterator[tuple[Library, Finding]]:
+    """Yield a finding if a load brings a second copy of a GPU runtime into the process."""
     root = load.root.library
-    own = [one.library for one in load.added]
+    added = [loaded.library for loaded in load.added]
     for vendor in vendors():
         toolkit = vendor.toolkit
-        copies = [one for one in process.loaded if stem_and_major(one.soname)[0] == toolkit.runtime_library]
-        if len(copies) < 2 or copies[-1] not in own or not root.binary:
+        copies = [
+            library
+            for library in process.loaded
+            if stem_and_major(library.soname)[0] == toolkit.runtime_library
+        ]
+        if len(copies) < 2 or copies[-1] not in added or not root.binary:
             continue
         first, last = copies[0], copies[-1]
         both = f"it loads {_named(last)} into a process that has {_named(first)}"

@@ -23,16 +23,20 @@ from gpuforge.util.finding import Finding
 
 @dataclass
 class Examination:
+    """The findings about an environment, or about some packages."""
+
     findings: dict[Artifact | None, list[Finding]] = field(default_factory=dict)  # None: of no package
     assumed: dict[Artifact, set[str]] = field(default_factory=dict)  # libraries that were taken to be there
     paths: list[str] = field(default_factory=list)  # where it looked on the disk, besides the packages' files
 
     def add(self, artifact: Artifact | None, finding: Finding) -> None:
-        """Keep each fault once, at its worst."""
-        found = self.findings.setdefault(artifact, [])
-        if replace(finding, severity="error") not in found and finding not in found:
-            found[:] = [one for one in found if one != replace(finding, severity="warning")]
-            found.append(finding)
+        """Add a finding. One that is there as both a warning and an error is listed once, as the error."""
+        findings = self.findings.setdefault(artifact, [])
+        if finding in findings or replace(finding, severity="error") in findings:
+            return
+        if (as_warning := replace(finding, severity="warning")) in findings:
+            findings.remove(as_warning)
+        findings.append(finding)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class _Fault:
 
 
 def examine_environment(prefix: str, artifacts: Sequence[Artifact], system: System) -> Examination:
+    """Return the faults in loading the packages of an installed environment, and in their files."""
     files = Installed(prefix, artifacts, see_host=system.is_host)
     survey = Survey(files, system, Packages(artifacts, system.processor))
     result = _examine(survey, artifacts)
@@ -62,36 +67,46 @@ def examine_environment(prefix: str, artifacts: Sequence[Artifact], system: Syst
 def examine_packages(
     subjects: Sequence[Artifact], requirements: Sequence[Artifact], system: System, is_whole: bool
 ) -> Examination:
-    """`is_whole` says that `requirements` are all that the subjects would be installed with."""
+    """Return the faults in loading the `subjects`, as if they were installed with the `requirements`.
+
+    `is_whole` says that those are all that the subjects would be installed with.
+    """
     artifacts = [*requirements, *subjects]
-    system = replace(system, given={name for one in artifacts for name in from_the_machine(one)})
+    system = replace(system, given={name for artifact in artifacts for name in from_the_machine(artifact)})
     return _examine(
         Survey(Unpacked(artifacts), system, Packages(artifacts, system.processor), is_whole), subjects
     )
 
 
 def _examine(survey: Survey, subjects: Sequence[Artifact]) -> Examination:
+    """Load every file of the subjects, and return the faults with the severity that each deserves."""
     result = Examination(assumed=survey.assumed)
-    outcomes: dict[Artifact, dict[Library, list[_Fault]]] = {}
-    sound: set[Library] = set()
+    faults_by_owner: dict[Artifact, dict[Library, list[_Fault]]] = {}
+    loadable: set[Library] = set()
     blameless: set[Library] = set()  # in a load that failed, but not for their sake
     for load, process in survey.loads(subjects):
         if owner := load.root.library.owner:
             faults = list(_faults(load, process, owner, survey))
-            outcomes.setdefault(owner, {})[load.root.library] = faults
+            faults_by_owner.setdefault(owner, {})[load.root.library] = faults
             if all(fault.finding.severity != "error" for fault in faults):
-                sound.update(one.library for one in load.root.with_needs())
+                loadable.update(loaded.library for loaded in load.root.with_needs())
             elif failed := {failure.file for failure in load.failures}:
-                blameless.update(one.library for one in load.added if failed.isdisjoint(one.with_needs()))
-    for owner, roots in outcomes.items():
-        own = survey.owned_by(owner)
-        faults = list(_weighed(roots, sound.intersection(own), has_core=not blameless.isdisjoint(own)))
-        plugins = [one for one in faults if one.lacking and one.finding.severity == "warning"]
+                blameless.update(
+                    loaded.library for loaded in load.added if failed.isdisjoint(loaded.with_needs())
+                )
+    for owner, roots in faults_by_owner.items():
+        libraries = survey.owned_by(owner)
+        faults = list(
+            _with_severities(
+                roots, loadable.intersection(libraries), has_core=not blameless.isdisjoint(libraries)
+            )
+        )
+        plugins = [fault for fault in faults if fault.lacking and fault.finding.severity == "warning"]
         for fault in faults:
             if fault not in plugins:
                 result.add(fault.artifact, fault.finding)
         if plugins:
-            result.add(plugins[0].artifact, _one_for_all(plugins))
+            result.add(plugins[0].artifact, _merged_warning(plugins))
     for artifact in subjects:
         for finding in (
             *checks.wrong_processor(artifact, survey.system),
@@ -102,33 +117,44 @@ def _examine(survey: Survey, subjects: Sequence[Artifact]) -> Examination:
 
 
 def _faults(load: Load, process: Process, owner: Artifact, survey: Survey) -> Iterator[_Fault]:
+    """Yield the reasons for which one load fails, and what else is wrong with the files that it loads."""
     for failure in load.failures:
         library = failure.file.library
-        why = explain(failure, library.owner or owner, survey)
+        explanation = explain(failure, library.owner or owner, survey)
         path = library.binary.path if library.binary else library.path
-        finding = Finding(why.rule, "error", path, why.message, why.fix)
-        lacking = failure.library if failure.kind == "library" and why.may_be_optional else ""
-        yield _Fault(library.owner or owner, finding, why.may_be_optional, lacking)
-    for library in (one.library for one in load.added):
-        if library.owner:
-            yield from (
-                _Fault(library.owner, one) for one in checks.of_file(library, library.owner, survey.system)
-            )
+        symbol = min(failure.symbols).decode(errors="replace") if failure.symbols else None
+        finding = Finding(
+            explanation.rule,
+            "error",
+            path,
+            explanation.message,
+            explanation.fix,
+            failure.library or None,
+            symbol,
+        )
+        lacking = failure.library if failure.kind == "library" and explanation.may_be_optional else ""
+        yield _Fault(library.owner or owner, finding, explanation.may_be_optional, lacking)
+    for loaded in load.added:
+        if package := loaded.library.owner:
+            for finding in checks.of_file(loaded.library, package, survey.system):
+                yield _Fault(package, finding)
     for library, finding in checks.of_process(load, process, owner, survey):
         yield _Fault(library.owner or owner, finding)
 
 
-def _weighed(roots: dict[Library, list[_Fault]], sound: set[Library], has_core: bool) -> Iterator[_Fault]:
+def _with_severities(
+    roots: dict[Library, list[_Fault]], loadable: set[Library], has_core: bool
+) -> Iterator[_Fault]:
     """Yield the faults of one package's loads, with the errors that may not matter as warnings.
 
-    `sound` are its files that do load. With `has_core`, a file that fails needs one of its own that does not.
+    `loadable` are its files that do load. With `has_core`, a failing file needs a sound one of its package.
     """
-    has_sound_twin = {library_group(library.path) for library in sound}
+    loadable_groups = {library_group(library.path) for library in loadable}
     essential = set(filter(is_essential, roots))
-    nothing_works = not (sound & essential if essential else sound)
+    nothing_works = not (loadable & essential if essential else loadable)
     for root, faults in roots.items():
-        if root not in sound and library_group(root.path) in has_sound_twin:
-            continue  # a build for another toolkit, which the package will pass over
+        if root not in loadable and library_group(root.path) in loadable_groups:
+            continue  # a build for another toolkit, which the package will skip
         for fault in faults:
             if essential:
                 matters = root in essential and (nothing_works or not fault.may_be_optional)
@@ -137,7 +163,7 @@ def _weighed(roots: dict[Library, list[_Fault]], sound: set[Library], has_core: 
             yield fault if matters else replace(fault, finding=replace(fault.finding, severity="warning"))
 
 
-def _one_for_all(plugins: Sequence[_Fault]) -> Finding:
+def _merged_warning(plugins: Sequence[_Fault]) -> Finding:
     """Return one warning about all of a package's optional files whose libraries are not installed."""
     others = len({fault.finding.file for fault in plugins}) - 1
     subject = f"it and {others} more look optional, and need" if others else "it looks optional, and needs"

@@ -1,4 +1,4 @@
-"""Says why a load failed, and which command mends it."""
+"""Says why a load failed, and which command fixes it."""
 
 import shlex
 from dataclasses import dataclass
@@ -24,28 +24,29 @@ class Explanation:
 
 
 def explain(failure: Failure, owner: Artifact, survey: Survey) -> Explanation:
-    """`owner` is the package that the finding is about."""
+    """Return the rule, message and fix for a failure in a file of the package `owner`."""
     if failure.kind == "library":
         return _no_library(failure.library, owner, survey)
     if failure.kind == "version":
-        found = failure.file.needs[failure.library]
-        message = f"it needs version {failure.version}, which {_described(found, survey)} does not have"
-        return Explanation("missing-symbol", message, _replace(found, survey))
-    of_torch = sorted(name for name in failure.symbols if _is_torchs(name))
-    if of_torch and survey.torch and owner not in survey.torch:
-        return _other_torch(failure, of_torch, owner, survey)
+        needed = failure.file.needs[failure.library]
+        message = f"it needs version {failure.version}, which {_described(needed, survey)} does not have"
+        return Explanation("missing-symbol", message, _how_to_replace(needed, survey))
+    torch_symbols = sorted(name for name in failure.symbols if _is_torch_symbol(name))
+    if torch_symbols and survey.torch and owner not in survey.torch:
+        return _other_torch(failure, torch_symbols, owner, survey)
     symbols = _listed(sorted(failure.symbols), failure.version)
-    if of_torch and not survey.torch:
+    if torch_symbols and not survey.torch:
         message = f"it imports {symbols}, and torch is not installed"
         return Explanation("missing-symbol", message, "If you use this part, install torch.", True)
     if supplier := failure.file.needs.get(failure.library) or _likely_supplier(failure, survey):
         message = f"it imports {symbols}, which {_described(supplier, survey)} does not have"
-        return Explanation("missing-symbol", message, _replace(supplier, survey))
+        return Explanation("missing-symbol", message, _how_to_replace(supplier, survey))
     message = f"it imports {symbols}, which none of its libraries has"
     return Explanation("missing-symbol", message, f"Try `{packages.upgrade(owner)}`.", may_be_optional=True)
 
 
 def _no_library(name: str, owner: Artifact, survey: Survey) -> Explanation:
+    """Explain why the loader did not find a library, trying the most specific reasons first."""
     rule = "missing-library"
     if copies := survey.named(name):
         folder = copies[0].path.rpartition("/")[0]
@@ -53,20 +54,19 @@ def _no_library(name: str, owner: Artifact, survey: Survey) -> Explanation:
         fix = "Add that folder to the file's run path, starting from $ORIGIN."
         if owner.environment:
             export = f"export LD_LIBRARY_PATH={shlex.quote(folder)}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
-            fix = f"Run `{export}`, until {owner.name} mends its run path."
+            fix = f"Run `{export}`, until {owner.name} fixes its run path."
         return Explanation("unreachable-library", message, fix)
-    if loser := _lost_by(name, survey):
-        message = f"it needs {name}, which is gone from {loser.label} or damaged"
-        return Explanation(rule, message, f"Run `{packages.reinstall(loser)}`.")
+    if damaged := _lost_by(name, survey):
+        message = f"it needs {name}, which is gone from {damaged.label} or damaged"
+        return Explanation(rule, message, f"Run `{packages.reinstall(damaged)}`.")
     absent = survey.packages.absent(owner)
     stem, major = stem_and_major(name)
-    other = next(
-        (one for one in survey.libraries if stem_and_major(one.soname)[0] == stem and one.owner), None
-    )
+    namesakes = (library for library in survey.libraries if stem_and_major(library.soname)[0] == stem)
+    installed = next((library for library in namesakes if library.owner), None)
     is_runtime = any(stem == vendor.toolkit.runtime_library for vendor in vendors())
-    if other and other.owner and major != stem_and_major(other.soname)[1] and not absent:
-        message = f"it needs {name}, but the environment has {_file_of(other, survey)}"
-        fix = packages.other_build(owner, f"for {other.soname}")
+    if installed and installed.owner and major != stem_and_major(installed.soname)[1] and not absent:
+        message = f"it needs {name}, but the environment has {_file_of(installed, survey)}"
+        fix = packages.other_build(owner, f"for {installed.soname}")
         return Explanation("runtime-version" if is_runtime else rule, message, fix, not is_runtime)
     if TORCH_LIBRARY.fullmatch(name) and survey.torch:
         message = f"it needs {name}, which {survey.torch[0].label} does not have"
@@ -90,26 +90,29 @@ def _lost_by(name: str, survey: Survey) -> Artifact | None:
     """Return the package that installed a library, or the file that its link leads to, and has it no more."""
     for artifact in survey.packages.artifacts:
         lost = (path.rpartition("/")[2] for path in (*artifact.gone, *artifact.damaged))
-        if any(f"{one}.".startswith(f"{name}.") for one in lost):
+        if any(f"{file}.".startswith(f"{name}.") for file in lost):
             return artifact
     return None
 
 
-def _is_torchs(symbol: bytes) -> bool:
+def _is_torch_symbol(symbol: bytes) -> bool:
     name = symbol.decode("latin-1")
     return name.startswith(TORCH_STABLE) or bool(TORCH_CXX.match(name))
 
 
 def _other_torch(failure: Failure, symbols: list[bytes], owner: Artifact, survey: Survey) -> Explanation:
+    """Explain symbols that the installed torch lacks, because the file was built for another."""
     torch = survey.torch[0]
     binaries = (binary for artifact in survey.torch for binary in artifact.binaries)
-    theirs = next((binary.string_abi for binary in binaries if binary.string_abi), None)
-    ours = failure.file.library.binary.string_abi if failure.file.library.binary else None
+    torch_abi = next((binary.string_abi for binary in binaries if binary.string_abi), None)
+    file_abi = failure.file.library.binary.string_abi if failure.file.library.binary else None
     cause = "another torch"
-    if ours and theirs and ours != theirs:
-        cause = f"a torch with the {ours} string ABI"
+    if file_abi and torch_abi and file_abi != torch_abi:
+        cause = f"a torch with the {file_abi} string ABI"
     message = f"it was built for {cause}: {torch.label} does not have {_listed(symbols)}"
-    wanted = [spec for one in survey.torch for asker, spec in survey.packages.unmet(one) if asker is owner]
+    wanted = [
+        spec for package in survey.torch for asker, spec in survey.packages.unmet(package) if asker is owner
+    ]
     if wanted:
         fix = f"Run `{packages.install(torch, *wanted)}`, or `{packages.upgrade(owner)}`."
     else:
@@ -126,7 +129,8 @@ def _likely_supplier(failure: Failure, survey: Survey) -> LoadedLibrary | None:
         if any(copy.lacking("", failure.symbols) != failure.symbols for copy in survey.named(name)):
             return need
     symbol = min(failure.symbols)
-    best, longest = None, 6 if symbol.startswith(b"_Z") else 2
+    best = None
+    longest = 6 if symbol.startswith(b"_Z") else 2  # a common start up to this length means nothing
     for need in failure.file.needs.values():
         start = symbol[: longest + 1]
         alike = [name for _, _, names in need.library.exports for name in names if name.startswith(start)]
@@ -135,16 +139,16 @@ def _likely_supplier(failure: Failure, survey: Survey) -> LoadedLibrary | None:
     return best
 
 
-def _replace(found: LoadedLibrary, survey: Survey) -> str:
+def _how_to_replace(loaded: LoadedLibrary, survey: Survey) -> str:
     """Return how to get a better copy of a library that was found, and lacks something."""
-    library = found.library
-    hidden = next((one for one in survey.named(library.soname) if one is not library), None)
-    if hidden and found.route == "LD_LIBRARY_PATH":
-        rest = ":".join(one for one in survey.system.library_path if one != found.origin)
+    library = loaded.library
+    hidden = next((copy for copy in survey.named(library.soname) if copy is not library), None)
+    if hidden and loaded.route == "LD_LIBRARY_PATH":
+        rest = ":".join(folder for folder in survey.system.library_path if folder != loaded.origin)
         command = f"export LD_LIBRARY_PATH={shlex.quote(rest)}" if rest else "unset LD_LIBRARY_PATH"
         return f"Run `{command}`: it hides {_file_of(hidden, survey)}."
-    if library.owner is None and (loser := _lost_by(library.soname, survey)):
-        return f"Run `{packages.reinstall(loser)}`: the environment's own copy is gone."
+    if library.owner is None and (damaged := _lost_by(library.soname, survey)):
+        return f"Run `{packages.reinstall(damaged)}`: the environment's own copy is gone."
     if library.owner is None and hidden:
         return f"Run `export LD_PRELOAD={shlex.quote(hidden.path)}`, so that the environment's copy is used."
     if library.owner is None:
@@ -152,19 +156,20 @@ def _replace(found: LoadedLibrary, survey: Survey) -> str:
     if wanted := list(survey.packages.unmet(library.owner)):
         asker, spec = wanted[0]
         return f"Run `{packages.install(library.owner, spec)}`, which {asker.name} requires."
-    for other in survey.packages.artifacts:
-        if other is not library.owner and library.binary and library.binary.path in other.members:
-            commands = f"{packages.remove(library.owner)} && {packages.reinstall(other)}"
+    for package in survey.packages.artifacts:
+        if package is not library.owner and library.binary and library.binary.path in package.members:
+            commands = f"{packages.remove(library.owner)} && {packages.reinstall(package)}"
             return f"Run `{commands}`: both install this file."
     return f"Run `{packages.upgrade(library.owner)}`."
 
 
-def _described(found: LoadedLibrary, survey: Survey) -> str:
-    route = ", found through LD_LIBRARY_PATH," if found.route == "LD_LIBRARY_PATH" else ""
-    return _file_of(found.library, survey) + route
+def _described(loaded: LoadedLibrary, survey: Survey) -> str:
+    route = ", found through LD_LIBRARY_PATH," if loaded.route == "LD_LIBRARY_PATH" else ""
+    return _file_of(loaded.library, survey) + route
 
 
 def _file_of(library: Library, survey: Survey) -> str:
+    """Return how a message names a library: with its package, or else by its path."""
     if library.owner:
         return f"{library.soname} of {library.owner.label}"
     inside = relpath(library.path, survey.files.prefix)
@@ -172,7 +177,7 @@ def _file_of(library: Library, survey: Survey) -> str:
 
 
 def _listed(symbols: list[bytes], version: str = "") -> str:
-    """Return as many as fit, since the user will look for the one that their own error names."""
+    """Return as many symbols as fit in a message, since the user looks for the one in their own error."""
     shown: list[str] = []
     for symbol in symbols:
         name = demangled(symbol) + (f"@{version}" if version else "")

@@ -64,7 +64,7 @@ class Unpacked:
 
     def __init__(self, artifacts: Sequence[Artifact]) -> None:
         names = (name for artifact in artifacts for name in artifact.members)
-        sites = (found[0] for name in names if (found := _PYTHON_CODE.match(name)) and found[1])
+        sites = (match[0] for name in names if (match := _PYTHON_CODE.match(name)) and match[1])
         self._site = next(sites, "lib/python3/site-packages/")
         self._files: dict[str, Library] = {}
         self._links: dict[str, str] = {}
@@ -78,6 +78,7 @@ class Unpacked:
         self.libraries = list(self._files.values())
 
     def _place(self, artifact: Artifact, name: str) -> str:
+        """Return the absolute path at which an installer would put a file of a package."""
         if artifact.kind != "wheel":
             name = _PYTHON_CODE.sub(self._site, name)
         elif data := re.fullmatch(r"[^/]+\.data/(\w+)/(.*)", name):
@@ -87,14 +88,19 @@ class Unpacked:
         return posixpath.normpath(f"{self.prefix}/{name}")
 
     def open(self, path: str) -> Library | None:
-        done, rest, links = "", path.split("/")[::-1], 0
-        while rest and links < _MAX_LINKS:
-            step = rest.pop()
+        """Return the file at a path, following the packages' symbolic links as the kernel would."""
+        resolved = ""
+        steps = path.split("/")[::-1]  # a stack, with the next step on top
+        links_followed = 0
+        while steps and links_followed < _MAX_LINKS:
+            step = steps.pop()
             if step == "..":
-                done = done.rpartition("/")[0]
-            elif target := self._links.get(f"{done}/{step}"):
-                done, links = "" if target.startswith("/") else done, links + 1
-                rest += target.split("/")[::-1]
+                resolved = resolved.rpartition("/")[0]
+            elif target := self._links.get(f"{resolved}/{step}"):
+                links_followed += 1
+                if target.startswith("/"):
+                    resolved = ""
+                steps += target.split("/")[::-1]
             elif step not in ("", "."):
-                done += f"/{step}"
-        return self._files.get(done)
+                resolved += f"/{step}"
+        return self._files.get(resolved)

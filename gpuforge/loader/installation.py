@@ -15,6 +15,7 @@ _TESTS = re.compile(r"(^|/)(tests?|testing|examples?|stubs)/")
 
 
 def installation_faults(artifacts: Sequence[Artifact]) -> Iterator[tuple[Artifact, Finding]]:
+    """Yield each fault in the installed files, with the package that it is about."""
     owners: dict[str, Artifact] = {}
     overwritten: dict[tuple[Artifact, Artifact], list[str]] = {}
     for artifact in artifacts:
@@ -42,6 +43,7 @@ def _differs(name: str, first: Artifact, second: Artifact) -> bool:
 
 
 def _pip_over_conda(conda: Artifact, wheel: Artifact, names: list[str]) -> Finding:
+    """Return the warning for files that both installers wrote. It names a library, if there is one."""
     names.sort(key=lambda name: (not _LIBRARY.search(name), "-info/" in name))
     message = f"pip's {wheel.label} and conda's {conda.label} both wrote this file{_more(names)}"
     fix = f"Keep one of the two, as with `{packages.remove(wheel)} && {packages.reinstall(conda)}`."
@@ -49,6 +51,7 @@ def _pip_over_conda(conda: Artifact, wheel: Artifact, names: list[str]) -> Findi
 
 
 def _gone(artifact: Artifact) -> Iterator[Finding]:
+    """Yield a finding if a library or a Python file that the package installed is gone."""
     names = [name for name in artifact.gone if not _TESTS.search(name)]
     libraries = list(filter(_LIBRARY.search, names))
     severity: Severity = "error" if libraries else "warning"

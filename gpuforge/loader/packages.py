@@ -18,6 +18,8 @@ _parsed = cache(Requirement)  # a package's list is gone through once for each o
 
 
 class Packages:
+    """Some packages that are installed together, and what each requires of the others."""
+
     def __init__(self, artifacts: Sequence[Artifact], processor: str = "") -> None:
         self.artifacts = artifacts
         self._processor = processor or platform.machine()
@@ -39,15 +41,15 @@ class Packages:
     def required_by(self, artifact: Artifact) -> list[Artifact]:
         """Return the package and all that it requires in turn. An extra counts where it is installed."""
         if artifact not in self._closures:
-            found = self._closures[artifact] = [artifact]
-            for one in found:
-                for spec in (*one.depends, *one.constrains):
-                    found += [other for other in self.named(spec) if other not in found]
+            closure = self._closures[artifact] = [artifact]
+            for package in closure:  # it grows as the loop goes
+                for spec in (*package.depends, *package.constrains):
+                    closure += [required for required in self.named(spec) if required not in closure]
         return self._closures[artifact]
 
     def absent(self, artifact: Artifact) -> list[str]:
         """Return what the package requires, directly or in turn, and is not installed."""
-        specs = (spec for one in self.required_by(artifact) for spec in self._in_force[one])
+        specs = (spec for package in self.required_by(artifact) for spec in self._in_force[package])
         return list(dict.fromkeys(spec for spec in specs if not self.named(spec)))
 
     def unmet(self, installed: Artifact) -> Iterator[tuple[Artifact, str]]:
@@ -60,20 +62,23 @@ class Packages:
     @cached_property
     def _in_force(self) -> dict[Artifact, list[str]]:
         """Each package's requirements that apply here, with those of the extras that another asks for."""
-        in_force = {
-            one: [spec for spec in one.depends if not spec.startswith("__")] if one.kind == "conda" else []
-            for one in self.artifacts
-        }
-        asked = [(one, "") for one in self.artifacts if one.kind == "wheel"]
-        for artifact, extra in asked:
+        in_force: dict[Artifact, list[str]] = {artifact: [] for artifact in self.artifacts}
+        for artifact in self.artifacts:
+            if artifact.kind == "conda":
+                in_force[artifact] = [spec for spec in artifact.depends if not spec.startswith("__")]
+        asked = [(artifact, "") for artifact in self.artifacts if artifact.kind == "wheel"]
+        for artifact, extra in asked:  # it grows as the loop goes
             for requirement in self._pip_requirements(artifact, extra):
                 in_force[artifact].append(f"{requirement.name}{requirement.specifier}")
-                for other in self.named(requirement.name):
-                    wanted = ((other, name) for name in sorted(requirement.extras) if other.kind == "wheel")
+                for required in self.named(requirement.name):
+                    wanted = (
+                        (required, name) for name in sorted(requirement.extras) if required.kind == "wheel"
+                    )
                     asked += [pair for pair in wanted if pair not in asked]
         return in_force
 
     def _pip_requirements(self, artifact: Artifact, extra: str) -> Iterator[Requirement]:
+        """Yield a wheel's requirements whose markers hold here, with that extra asked for."""
         setting = {"extra": extra, "platform_machine": self._processor}
         if python := re.search(r"/python(3\.\d+)", artifact.path):
             setting |= {"python_version": python[1], "python_full_version": f"{python[1]}.0"}
@@ -103,6 +108,7 @@ def _command(like: Artifact, verb: str, *words: str) -> str:
 
 
 def install(like: Artifact, *specs: str) -> str:
+    """Return the command that installs the specs beside the package `like`, with its installer."""
     return _command(like, "install", *specs)
 
 

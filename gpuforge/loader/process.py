@@ -28,8 +28,8 @@ class LoadedLibrary:
     def with_needs(self) -> list["LoadedLibrary"]:
         """Return it and all that it needs, breadth first."""
         order = [self]
-        for one in order:
-            order += [need for need in dict.fromkeys(one.needs.values()) if need not in order]
+        for loaded in order:
+            order += [need for need in dict.fromkeys(loaded.needs.values()) if need not in order]
         return order
 
 
@@ -54,10 +54,12 @@ class Load:
 
 
 # Gives the library that something other than the loader would supply for a name, if anything would.
-Rescue = Callable[[str, Library], Library | None]
+Fallback = Callable[[str, Library], Library | None]
 
 
 class Process:
+    """A model of one process: the libraries that it has loaded, and where it looks for more."""
+
     def __init__(self, files: Files, system: System) -> None:
         self._files, self._system = files, system
         self._program: LoadedLibrary | None = None
@@ -72,27 +74,27 @@ class Process:
         other._global = list(self._global)
         return other
 
-    def start(self, program: Library, rescue: Rescue | None = None) -> Load:
+    def start(self, program: Library, fallback: Fallback | None = None) -> Load:
         """Load the process's program, with LD_PRELOAD."""
         self._program = self._add(program, program.path, "given", None)
         for name in self._system.preload:
-            if found := self.find(name):
-                self.open(found.library, is_global=True)
-        load = self._complete(self._program, [self._program], rescue)
+            if preloaded := self.find(name):
+                self.open(preloaded.library, is_global=True)
+        load = self._load_needs(self._program, [self._program], fallback)
         self._global += load.root.with_needs()
         return load
 
-    def open(self, library: Library, is_global: bool = False, rescue: Rescue | None = None) -> Load:
+    def open(self, library: Library, is_global: bool = False, fallback: Fallback | None = None) -> Load:
         """Do what dlopen does with RTLD_NOW, when the program calls it with the library's path."""
         is_new = library not in self.loaded
         root = self._add(library, library.path, "given", self._program)
-        load = self._complete(root, [root] if is_new else [], rescue)
+        load = self._load_needs(root, [root] if is_new else [], fallback)
         if is_global:
             self._global += root.with_needs()
         return load
 
     def find(self, name: str, needer: LoadedLibrary | None = None) -> LoadedLibrary | None:
-        """Return what the name would stand for, if that file or else the program asked. Nothing is loaded."""
+        """Return the library that a name resolves to for `needer`, or for the program. Nothing is loaded."""
         needer = needer or self._program
         if name in self._by_name:
             return self._by_name[name]
@@ -106,6 +108,7 @@ class Process:
         return None
 
     def _candidates(self, name: str, needer: LoadedLibrary | None) -> Iterator[tuple[str, Route]]:
+        """Yield the paths that ld.so tries for a name, in its order, each with where it comes from."""
         if "/" in name:
             yield from ((path, "given") for path in _expanded((name,), needer))
             return
@@ -129,26 +132,29 @@ class Process:
             self._by_name.setdefault(library.dynamic.soname, loaded)
         return loaded
 
-    def _complete(self, root: LoadedLibrary, added: list[LoadedLibrary], rescue: Rescue | None) -> Load:
+    def _load_needs(self, root: LoadedLibrary, added: list[LoadedLibrary], fallback: Fallback | None) -> Load:
+        """Load what the `added` libraries need, breadth first, and then check versions and symbols."""
         failures = []
-        for one in added:
-            for name in one.library.binary.needed if one.library.binary else ():
-                found = self.find(name, one)
-                if not found and rescue and (library := rescue(name, one.library)):
-                    found = LoadedLibrary(library, posixpath.dirname(library.path), "by hand", self._program)
-                if not found:
-                    failures.append(Failure("library", one, name))
+        for loaded in added:
+            for name in loaded.library.binary.needed if loaded.library.binary else ():
+                located = self.find(name, loaded)
+                if not located and fallback and (library := fallback(name, loaded.library)):
+                    located = LoadedLibrary(
+                        library, posixpath.dirname(library.path), "by hand", self._program
+                    )
+                if not located:
+                    failures.append(Failure("library", loaded, name))
                     continue
-                is_new = found.library not in self.loaded
-                need = self._add(found.library, f"{found.origin}/", found.route, found.loader)
-                one.needs[name] = self._by_name[name] = need
+                is_new = located.library not in self.loaded
+                need = self._add(located.library, f"{located.origin}/", located.route, located.loader)
+                loaded.needs[name] = self._by_name[name] = need
                 if is_new:
                     added.append(need)
         if not failures:
-            failures = [failure for one in added for failure in _missing_versions(one)]
+            failures = [failure for loaded in added for failure in _missing_versions(loaded)]
         if not failures:
-            scope = list(dict.fromkeys(one.library for one in (*self._global, *root.with_needs())))
-            failures = [failure for one in added for failure in _missing_symbols(one, scope)]
+            scope = list(dict.fromkeys(loaded.library for loaded in (*self._global, *root.with_needs())))
+            failures = [failure for loaded in added for failure in _missing_symbols(loaded, scope)]
         return Load(root, added, failures)
 
 
@@ -160,31 +166,34 @@ def _expanded(entries: tuple[str, ...], holder: LoadedLibrary | None) -> Iterato
             yield path
 
 
-def _missing_versions(one: LoadedLibrary) -> Iterator[Failure]:
-    for name, versions in one.library.dynamic.needed_versions.items() if one.library.dynamic else ():
-        found = one.needs[name].library.dynamic if name in one.needs else None
+def _missing_versions(loaded: LoadedLibrary) -> Iterator[Failure]:
+    """Yield a failure for each symbol version that a file needs and its library does not define."""
+    for name, versions in loaded.library.dynamic.needed_versions.items() if loaded.library.dynamic else ():
+        supplier = loaded.needs[name].library.dynamic if name in loaded.needs else None
         # Of a library that has no versions at all, the loader only warns.
-        if found and found.own_versions:
+        if supplier and supplier.own_versions:
             for version in versions:
-                if version not in found.own_versions:
-                    yield Failure("version", one, name, version)
+                if version not in supplier.own_versions:
+                    yield Failure("version", loaded, name, version)
 
 
-def _missing_symbols(one: LoadedLibrary, scope: list[Library]) -> Iterator[Failure]:
-    if not (dynamic := one.library.dynamic):
+def _missing_symbols(loaded: LoadedLibrary, scope: list[Library]) -> Iterator[Failure]:
+    """Yield a failure for the imports, of each version, that no library in `scope` exports."""
+    if not (dynamic := loaded.library.dynamic):
         return
-    nearest_first = (*(need.library for need in one.needs.values()), *scope)
+    nearest_first = (*(need.library for need in loaded.needs.values()), *scope)
     for version, names in dynamic.imports.items():
         source = next((name for name, versions in dynamic.needed_versions.items() if version in versions), "")
-        if source in one.needs and not one.needs[source].library.is_read:
+        if source in loaded.needs and not loaded.needs[source].library.is_read:
             continue
         for library in nearest_first:
             if not names:
                 break
             if library.is_read:
                 names = library.lacking(version, names)
-        for library in scope if names and not version else ():
-            if not library.is_read:
+        for library in scope:
+            # A library that was not read may have any unversioned symbol, unless it is the system's.
+            if names and not version and not library.is_read:
                 names = not_from(library, names) if library.is_system else frozenset()
         if names:
-            yield Failure("symbol", one, source, version, names)
+            yield Failure("symbol", loaded, source, version, names)

@@ -24,11 +24,15 @@ _PYTHON_SYMBOLS = (b"Py", b"_Py")
 
 
 class Survey:
-    """`is_whole` says that every requirement is among the packages. If not, what is lacking is assumed."""
+    """Loads the files of some packages, each as Python or the shell would.
+
+    `is_whole` says that every requirement is among the packages. If not, a missing library is assumed to be
+    in one that is absent.
+    """
 
     def __init__(self, files: Files, system: System, packages: Packages, is_whole: bool = True) -> None:
         self.files, self.system, self.packages, self._is_whole = files, system, packages, is_whole
-        self.libraries = [one for one in files.libraries if _is_loadable(one, system.processor)]
+        self.libraries = [library for library in files.libraries if _is_loadable(library, system.processor)]
         self.assumed: dict[Artifact, set[str]] = {}  # the libraries that each package was taken to get
         self._owned: dict[Artifact | None, list[Library]] = {}
         self._named: dict[str, list[Library]] = {}
@@ -48,17 +52,19 @@ class Survey:
 
     def loads(self, subjects: Sequence[Artifact]) -> Iterator[tuple[Load, Process]]:
         """Yield a load of each of their files, but for libraries that are loaded as another's need."""
-        libraries = [one for artifact in subjects for one in self.owned_by(artifact)]
-        needed = Counter(name for one in libraries if one.binary for name in one.binary.needed)
+        libraries = [library for artifact in subjects for library in self.owned_by(artifact)]
+        needed = Counter(name for library in libraries if library.binary for name in library.binary.needed)
         # Modules and programs come first, and then the libraries that the fewest others need.
-        libraries.sort(key=lambda one: (not is_entry(one), needed[one.soname], one.path))
+        libraries.sort(
+            key=lambda library: (not is_entry_point(library), needed[library.soname], library.path)
+        )
         seen: set[Library] = set()
         served: set[tuple[Artifact | None, str]] = set()  # a package's own copy of these is never opened
         for library in libraries:
             if is_essential(library) or not (library in seen or (library.owner, library.soname) in served):
                 load, process = self._load(library)
-                seen.update(one.library for one in load.added)
-                served.update((one.library.owner, name) for one in load.added for name in one.needs)
+                seen.update(loaded.library for loaded in load.added)
+                served.update((loaded.library.owner, name) for loaded in load.added for name in loaded.needs)
                 failures = (self._unexplained(failure, load) for failure in load.failures)
                 yield replace(load, failures=list(filter(None, failures))), process
 
@@ -80,48 +86,51 @@ class Survey:
         """The interpreter, once `import torch` has opened the libraries that come before its module."""
         process = self.python.fork()
         for library in self.named(_TORCH_FIRST)[:1]:
-            process.open(library, is_global=True, rescue=partial(self._rescue, library))
+            process.open(library, is_global=True, fallback=partial(self._preloaded, library))
         return process
 
     @cached_property
     def _with_torch(self) -> Process:
         """The interpreter after `import torch`."""
         process = self._before_torch.fork()
-        own = [library for artifact in self.torch for library in self.owned_by(artifact)]
-        for library in [one for one in own if is_entry(one) and not _is_program(one)] or own:
-            process.open(library, rescue=partial(self._rescue, library))
+        libraries = [library for artifact in self.torch for library in self.owned_by(artifact)]
+        modules = [library for library in libraries if is_entry_point(library) and not _is_program(library)]
+        for library in modules or libraries:
+            process.open(library, fallback=partial(self._preloaded, library))
         return process
 
     def _load(self, library: Library) -> tuple[Load, Process]:
-        rescue = partial(self._rescue, library)
+        """Start a program in a new process, or open a library in a copy of the Python that imports it."""
+        fallback = partial(self._preloaded, library)
         if _is_program(library):
             process = Process(self.files, self.system)
-            return process.start(library, rescue), process
+            return process.start(library, fallback), process
         if library.owner in self.torch:
             parent = self.python if library.name == _TORCH_FIRST else self._before_torch
         else:
             parent = self._with_torch if self._follows_torch(library) else self.python
         process = parent.fork()
-        return process.open(library, rescue=rescue), process
+        return process.open(library, fallback=fallback), process
 
     def _follows_torch(self, library: Library) -> bool:
+        """Return whether torch has been imported by the time that the library is loaded."""
         specs = library.owner.depends if library.owner else ()
-        is_required = any(one in self.torch for spec in specs for one in self.packages.named(spec))
+        is_required = any(package in self.torch for spec in specs for package in self.packages.named(spec))
         return is_required or is_torch_extension(library)
 
-    def _rescue(self, root: Library, name: str, needer: Library) -> Library | None:
+    def _preloaded(self, root: Library, name: str, needer: Library) -> Library | None:
         """Return the library, if Python code has loaded it before `root` although no path leads there."""
         if not (owner := root.owner):
             return None
         required = self.packages.required_by(owner)
-        candidates = sorted(self.named(name), key=lambda one: one.owner not in required)
+        candidates = sorted(self.named(name), key=lambda candidate: candidate.owner not in required)
         if candidates and not _is_program(root):
             for candidate in candidates:
-                if any(candidate in self._loaded_on_import(one) for one in required):
+                if any(candidate in self._loaded_on_import(package) for package in required):
                     return candidate
             if any(map(self._opens_libraries, self._openers(owner, candidates[0]))):
                 return candidates[0]
-        if self._is_whole or any(one.owner is needer.owner for one in candidates):
+        if self._is_whole or any(candidate.owner is needer.owner for candidate in candidates):
             return None
         self.assumed.setdefault(owner, set()).add(name)
         return Library(name)
@@ -138,13 +147,14 @@ class Survey:
     def _loaded_on_import(self, artifact: Artifact) -> set[Library]:
         """Return the libraries that the package's Python modules load by themselves."""
         if artifact not in self._imported:
-            found = self._imported[artifact] = set()
+            libraries = self._imported[artifact] = set()
             for library in self.owned_by(artifact):
                 if library.dynamic and library.dynamic.is_python_module:
-                    found.update(one.library for one in self.python.fork().open(library).added)
+                    libraries.update(loaded.library for loaded in self.python.fork().open(library).added)
         return self._imported[artifact]
 
     def _opens_libraries(self, artifact: Artifact) -> bool:
+        """Return whether the package's Python code opens libraries itself, as with ctypes."""
         if not artifact.environment:
             return artifact.loads_by_hand
         if artifact not in self._by_hand:
@@ -161,13 +171,14 @@ class Survey:
             if not self._is_whole:
                 return None
             # Another copy of a library that is in the process is no help: it is the one that lost.
-            present = {one.library.soname for one in load.root.with_needs()}
+            present = {loaded.library.soname for loaded in load.root.with_needs()}
             related = self.packages.artifacts
-            if is_entry(root):
+            if is_entry_point(root):
                 related = [*self.packages.required_by(root.owner), *self.torch]
-            for library in (one for artifact in related for one in self.owned_by(artifact)):
-                if names and library.soname not in present:
-                    names = library.lacking("", names)
+            for artifact in related:
+                for library in self.owned_by(artifact):
+                    if names and library.soname not in present:
+                        names = library.lacking("", names)
         return replace(failure, symbols=names) if names else None
 
 
@@ -184,11 +195,11 @@ def is_never_loaded(path: str) -> bool:
 def is_essential(library: Library) -> bool:
     """Return whether the file is surely meant to be loaded, which a plugin need not be."""
     if library.owner and library.owner.name in TORCH:
-        return is_entry(library) or library.name == _TORCH_FIRST
-    return is_entry(library) or (is_torch_extension(library) and not _is_program(library))
+        return is_entry_point(library) or library.name == _TORCH_FIRST
+    return is_entry_point(library) or (is_torch_extension(library) and not _is_program(library))
 
 
-def is_entry(library: Library) -> bool:
+def is_entry_point(library: Library) -> bool:
     """Return whether users start or import the file themselves."""
     is_module = bool(library.dynamic and library.dynamic.is_python_module)
     return is_module or (_is_program(library) and library.path.split("/")[-2] == "bin")
