@@ -5,54 +5,65 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from gpuforge.audit.report import Report
 from gpuforge.conda.contents import search
 from gpuforge.facts import Artifact
+from gpuforge.fix.causes import Cause
+from gpuforge.fix.failed_build import FailedBuild
 from gpuforge.fix.remedy import Edit, Remedy
 from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.registry import vendor_of, vendors
 from gpuforge.init.sources import INCIDENTAL
 from gpuforge.plan.builds import Build
-from gpuforge.recipes.editing import with_scalar_replaced
+from gpuforge.recipes.yaml_text import with_scalar_replaced
+from gpuforge.util.finding import Finding
 from gpuforge.variants.files import scalars
 
 
-def without_architectures(build: Build, refused: Sequence[str]) -> Remedy:
+def for_refused_architectures(failed: FailedBuild, cause: Cause) -> Remedy:
     """Return the remedy for code that does not compile for some architectures, as CMake spells them."""
-    declared = build.declared_archs
+    declared = failed.build.declared_archs
     if not declared:
-        return Remedy(f"the code does not compile for {' '.join(refused)}", "build for fewer architectures")
+        return Remedy(f"the code does not compile for {cause.name}", "build for fewer architectures")
     vendor = vendor_of(declared[0].backend)
     # In this spelling, one word stands for both the machine code and the PTX.
-    dropped = vendor.parse(" ".join(refused))
+    dropped = vendor.parse(cause.name)
     problem = f"the code does not compile for {_names(_machine_code(dropped))}"
-    return _declaring(build, problem, [arch for arch in declared if arch not in dropped])
+    return _declaring(failed.build, problem, [arch for arch in declared if arch not in dropped])
 
 
-def for_lacking_code(build: Build, artifact: Artifact, files: Sequence[str]) -> Iterator[Remedy]:
-    """Yield the remedies for a package in which the audit found that `files` lack an architecture."""
-    holders = {binary.path: _machine_code(binary.code.archs) for binary in artifact.binaries if binary.code}
-    if not holders and (sign := _sign_of_compiling_at_run_time(build, artifact)):
+def for_missing_code(failed: FailedBuild, report: Report, findings: Sequence[Finding]) -> Iterator[Remedy]:
+    """Yield the remedies for a package in which the audit found files that lack an architecture."""
+    build, artifact = failed.build, report.artifact
+    files = [finding.file for finding in findings]
+    archs_by_file = {
+        binary.path: _machine_code(binary.code.archs) for binary in artifact.binaries if binary.code
+    }
+    if not archs_by_file and (sign := _sign_of_compiling_at_run_time(build, artifact)):
         problem = f"it holds no GPU code, and {sign}"
         yield _allowing(build, problem, f"{build.output.name}-*", "It compiles its kernels at run time.")
 
     declared = _machine_code(build.declared_archs)
-    if declared and any(set(holders.get(path, ())) >= set(declared) for path in files):
+    if declared and any(set(archs_by_file.get(path, ())) >= set(declared) for path in files):
         problem = "the build keeps no PTX, as when it links device code, so later GPUs are not served"
         yield _declaring(build, problem, declared)
 
-    specific = {path: own for path, own in holders.items() if own and all(arch.is_specific for arch in own)}
-    if (
-        specific
-        and specific == holders
-        and (common := sorted(set.intersection(*map(set, specific.values()))))
-    ):
-        yield _declaring(build, f"all its kernels are written for {_names(common)}", common)
-        return
-    for path, own in specific.items():
+    # Code for an architecture such as sm_90a uses its special instructions, so it cannot be built for others.
+    specific = {path: archs for path, archs in archs_by_file.items() if _are_specific(archs)}
+    if specific and specific == archs_by_file:
+        common = sorted(set.intersection(*map(set, specific.values())))
+        if common:
+            yield _declaring(build, f"all its kernels are written for {_names(common)}", common)
+            return
+    for path, archs in specific.items():
         if path in files:
             glob = re.sub(r"python3\.\d+|cpython-\d+", "*", path)
-            problem = f"{path} is written for {_names(own)}"
-            yield _allowing(build, problem, glob, f"It is written for {_names(own)} alone.")
+            problem = f"{path} is written for {_names(archs)}"
+            yield _allowing(build, problem, glob, f"It is written for {_names(archs)} alone.")
+
+
+def _are_specific(archs: Sequence[Arch]) -> bool:
+    return bool(archs) and all(arch.is_specific for arch in archs)
 
 
 def _sign_of_compiling_at_run_time(build: Build, artifact: Artifact) -> str:

@@ -19,9 +19,11 @@ _TOOLKITS = {vendor.toolkit.release_package: vendor.backend for vendor in vendor
 
 @dataclass(frozen=True)
 class Provider:
+    """A package in the channels that has a file which a build was missing."""
+
     package: str
     version: str
-    file: str  # the proof
+    file: str  # its file that was looked for
     backend: str  # the only back end that can have it, if there is one
     beside: Sequence[str]  # packages that it cannot be used without
 
@@ -42,7 +44,7 @@ def find_provider(
 
     index = solver.Index(channels, subdir)
     pins = [pin for pin in pins if index.query([pin])]
-    for package, proof in _candidates(kind, name):
+    for package, file_pattern in _candidates(kind, name):
         if not index.query([package]):
             continue
         spec = f"{package} {series}.*" if series and index.query([f"{package} {series}.*"]) else package
@@ -50,34 +52,31 @@ def find_provider(
             records = {record.name.normalized: record for record in index.solve([spec, *pins])}
         except solver.Unsolvable:
             continue
-        own = records[package]
-        # A package to build against often keeps its files in one of its own dependencies.
-        depends = (
-            []
-            if kind == "soname"
-            else [records[one] for one in map(spec_name, own.depends) if one in records]
-        )
-        for record in (own, *depends):
-            files = solver.file_lists([record])[0]
-            if file := next((path for path in files if re.search(proof, path)), None):
+        dependencies = [spec_name(dependency) for dependency in records[package].depends]
+        holders = [package]
+        if kind != "soname":  # a package to build against often keeps its files in one of its dependencies
+            holders += [dependency for dependency in dependencies if dependency in records]
+        for holder in holders:
+            files = solver.file_lists([records[holder]])[0]
+            if file := next((path for path in files if re.search(file_pattern, path)), None):
                 known = known_packages().get(package, KnownPackage(package))
-                needs = [_TOOLKITS[one] for one in map(spec_name, own.depends) if one in _TOOLKITS]
-                backend = known.backend or next(iter(needs), "")
-                return Provider(package, str(own.version), file, backend, known.beside)
+                backends = [_TOOLKITS[dependency] for dependency in dependencies if dependency in _TOOLKITS]
+                backend = known.backend or next(iter(backends), "")
+                return Provider(package, str(records[package].version), file, backend, known.beside)
     return None
 
 
 def _candidates(kind: str, name: str) -> Iterator[tuple[str, str]]:
     """Yield each package to try, with a pattern for the file that would prove it."""
-    proof = _proof(kind, name)
+    file_pattern = _file_pattern(kind, name)
     if known := _known(kind, name):
         if kind == "soname":
-            yield re.sub(r"-dev(el)?$", "", known.name), proof
+            yield re.sub(r"-dev(el)?$", "", known.name), file_pattern
         elif kind in ("cmake", "pypi"):
             # CMake has its own modules for many libraries, and conda renames some distributions.
-            yield known.name, "|".join([proof, *_known_proofs(known)])
+            yield known.name, "|".join([file_pattern, *_known_file_patterns(known)])
         else:
-            yield known.name, proof
+            yield known.name, file_pattern
     forms: Sequence[str] = _LIBRARY_NAMES
     if kind in ("module", "pypi"):
         forms = _PYTHON_NAMES
@@ -85,10 +84,11 @@ def _candidates(kind: str, name: str) -> Iterator[tuple[str, str]]:
         forms = _RUNTIME_NAMES
     for package in dict.fromkeys(form.format(stem) for stem in _stems(kind, name) for form in forms):
         if re.fullmatch(r"[a-z0-9_][a-z0-9_.-]*", package):
-            yield package, proof
+            yield package, file_pattern
 
 
 def _known(kind: str, name: str) -> KnownPackage | None:
+    """Return the package that known_packages.toml names for the file."""
     if kind == "soname":
         return known_provider("library", name.removeprefix("lib").partition(".so")[0])
     return known_provider(cast(Kind, kind), name) if kind in get_args(Kind) else None
@@ -104,10 +104,11 @@ def _stems(kind: str, name: str) -> list[str]:
     stems = [stem, stem.replace("_", "-"), stem.replace("-", "_"), stem.rstrip("0123456789.-_")]
     if kind == "header":
         stems.append(stem.partition("_")[0])
-    return [one for one in dict.fromkeys(stems) if one]
+    return list(filter(None, dict.fromkeys(stems)))
 
 
-def _proof(kind: str, name: str) -> str:
+def _file_pattern(kind: str, name: str) -> str:
+    """Return a regular expression for the path at which a package would hold the file."""
     word = re.escape(name)
     distribution = "[-_.]+".join(map(re.escape, re.split(r"[-_.]+", name)))
     return {
@@ -123,7 +124,8 @@ def _proof(kind: str, name: str) -> str:
     }[kind]
 
 
-def _known_proofs(known: KnownPackage) -> Iterator[str]:
+def _known_file_patterns(known: KnownPackage) -> Iterator[str]:
+    """Yield a regular expression for each file that known_packages.toml lists for a package."""
     for kind in ("header", "library", "program", "module"):
         for glob in known.provides.get(kind, ()):
-            yield _proof(kind, glob).replace(r"\*", ".*")
+            yield _file_pattern(kind, glob).replace(r"\*", ".*")

@@ -98,7 +98,6 @@ class DetectionPatterns:
     given: tuple[str, ...] = ()  # CMake packages and libraries that its compiler brings along
     torch_extension: str = ""  # the class of torch's that compiles it, where conda-forge's torch can
     device_link_properties: tuple[str, ...] = ()  # CMake properties under which only machine code is kept
-    missing_library: tuple[str, ...] = ()  # CMake's errors for a library of the toolkit, as the group `name`
     shared_runtime: Mapping[str, str] = field(default_factory=dict)  # CMake property: the library it links
     # For projects that compile its code as C++: the C++ compiler, as build.sh names it, by the CMake target
     # that they link. The one under "" is for a project that does not enable the language at all.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from gpuforge.gpu.registry import vendors
 
@@ -24,20 +24,18 @@ class KnownPackage:
 
 @cache
 def known_packages() -> dict[str, KnownPackage]:
+    """Return the vendors' packages and then the general ones, by name."""
     files = [*(vendor.folder / "packages.toml" for vendor in vendors()), Path(__file__).with_suffix(".toml")]
     packages = {}
     for file in files:
         for name, entry in tomllib.loads(file.read_text("utf-8")).items():
-            backend, tool, beside = (
-                entry.pop("backend", ""),
-                entry.pop("tool", False),
-                entry.pop("beside", ()),
-            )
-            packages[name] = KnownPackage(name, entry, backend, tool, beside)
+            provides = {kind: entry.pop(kind) for kind in get_args(Kind) if kind in entry}
+            packages[name] = KnownPackage(name, provides, **entry)
     return packages
 
 
 def known_provider(kind: Kind, name: str) -> KnownPackage | None:
+    """Return the first package that is listed as having a header, a library or the like."""
     for package in known_packages().values():
         if any(fnmatchcase(name.lower(), glob.lower()) for glob in package.provides.get(kind, ())):
             return package

@@ -5,14 +5,13 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import yaml
-
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput
 from gpuforge.gpu.registry import vendors
 from gpuforge.init.render import helper_scripts
 from gpuforge.machines.table import FILE as MACHINES
 from gpuforge.plan.builds import Build
+from gpuforge.recipes.yaml_text import CannotEdit
 from gpuforge.split import switched
 from gpuforge.split.dependencies import Dependencies
 from gpuforge.split.original import read_original
@@ -60,9 +59,9 @@ class Edits:
                 original, sorting, dependencies, keys, spelling, bool(self._script), load_test
             ).recipe
             recipe = switched.recipe_with(recipe, switches) if switches else recipe
-        except yaml.YAMLError as error:
+        except CannotEdit as error:
             raise BadInput(
-                f"{label} cannot be cut into pieces: {getattr(error, 'problem', error)}",
+                f"{label} cannot be cut into pieces: {error}",
                 "Write out what its YAML anchors stand for, and run this again.",
             ) from None
         self.texts[self._build.recipe] = recipe

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from gpuforge.builders import Output
 from gpuforge.errors import BadInput
-from gpuforge.recipes.editing import CannotEdit, RecipeText
-from gpuforge.recipes.yaml_text import Piece, entries, entry, item, joined, pieces, value_of
+from gpuforge.recipes.recipe_edits import RecipeText
+from gpuforge.recipes.yaml_text import CannotEdit, Piece, entries, entry, item, joined, pieces, value_of
 from gpuforge.split.parts import WHOLE, output_name
 
 # A staging step cannot have these.

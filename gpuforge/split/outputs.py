@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpuforge.conda.package import TEST_FILES
 from gpuforge.init.render import recipe_text
+from gpuforge.recipes.recipe_edits import with_specs_changed
 from gpuforge.recipes.yaml_text import (
     Piece,
     entries,
@@ -15,8 +16,8 @@ from gpuforge.recipes.yaml_text import (
     listed,
     pieces,
     value_of,
+    with_added,
     with_entry,
-    with_specs_changed,
 )
 from gpuforge.split.contents import SITE
 from gpuforge.split.dependencies import Dependencies
@@ -50,7 +51,7 @@ class Rewrite:
         if self.variant_keys:
             keys = "# The builder does not see by itself which keys a staging step reads.\n"
             keys += f"use_keys: [{', '.join(self.variant_keys)}]\n"
-            build = with_entry(build, "variant", keys + value_of(entries(build), "variant"))
+            build = with_added(build, ["variant"], keys)
         text = with_entry(joined(top.values()), "outputs", "".join(texts))
         return with_entry(text, "build", build, before="outputs")
 
@@ -73,7 +74,7 @@ class Rewrite:
         variables = "# A staging step has no package, so the builder does not set these.\n"
         variables += f"PKG_NAME: {self.original.name_of(WHOLE)}\n"
         variables += f"PKG_VERSION: {self.original.version.value.strip()}\n"
-        script = with_entry(script, "env", variables + value_of(entries(script), "env"))
+        script = with_added(script, ["env"], variables)
         return (piece.above if piece else "") + entry("script", script)
 
     def _output(self, output: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from gpuforge.recipes.recipe_edits import with_specs_changed
 from gpuforge.recipes.yaml_text import (
     Piece,
     entries,
@@ -12,8 +13,8 @@ from gpuforge.recipes.yaml_text import (
     listed,
     pieces,
     value_of,
+    with_added,
     with_entry,
-    with_specs_changed,
 )
 from gpuforge.split.switches import Switch
 
@@ -45,7 +46,7 @@ def recipe_with(recipe: str, switches: Sequence[Switch]) -> str:
     top = entries(recipe)
     prefixes = "".join(f"{one.part.name}_prefix: ${{{{ {_prefix(one)} }}}}\n" for one in switches)
     if "context" in top:
-        recipe = with_entry(recipe, "context", top["context"].value + prefixes)
+        recipe = with_added(recipe, ["context"], prefixes)
     else:
         first = top.get("recipe") or top["outputs"]
         recipe = recipe.replace(
@@ -56,7 +57,7 @@ def recipe_with(recipe: str, switches: Sequence[Switch]) -> str:
     costs = " + ".join(f"(0 if {_is_off(one)} else 1)" for one in switches)
     preference = "# Unless they are asked for another, solvers take the build with the fewest options.\n"
     preference += f"down_prioritize_variant: ${{{{ {costs} }}}}\n"
-    build = with_entry(build, "variant", value_of(entries(build), "variant") + preference)
+    build = with_added(build, ["variant"], preference)
     recipe = with_entry(recipe, "build", build, before="outputs")
     outputs = "".join(_output_with(piece, switches, entries(build)) for piece in pieces(top["outputs"].value))
     return with_entry(recipe, "outputs", outputs)

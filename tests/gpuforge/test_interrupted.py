@@ -41,15 +41,15 @@ def test_ci_keeps_the_old_workflow_on_a_full_disk(toy):
 def test_a_round_of_fixes_is_written_whole_and_its_undo_keeps_an_empty_file(toy):
     toy.write("gpuforge.toml", "")
     project, before = Project(toy.root, toy.dist), contents(toy.root)
-    build, mender = make_plan(project).builds[0], Fixer(project)
+    build, fixer = make_plan(project).builds[0], Fixer(project)
     remedies = [
         Remedy("first", "first", Edit(project.settings, lambda text: text + "# short\n")),
         Remedy("second", "second", Edit(toy.root / "added", lambda text: "long" * 1000)),
     ]
-    assert fails_on_a_full_disk(1000, lambda: mender.mend({build: remedies}))
+    assert fails_on_a_full_disk(1000, lambda: fixer.apply({build: remedies}))
     assert contents(toy.root) == before
-    assert mender.mend({build: remedies}) and project.settings.read_text() == "# short\n"
-    assert mender.mend({build: remedies}) is None
+    assert fixer.apply({build: remedies}) and project.settings.read_text() == "# short\n"
+    assert fixer.apply({build: remedies}) is None
     assert contents(toy.root) == before
 
 

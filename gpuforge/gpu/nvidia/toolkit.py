@@ -54,11 +54,6 @@ PATTERNS = DetectionPatterns(
     given=("cuda", "cudatoolkit", "cudart_static", "toolkit"),
     torch_extension="CUDAExtension",
     device_link_properties=("CUDA_SEPARABLE_COMPILATION", "CMAKE_CUDA_SEPARABLE_COMPILATION"),
-    missing_library=(
-        r"(?:links to|but the target was not found).{0,20}CUDA::(?P<name>\w+)",
-        r'links to target "CUDA::(?P<name>\w+)"',
-        r"set to NOTFOUND.*? CUDA_(?P<name>\w+)_LIBRARY",
-    ),
     shared_runtime={"CUDA_RUNTIME_LIBRARY": "cudart", "CMAKE_CUDA_RUNTIME_LIBRARY": "cudart"},
     set_variables=r"CUDA_(HOME|PATH|ROOT|DIR|INSTALL_PATH|TOOLKIT_ROOT_DIR|ARCHS)|CUDA(CXX|ARCHS)"
     r"|TORCH_CUDA_ARCH_LIST",

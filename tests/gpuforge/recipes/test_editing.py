@@ -3,7 +3,8 @@
 import pytest
 import yaml
 
-from gpuforge.recipes.editing import CannotEdit, RecipeText
+from gpuforge.recipes.recipe_edits import RecipeText
+from gpuforge.recipes.yaml_text import CannotEdit, with_added
 
 OUTPUTS = """context:
   name: x
@@ -120,3 +121,26 @@ def test_a_variable_is_added_and_extended_but_never_replaced():
 def test_a_package_is_renamed_only_in_requirements():
     text = 'about: {summary: a-b}\nrequirements:\n  run: ["a-b >=1", a-bc]\n'
     assert RecipeText(text, "x", False).with_package_renamed("a-b", "a_b") == text.replace('"a-b', '"a_b')
+
+
+@pytest.mark.parametrize(
+    ("text", "edited"),
+    [
+        ("", "env:\n  # why\n  B: b\n"),
+        ("env:\n    A:   a  # mine\n# end\n", "env:\n    A:   a  # mine\n    # why\n    B: b\n# end\n"),
+        ("env: {A:   a}  # mine\n", 'env: {A:   a, "B": "b"}  # mine\n'),
+    ],
+)
+def test_an_addition_takes_the_style_of_its_place(text, edited):
+    assert with_added(text, ["env"], "# why\nB: b\n") == edited
+
+
+@pytest.mark.parametrize("text", ["requirements: {host: [a]}", "requirements:\n  host: a\n", "[", "- a"])
+def test_a_recipe_with_no_place_for_a_selector_is_refused(text):
+    with pytest.raises(CannotEdit):
+        RecipeText(text, "x", True).with_requirement("host", "new", "cuda", everywhere=False)
+
+
+def test_a_variable_that_looks_like_a_number_stays_text():
+    text = RecipeText("about: {}\n", "x", False).with_variable("RELEASE", "6.10")
+    assert yaml.safe_load(text)["build"]["script"]["env"] == {"RELEASE": "6.10"}

@@ -1,0 +1,118 @@
+"""Remedies for a missing header, library, program or module: add the package that has it."""
+
+from collections.abc import Iterator, Sequence
+
+from gpuforge.audit.report import Report
+from gpuforge.errors import GpuforgeError
+from gpuforge.fix.causes import Cause
+from gpuforge.fix.failed_build import FailedBuild
+from gpuforge.fix.remedy import Remedy
+from gpuforge.fix.search import Provider
+from gpuforge.recipes.known_packages import known_provider
+from gpuforge.util import git
+from gpuforge.util.finding import Finding
+
+# Each kind of cause that is a missing file, with what a message calls the file.
+KINDS = {
+    "header": "the header",
+    "library": "the library",
+    "soname": "the library",
+    "cmake": "the CMake package",
+    "pkg-config": "the pkg-config package",
+    "program": "the program",
+    "program-or-library": "the program or library",
+    "module": "the Python module",
+    "pypi": "the Python package",
+}
+
+
+def for_missing_file(failed: FailedBuild, cause: Cause) -> Remedy:
+    problem = f"{KINDS[cause.kind]} {cause.name} is missing"
+    if cause.in_test:
+        problem += " in the test"
+    if cause.kind == "header" and (file := _ignored_file(failed, cause.name)):
+        action = f"stop .gitignore from matching {file}, or add it as a source with use_gitignore: false"
+        return Remedy(problem, action)
+    return add_provider(failed, problem, cause.kind.split("-or-"), cause.name, at_run_time=cause.in_test)
+
+
+def for_unlisted_file(failed: FailedBuild, cause: Cause) -> Remedy:
+    action = f"add it to the `files` of an output in {failed.project.relative(failed.build.recipe)}"
+    return Remedy(f"{cause.name} belongs to no output", action)
+
+
+def for_undeclared_libraries(
+    failed: FailedBuild, report: Report, findings: Sequence[Finding]
+) -> Iterator[Remedy]:
+    for library in dict.fromkeys(finding.library for finding in findings if finding.library):
+        problem = f"it links {library}, which no run requirement has"
+        yield add_provider(failed, problem, ["soname"], library, at_run_time=True)
+
+
+def add_provider(
+    failed: FailedBuild,
+    problem: str,
+    kinds: Sequence[str],
+    name: str,
+    at_run_time: bool = False,
+    series: str = "",
+) -> Remedy:
+    """Return the remedy that adds the package which has a file, or advice if adding one cannot help.
+
+    The `kinds` of file are tried in turn. `series`, such as 1.9, is the release to take if there is one.
+    """
+    try:
+        providers = (failed.provider(kind, name, series) for kind in kinds)
+        provider = next(filter(None, providers), None)
+    except GpuforgeError as error:
+        return Remedy(problem, f"add the package that has it; none could be looked up: {error.cause}")
+    if provider is None or provider.package in failed.plan.names:
+        return Remedy(problem, _advice_without_provider(failed, name))
+    if provider.backend not in ("", failed.backend):
+        variants = ", ".join(failed.build.variant_names)
+        action = f"turn {provider.backend} off for {variants} in the build script, or drop that variant"
+        return Remedy(problem, action)
+    if at_run_time:
+        section = "run"
+    elif provider.is_tool or kinds == ["program"]:
+        section = "build"
+    else:
+        section = "host"
+    if failed.requires(section, provider.package):
+        action = f"tell the build to look in $PREFIX: {provider.package} in {section} puts it there"
+        return Remedy(problem, action)
+    specs = [_spec(provider, kinds[0], series)]
+    if section == "host":
+        specs += [package for package in provider.beside if not failed.requires(section, package)]
+    action = f"add {' and '.join(specs)} to {section}, which has {provider.file}"
+    return Remedy(problem, action, failed.adding(section, specs, provider.backend))
+
+
+def _spec(provider: Provider, kind: str, series: str) -> str:
+    """Return the requirement to add. A shared library's package is held to its major version.
+
+    A toolkit's library needs no such bound, because the variant already fixes its release.
+    """
+    if series and f"{provider.version}.".startswith(f"{series}."):
+        return f"{provider.package} {series}.*"
+    major = provider.version.partition(".")[0]
+    if kind != "soname" or provider.backend or not major.isdecimal():
+        return provider.package
+    compatible = major if major != "0" else ".".join(provider.version.split(".")[:2])
+    return f"{provider.package} {compatible}.*"
+
+
+def _ignored_file(failed: FailedBuild, name: str) -> str:
+    """Return a file of that name that git tracks, and that a .gitignore has kept out of the build."""
+    root = failed.project.root
+    for file in git.tracked_but_ignored(root):
+        if f"/{file}".endswith(f"/{name}") and root / file not in failed.build.inputs.sources:
+            return file
+    return ""
+
+
+def _advice_without_provider(failed: FailedBuild, name: str) -> str:
+    known = known_provider("header", name) or known_provider("cmake", name) or known_provider("library", name)
+    if known and known.name not in failed.plan.names:
+        return f"add a channel that has {known.name}: {failed.channel_names} has none that fits"
+    return f"add the package that has it; no likely one in {failed.channel_names} does"
