@@ -75,11 +75,13 @@ def common_path(path: str) -> str:
 
 
 def _module_of(path: str) -> str:
-    found = _MODULE.fullmatch(path.removeprefix(SITE)) if path.startswith(SITE) else None
-    return found["stem"].replace("/", ".") if found else ""
+    """Return the name that Python imports a file by, or nothing if it is no module."""
+    match = _MODULE.fullmatch(path.removeprefix(SITE)) if path.startswith(SITE) else None
+    return match["stem"].replace("/", ".") if match else ""
 
 
 def _read_binary(file: File, binary: Binary, content: IO[bytes]) -> None:
+    """Add to `file` what a binary links, what it may open with dlopen, and what it is a plugin for."""
     assert binary.dynamic
     file.is_binary = True
     file.has_gpu_code |= bool(binary.code)
@@ -89,7 +91,7 @@ def _read_binary(file: File, binary: Binary, content: IO[bytes]) -> None:
     can_open = any(names & {b"dlopen", b"dlmopen"} for names in binary.dynamic.imports.values())
     window = b""
     while chunk := content.read(_CHUNK):
-        window = window[-200:] + chunk
+        window = window[-200:] + chunk  # a name may lie across two chunks
         file.plugin_for.update(part.name for part in PARTS if any(mark in window for mark in part.marks))
         if can_open:
             file.opens.update(name.decode() for name in _LIBRARY_NAME.findall(window))
@@ -97,6 +99,7 @@ def _read_binary(file: File, binary: Binary, content: IO[bytes]) -> None:
 
 
 def _read_text(file: File, content: IO[bytes]) -> None:
+    """Add to `file` the paths that a CMake file lists, or what a Python file imports and opens."""
     start = content.read(1000)
     if file.path.endswith(".cmake"):
         listed = _IN_CMAKE.findall(start + content.read())

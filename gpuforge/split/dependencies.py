@@ -18,29 +18,33 @@ class Dependencies:
     added: Mapping[str, list[str]]  # for each output, what it needs and the package did not require
 
     def of(self, output: str) -> list[str]:
-        return sorted([*(name for name, own in self.users.items() if output in own), *self.added[output]])
+        """Return the names of an output's run dependencies."""
+        return sorted(
+            [*(name for name, outputs in self.users.items() if output in outputs), *self.added[output]]
+        )
 
     def users_of(self, name: str, sorting: Sorting) -> set[str]:
         """Return the outputs that get a requirement. One of a variant that is not built goes by its name."""
         return self.users.get(name) or _users(name, set(), sorting)
 
     def foreign_to(self, output: str) -> list[str]:
-        """Return those that the output must not have. All of them may have the core's."""
-        return sorted(name for name, own in self.users.items() if not own & {output, CORE})
+        """Return the dependencies that an output must not have. Any output may have the core's."""
+        return sorted(name for name, outputs in self.users.items() if not outputs & {output, CORE})
 
 
 def sort_dependencies(
     names: set[str], suppliers: Mapping[str, str], needs: Needs, sorting: Sorting
 ) -> Dependencies:
-    """`names` are those of the package's run dependencies."""
+    """Give each of the package's run dependencies, `names`, to its outputs, and find the undeclared ones."""
     linked_by: dict[str, set[str]] = {name: set() for name in names}
     for path, file in needs.files.items():
         for library in file.links | file.opens:
-            linked_by.get(suppliers.get(library, ""), set()).add(sorting.output[path])
+            if suppliers.get(library) in linked_by:
+                linked_by[suppliers[library]].add(sorting.output[path])
     users = {name: _users(name, linked_by[name], sorting) for name in names}
-    for rider in needs.riders:
-        if rider.part not in sorting.in_core:
-            users[rider.package] = {rider.part if rider.part in sorting.requires else WHOLE}
+    for dependency in needs.part_dependencies:
+        if dependency.part not in sorting.in_core:
+            users[dependency.package] = {dependency.part if dependency.part in sorting.requires else WHOLE}
 
     added: dict[str, list[str]] = {output: [] for output in sorting.requires}
     wanted = [(part, part, need) for part, need in sorting.on_demand.items()]
@@ -53,7 +57,10 @@ def sort_dependencies(
 
 
 def _users(name: str, linked_by: set[str], sorting: Sorting) -> set[str]:
-    """What no file is seen to use stays with the core, unless it is known to be a part's."""
+    """Return the outputs that get a dependency.
+
+    One that no file is seen to use stays with the core, unless it is known to be a part's.
+    """
     if _COMPILERS_RUNTIME.fullmatch(name):
         return {CORE}
     for part in PARTS:
@@ -68,6 +75,7 @@ def _users(name: str, linked_by: set[str], sorting: Sorting) -> set[str]:
 
 
 def _is_declared(package: str, part: OptionalPart, names: set[str]) -> bool:
+    """Return whether a package is among the run dependencies. Any implementation counts for `mpi`."""
     if package == "mpi":
         return not names.isdisjoint(part.own_packages)
     return package in names

@@ -12,11 +12,11 @@ from gpuforge.init.render import helper_scripts
 from gpuforge.machines.table import FILE as MACHINES
 from gpuforge.plan.builds import Build
 from gpuforge.recipes.yaml_text import CannotEdit
-from gpuforge.split import switched
+from gpuforge.split import switch_variants
 from gpuforge.split.dependencies import Dependencies
 from gpuforge.split.original import read_original
 from gpuforge.split.outputs import Rewrite
-from gpuforge.split.own_tests import IMPORT_TEST, LOAD_TEST
+from gpuforge.split.package_tests import IMPORT_TEST, LOAD_TEST
 from gpuforge.split.parts import PARTS
 from gpuforge.split.sorting import Sorting
 from gpuforge.split.subject import Subject
@@ -27,7 +27,7 @@ _TOOLCHAIN_KEY = re.compile(r"\w+_(compiler|stdlib)(_version)?")
 
 
 class Edits:
-    """`texts` has the new text of each file, or None for one that goes."""
+    """Collects a split's changes in `texts`: the new text of each file, or None for one to delete."""
 
     def __init__(self, subject: Subject) -> None:
         self._subject, self._build = subject, subject.builds[0]
@@ -41,7 +41,7 @@ class Edits:
     def pass_on(self, switch: Switch) -> bool:
         """Have the build script pass a switch to the project. Return False if it has no place for that."""
         script = self._text_of(self._script) if self._script else self._recipe
-        text = switched.script_with(script, switch, is_file=bool(self._script))
+        text = switch_variants.script_with(script, switch, is_file=bool(self._script))
         if text is not None and self._script:
             self._change(self._script, text)
         elif text is not None:
@@ -49,6 +49,7 @@ class Edits:
         return text is not None
 
     def split(self, sorting: Sorting, dependencies: Dependencies, switches: Sequence[Switch]) -> None:
+        """Rewrite the recipe, and the settings and variant files that must change with it."""
         self._check_python()
         label, load_test = self._project.relative(self._build.recipe), self._add_load_test()
         try:
@@ -58,7 +59,7 @@ class Edits:
             recipe = Rewrite(
                 original, sorting, dependencies, keys, spelling, bool(self._script), load_test
             ).recipe
-            recipe = switched.recipe_with(recipe, switches) if switches else recipe
+            recipe = switch_variants.recipe_with(recipe, switches) if switches else recipe
         except CannotEdit as error:
             raise BadInput(
                 f"{label} cannot be cut into pieces: {error}",
@@ -73,7 +74,7 @@ class Edits:
             self._add_variant(switch)
 
     def _check_python(self) -> None:
-        """A staging step learns where Python's modules go only from the variant."""
+        """Refuse a script that reads Python's folders, if a staging step would not be told them."""
         script = self._text_of(self._script) if self._script else self._recipe
         used = re.search(r"\b(SP_DIR|STDLIB_DIR|PY_VER)\b", script)
         if used and "python" not in self._build.output.variant:
@@ -93,22 +94,24 @@ class Edits:
         return path.name
 
     def _remove_import_test(self, recipe: str) -> None:
+        """Delete the import test that `init` wrote, if it is unchanged and no longer used."""
         path = self._folder / IMPORT_TEST
-        from_init = [one.read_text() for one in helper_scripts() if one.name == IMPORT_TEST]
+        from_init = [script.read_text() for script in helper_scripts() if script.name == IMPORT_TEST]
         if IMPORT_TEST not in recipe and self._text_of(path) in from_init:
             self.texts[path] = None
 
     def _add_variant(self, switch: Switch) -> None:
+        """Add the switch's choices to the pins, and narrow them in each variant where some do not install."""
         root = self._project.root
         places = [*root.glob("variants/pins.y*ml"), *filter(Path.exists, self._project.recipe_configs[::-1])]
         pins = places[0] if places else self._project.recipe_configs[-1]
-        self._change(pins, switched.pins_with(self._text_of(pins), switch))
-        for build in {build.variant_names[0]: build for build in self._subject.builds}.values():
-            choices = [one for one in switch.choices if _can_install(build, switch, one)]
-            for path in (
-                root.glob(f"variants/{build.variant_names[0]}.y*ml") if choices != switch.choices else ()
-            ):
-                self._change(path, switched.variant_with(self._text_of(path), switch, choices))
+        self._change(pins, switch_variants.pins_with(self._text_of(pins), switch))
+        by_variant = {build.variant_names[0]: build for build in self._subject.builds}
+        for variant, build in by_variant.items():
+            choices = [choice for choice in switch.choices if _can_install(build, switch, choice)]
+            if choices != switch.choices:
+                for path in root.glob(f"variants/{variant}.y*ml"):
+                    self._change(path, switch_variants.variant_with(self._text_of(path), switch, choices))
         # The build strings that machines expect now start with the choice.
         machines = self._text_of(root / MACHINES)
         expected = r"""(?m)^\s*builds\s*=.*"""
@@ -145,7 +148,7 @@ def _spelling(builds: Sequence[Build]) -> Mapping[str, str]:
 
 
 def _can_install(build: Build, switch: Switch, choice: str) -> bool:
-    """A choice is refused only if the variant's toolkit installs without it, and not with it."""
+    """Return False only if the variant's toolkit installs without a choice, and not with it."""
     from gpuforge.conda import solver  # slow to load
 
     if choice not in switch.part.choices:
@@ -153,10 +156,11 @@ def _can_install(build: Build, switch: Switch, choice: str) -> bool:
     releases = {vendor.toolkit.release_package for vendor in vendors()}
     toolkit = [spec for spec in build.output.host_specs if spec_name(spec) in releases]
     index = solver.Index(build.channels, build.output.subdir)
-    outcomes = []
-    for specs in (toolkit, [*toolkit, f"{choice} {switch.part.choices[choice]}.*"]):
+
+    def installs(specs: Sequence[str]) -> bool:
         try:
-            outcomes.append(bool(index.solve(specs)) if specs else True)
+            return not specs or bool(index.solve(specs))
         except solver.Unsolvable:
-            outcomes.append(False)
-    return outcomes != [True, False]
+            return False
+
+    return not installs(toolkit) or installs([*toolkit, f"{choice} {switch.part.choices[choice]}.*"])

@@ -17,16 +17,16 @@ _SHARED = re.compile(rf"(bin|lib|lib64|libexec|etc|{SITE[:-1]}|{SITE}\w+)?")
 
 
 def globs_for(output: str, places: Mapping[str, str]) -> list[str]:
-    """`places` has the output of every file."""
+    """Return the globs that match an output's files and no others. `places` has every file's output."""
     mixed = {folder for path, place in places.items() if place != output for folder in _folders(path)}
     globs = set()
-    own = [path for path, place in places.items() if place == output]
-    sizes = Counter(folder for path in own for folder in _folders(path))
-    for path in own:
-        whole = [one for one in _folders(path) if one not in mixed and not _SHARED.fullmatch(one)]
+    paths = [path for path, place in places.items() if place == output]
+    sizes = Counter(folder for path in paths for folder in _folders(path))
+    for path in paths:
+        whole = [folder for folder in _folders(path) if folder not in mixed and not _SHARED.fullmatch(folder)]
         if output != CORE:  # a part claims no folder for a lone file, and no general one
-            whole = [one for one in whole if sizes[one] > 1 and one not in ("include", "share")]
-        globs.add(f"{_general(whole[-1])}/**" if whole else _general(path))
+            whole = [folder for folder in whole if sizes[folder] > 1 and folder not in ("include", "share")]
+        globs.add(f"{_as_glob(whole[-1])}/**" if whole else _as_glob(path))
     return sorted(globs)
 
 
@@ -36,7 +36,8 @@ def _folders(path: str) -> list[str]:
     return [folder, *_folders(folder)] if folder else []
 
 
-def _general(path: str) -> str:
+def _as_glob(path: str) -> str:
+    """Return a glob for a path that also matches it in other versions, and for other Pythons."""
     glob = re.sub(r"([*?\[\]{}\\])", r"[\1]", path)
     glob = re.sub(r"\.(cpython-[\w-]+|abi3)\.so$", ".*.so", glob)
     glob = re.sub(r"\.so(\.\d+)+$|(?<=/)(lib[^/*]+)\.so$", r"\2.so*", glob)

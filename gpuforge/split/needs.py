@@ -22,7 +22,7 @@ class Need:
 
 
 @dataclass(frozen=True)
-class Rider:
+class PartDependency:
     """A dependency that cannot be installed without a part, so that importing it needs the part."""
 
     package: str
@@ -31,8 +31,16 @@ class Rider:
 
 
 class Needs:
-    def __init__(self, files: Mapping[str, File], package: str, riders: Sequence[Rider] = ()) -> None:
-        self.files, self.riders = files, riders
+    """The optional parts that each file of a package needs.
+
+    `of` has them by file, `requires` has the other files that each file needs, and `core_files` are those
+    that the core must hold.
+    """
+
+    def __init__(
+        self, files: Mapping[str, File], package: str, part_dependencies: Sequence[PartDependency] = ()
+    ) -> None:
+        self.files, self.part_dependencies = files, part_dependencies
         self._by_name: dict[str, list[str]] = {}
         self._by_module: dict[str, list[str]] = {}
         for path, file in files.items():
@@ -43,43 +51,47 @@ class Needs:
         # For each file, the others without which it is of no use, and why.
         self.requires = {path: dict(self._required_by(file)) for path, file in files.items()}
         self.of = {path: dict(self._own_needs(file)) for path, file in files.items()}
-        self._spread()
-        self.heart = self._with_requirements(self._main_files(package))
-        for path in files.keys() - self.heart:
+        self._propagate()
+        self.core_files = self._with_requirements(self._main_files(package))
+        for path in files.keys() - self.core_files:
             # A file that can open several parts chooses among them, and needs none.
             if not self.of[path] and len(optional := self.optional(path)) == 1:
                 self.of[path] = optional
-        self._spread()
+        self._propagate()
 
     def optional(self, path: str) -> dict[str, Need]:
         """Return the parts that a binary opens with dlopen, or is a plugin for."""
         file = self.files[path]
-        found = {
+        needs = {
             part.name: Need(f"is a plugin for {part.title}", path, next(iter(part.modules.values())))
             for part in PARTS
             if part.name in file.plugin_for
         }
         for library in sorted(file.opens) if file.is_binary else ():
             reason = f"opens {library} with dlopen"
-            for other in self._by_name.get(library, ()):
-                found |= {part: Need(reason, one.origin, one.package) for part, one in self.of[other].items()}
-            found |= dict(self._for_library(library, reason, path))
-        return found
+            for opened in self._by_name.get(library, ()):
+                needs |= {
+                    part: Need(reason, need.origin, need.package) for part, need in self.of[opened].items()
+                }
+            needs |= dict(self._for_library(library, reason, path))
+        return needs
 
     def on_demand(self, path: str, required: Collection[str]) -> dict[str, Need]:
         """Return the parts that a file may use as it runs, and loads without.
 
         An optional import counts only if it is of one of the packages that have been `required` so far.
         """
-        file, found = self.files[path], self.optional(path)
+        file = self.files[path]
+        needs = self.optional(path)
         for library in sorted(file.opens):
-            found = dict(self._for_library(library, f"may open {library}", path)) | found
+            needs = dict(self._for_library(library, f"may open {library}", path)) | needs
         for module in sorted(file.may_import):
             imported = self._for_module(module, "may import", path)
-            found = {part: need for part, need in imported if need.package in required} | found
-        return found
+            needs = {part: need for part, need in imported if need.package in required} | needs
+        return needs
 
     def _own_needs(self, file: File) -> Iterator[tuple[str, Need]]:
+        """Yield the parts that a file itself links or imports. Of two reasons, the later one stands."""
         verb = "links" if file.is_binary else "opens"
         for library in sorted(file.links, reverse=True):
             yield from self._for_library(library, f"{verb} {library}", file.path)
@@ -87,38 +99,40 @@ class Needs:
             yield from self._for_module(module, "imports", file.path)
 
     def _for_library(self, library: str, reason: str, path: str) -> Iterator[tuple[str, Need]]:
+        """Yield the part that a library belongs to, unless the package has that library itself."""
         for part in PARTS:
             if library not in self._by_name and (package := part.package_of_library(library)):
                 yield part.name, Need(reason, path, package)
 
     def _for_module(self, module: str, verb: str, path: str) -> Iterator[tuple[str, Need]]:
+        """Yield the parts that importing a module needs, unless the package has that module itself."""
         top = module.partition(".")[0]
         for part in PARTS:
             if top in part.modules and top not in self._by_module:
                 yield part.name, Need(f"{verb} {top}", path, part.modules[top])
-        for rider in self.riders:
-            if top in rider.modules and top not in self._by_module:
-                reason = f"{verb} {top}, which installs {PART_NAMED[rider.part].title}"
-                yield rider.part, Need(reason, path, rider.package)
+        for dependency in self.part_dependencies:
+            if top in dependency.modules and top not in self._by_module:
+                reason = f"{verb} {top}, which installs {PART_NAMED[dependency.part].title}"
+                yield dependency.part, Need(reason, path, dependency.package)
 
     def _required_by(self, file: File) -> Iterator[tuple[str, str]]:
-        """Yield other files, each with a reason. Of two reasons for one file, the later one stands."""
+        """Yield the other files that a file needs, each with a reason. Of two, the later one stands."""
         folder = posixpath.dirname(file.path)
         while folder.startswith(SITE):
             if (start := f"{folder}/__init__.py") in self.files and start != file.path:
                 yield start, f"is in the package {self.files[start].module}"
                 break
             folder = posixpath.dirname(folder)
-        for other in self._companions(file):
-            yield other, f"goes with {posixpath.basename(other)}"
+        for path in self._companions(file):
+            yield path, f"goes with {posixpath.basename(path)}"
         for target in sorted(file.points_to & self.files.keys()):
             yield target, f"points to {posixpath.basename(target)}"
         for library in sorted(file.links):
-            for other in self._by_name.get(library, ()):
-                yield other, f"{'links' if file.is_binary else 'opens'} {library}"
+            for path in self._by_name.get(library, ()):
+                yield path, f"{'links' if file.is_binary else 'opens'} {library}"
         for module in sorted(file.imports):
-            for other in self._by_module.get(module, ()):
-                yield other, f"imports {module}"
+            for path in self._by_module.get(module, ()):
+                yield path, f"imports {module}"
 
     def _companions(self, file: File) -> list[str]:
         """Return the library of a static one, the module of a stub, and the rest of a CMake package."""
@@ -131,15 +145,15 @@ class Needs:
             return []
         return [path for path in self.files if path != file.path and re.fullmatch(pattern, path)]
 
-    def _spread(self) -> None:
+    def _propagate(self) -> None:
         """Give each file the needs of those that it requires."""
         is_growing = True
         while is_growing:
             is_growing = False
             for path, required in self.requires.items():
-                for other, reason in reversed(required.items()):
-                    for part in self.of[other].keys() - self.of[path].keys():
-                        need = self.of[other][part]
+                for required_path, reason in reversed(required.items()):
+                    for part in self.of[required_path].keys() - self.of[path].keys():
+                        need = self.of[required_path][part]
                         self.of[path][part] = Need(reason, need.origin, need.package)
                         is_growing = True
 
@@ -148,7 +162,7 @@ class Needs:
         tops = {file.module: path for path, file in self.files.items() if file.module.isidentifier()}
         modules = [name for name in tops if canonicalize_name(name) == canonicalize_name(package)]
         if tops and not modules:
-            modules = [max(tops, key=lambda top: sum(one.startswith(SITE + top) for one in self.files))]
+            modules = [max(tops, key=lambda top: sum(path.startswith(SITE + top) for path in self.files))]
         names = {canonicalize_name(name.removeprefix("lib")) for name in (package, *modules)}
         binaries = [path for path, file in self.files.items() if file.is_binary]
         libraries = [path for path in binaries if ".so" in self.files[path].name]
@@ -160,8 +174,9 @@ class Needs:
         return {max(binaries, key=self._centrality)}
 
     def _centrality(self, path: str) -> tuple[int, bool, int]:
+        """Return a key by which the binary that most others need sorts last, as the likely core."""
         users = sum(
-            path in self._with_requirements({other}) for other, file in self.files.items() if file.is_binary
+            path in self._with_requirements({user}) for user, file in self.files.items() if file.is_binary
         )
         return users, self.files[path].has_gpu_code, -len(self.of[path])
 

@@ -17,6 +17,8 @@ _SHARED_SETTINGS = ("number", "skip")
 
 @dataclass(frozen=True)
 class Original:
+    """The recipe before the split, cut into pieces."""
+
     name: str
     top: dict[str, Piece]  # as in a recipe of several outputs
     outputs: list[Piece]
@@ -24,17 +26,18 @@ class Original:
     sections: dict[str, Piece]  # that output's
 
     def section(self, *keys: str) -> dict[str, Piece]:
-        found = self.sections
+        """Return the entries that a path of keys leads to in the output that is split."""
+        mapping = self.sections
         for key in keys:
-            found = entries(value_of(found, key))
-        return found
+            mapping = entries(value_of(mapping, key))
+        return mapping
 
     def name_of(self, output: str) -> str:
         """Return an output's name, as a value in the recipe."""
         return output_name(self._written_name, output)
 
     def expression_of(self, output: str) -> str:
-        """Return the same, for use inside a template."""
+        """Return an output's name, as an expression for use inside a template."""
         if self._written_name == self.name:
             return f"'{output_name(self.name, output)}'"
         expression = self._written_name[3:-2].strip()
@@ -46,12 +49,13 @@ class Original:
 
     @property
     def _written_name(self) -> str:
+        """The package's name as the recipe has it, if that is a simple template, or else its value."""
         written = self.section("package")["name"].scalar or ""
         return written if re.fullmatch(r"\$\{\{[\w |]+\}\}", written) else self.name
 
 
 def read_original(text: str, output: Output, label: str) -> Original:
-    """`label` names the recipe's file."""
+    """Cut a recipe into pieces, or refuse one that cannot be split. `label` names its file."""
     top = entries(text)
     if "outputs" not in top:
         top = _with_outputs(top)

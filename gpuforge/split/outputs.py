@@ -23,7 +23,7 @@ from gpuforge.split.contents import SITE
 from gpuforge.split.dependencies import Dependencies
 from gpuforge.split.file_lists import globs_for
 from gpuforge.split.original import Original
-from gpuforge.split.own_tests import tests_by_output
+from gpuforge.split.package_tests import tests_by_output
 from gpuforge.split.parts import CORE, PART_NAMED, WHOLE
 from gpuforge.split.sorting import Sorting
 
@@ -33,6 +33,8 @@ _STAGING = "build"
 
 @dataclass(frozen=True)
 class Rewrite:
+    """Writes the text of the split recipe."""
+
     original: Original
     sorting: Sorting
     dependencies: Dependencies
@@ -44,9 +46,9 @@ class Rewrite:
     @property
     def recipe(self) -> str:
         original, top = self.original, self.original.top
-        own = [self._staging(), *map(self._output, self.sorting.requires)]
+        new_outputs = [self._staging(), *map(self._output, self.sorting.requires)]
         texts = [piece.text for piece in original.outputs]
-        texts[original.index] = original.outputs[original.index].above + "\n".join(map(item, own))
+        texts[original.index] = original.outputs[original.index].above + "\n".join(map(item, new_outputs))
         build = value_of(top, "build")
         if self.variant_keys:
             keys = "# The builder does not see by itself which keys a staging step reads.\n"
@@ -56,6 +58,7 @@ class Rewrite:
         return with_entry(text, "build", build, before="outputs")
 
     def _staging(self) -> str:
+        """Return the staging output, which has the original's source, script and build requirements."""
         original, requirements = self.original, self.original.section("requirements")
         text = "# Compiles the project, once for each variant. Each output then takes its own files.\n"
         text += entry("staging", f"name: {original.name_of(_STAGING)}\n")
@@ -66,6 +69,7 @@ class Rewrite:
         return text + entry("requirements", joined(kept))
 
     def _script(self) -> str:
+        """Return the staging step's `script` entry, in the form that can set variables."""
         piece = self.original.section("build").get("script")
         script = piece.value if piece else "build.sh\n"
         if not piece or piece.scalar is not None or "" in entries(script):
@@ -78,6 +82,7 @@ class Rewrite:
         return (piece.above if piece else "") + entry("script", script)
 
     def _output(self, output: str) -> str:
+        """Return the text of one output that takes its files from the staging step."""
         original, staging = self.original, self.original.name_of(_STAGING)
         others = joined(piece for key, piece in original.section("package").items() if key != "name")
         text = f"# {self._purpose(output)}\n" + entry(
@@ -94,6 +99,7 @@ class Rewrite:
         return text + joined(piece for key, piece in original.sections.items() if key not in done)
 
     def _purpose(self, output: str) -> str:
+        """Return the comment that goes above an output."""
         if output == WHOLE:
             return "Installs everything. It is left with the files that no other output takes."
         if output == CORE:
@@ -104,17 +110,20 @@ class Rewrite:
         return f"What needs {title}."
 
     def _build(self, output: str) -> str:
+        """Return an output's `build` section: the original's, with its own files and entry points."""
         settings = dict(self.original.section("build"))
         settings.pop("script", None)
-        own_files = settings.pop("files", None)
+        original_files = settings.pop("files", None)
         text = joined(settings.values())
         if "python" in settings:
             python = settings["python"].value
             points = pieces(value_of(entries(python), "entry_points"))
-            own = joined(point for point in points if self._output_of_entry_point(point) == output)
-            text = with_entry(text, "python", with_entry(python, "entry_points", own))
+            its_points = joined(point for point in points if self._output_of_entry_point(point) == output)
+            text = with_entry(text, "python", with_entry(python, "entry_points", its_points))
         if output == WHOLE:
-            return text + (own_files.text if own_files else 'files:\n  exclude: ["**/__pycache__/**"]\n')
+            return text + (
+                original_files.text if original_files else 'files:\n  exclude: ["**/__pycache__/**"]\n'
+            )
         return text + (entry("files", self._globs(output)) or 'files:\n  exclude: ["**"]\n')
 
     def _output_of_entry_point(self, point: Piece) -> str:
@@ -127,10 +136,11 @@ class Rewrite:
         return listed(map(recipe_text, globs_for(output, self.sorting.output)))
 
     def _requirements(self, output: str) -> str:
+        """Return an output's `requirements` section, with only what its files use."""
         requirements = self.original.section("requirements")
         pins = [
-            f"${{{{ pin_subpackage({self.original.expression_of(other)}, exact=True) }}}}"
-            for other in self.sorting.requires[output]
+            f"${{{{ pin_subpackage({self.original.expression_of(required)}, exact=True) }}}}"
+            for required in self.sorting.requires[output]
         ]
         run = _only(value_of(requirements, "run"), lambda name: self._runs_with(output, name))
         pinned = re.findall(r"""pin_compatible\(\s*["']([^"']+)""", run + self._constraints(output))
@@ -142,32 +152,35 @@ class Rewrite:
         text += self._constraints(output) + self._run_exports(output)
         if output != WHOLE:
             foreign = dict.fromkeys(
-                self.spelling.get(one, one) for one in self.dependencies.foreign_to(output)
+                self.spelling.get(name, name) for name in self.dependencies.foreign_to(output)
             )
             text += entry("ignore_run_exports", entry("by_name", listed(foreign)))
         return text
 
     def _runs_with(self, output: str, name: str) -> bool:
+        """Return whether an output gets the run requirement that a package or a variant key names."""
         chosen = [package for package, key in self.spelling.items() if key == f"${{{{ {name} }}}}"]
         return output in self.dependencies.users_of(chosen[0] if chosen else name, self.sorting)
 
     def _constraints(self, output: str) -> str:
+        """Return the `run_constraints` entry, which only the core has."""
         if output != CORE:
             return ""
-        own = value_of(self.original.section("requirements"), "run_constraints")
-        apart = "# A release from before the split has the same files.\n"
-        apart += f"{self.original.name_of(WHOLE)} =={self.original.version.scalar}"
-        return entry("run_constraints", joined(pieces(own)) + item(apart))
+        original = value_of(self.original.section("requirements"), "run_constraints")
+        unsplit = "# A release from before the split has the same files.\n"
+        unsplit += f"{self.original.name_of(WHOLE)} =={self.original.version.scalar}"
+        return entry("run_constraints", joined(pieces(original)) + item(unsplit))
 
     def _run_exports(self, output: str) -> str:
-        """What is built against the core alone then runs with the core alone."""
+        """Return the `run_exports` entry, so that what is built against the core alone runs with it alone."""
         piece = self.original.section("requirements").get("run_exports")
         if not piece or output not in (CORE, WHOLE):
             return ""
-        own = f"pin_subpackage({self.original.expression_of(output)}"
-        return re.sub(r"pin_subpackage\([^,)]+", lambda found: own, piece.text)
+        pin = f"pin_subpackage({self.original.expression_of(output)}"
+        return re.sub(r"pin_subpackage\([^,)]+", lambda _: pin, piece.text)
 
     def _tests(self, output: str) -> str:
+        """Return an output's tests: the load test, its share of the original's, and a check for new files."""
         text = ""
         if self.sorting.files_of(output):
             test = f"script: python {self.load_test} {self.original.name_of(output)}\n"
@@ -186,4 +199,5 @@ class Rewrite:
 
 
 def _only(specs: str, is_kept: Callable[[str], bool]) -> str:
+    """Return a list of requirements with only the packages that `is_kept` accepts."""
     return with_specs_changed(specs, lambda name, piece: piece.text if is_kept(name) else "")

@@ -10,6 +10,8 @@ WHOLE = ""  # the output that keeps the package's name, and installs all the oth
 
 @dataclass(frozen=True)
 class OptionalPart:
+    """A dependency that users may not want, such as torch or MPI, and how to see that a file needs it."""
+
     name: str  # its output is NAME-name
     title: str
     libraries: Mapping[str, str]  # a pattern for a library's name, up to .so, with the package that has it
@@ -22,9 +24,11 @@ class OptionalPart:
 
     @property
     def own_packages(self) -> set[str]:
+        """The packages that only this part's output may require."""
         return {*self.libraries.values(), *self.modules.values(), *self.packages, *self.choices}
 
     def package_of_library(self, soname: str) -> str:
+        """Return the package that has a library of this part, or nothing for any other library."""
         stem = soname.partition(".so")[0]
         return next((name for pattern, name in self.libraries.items() if re.fullmatch(pattern, stem)), "")
 

@@ -45,10 +45,12 @@ def _certain(statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
 
 
 def _gives_up(statement: ast.stmt) -> bool:
+    """Return whether a statement raises or exits."""
     return bool(re.match(r"raise\b|(sys\.)?exit\(", ast.unparse(statement)))
 
 
 def _loaded_by(statements: Sequence[ast.stmt], package: str) -> PythonImports:
+    """Return the modules that some statements import, and the libraries that they open."""
     loaded = PythonImports()
     for node in (node for statement in statements for node in ast.walk(statement)):
         match node:
@@ -65,10 +67,10 @@ def _loaded_by(statements: Sequence[ast.stmt], package: str) -> PythonImports:
 
 
 def _libraries(node: ast.AST, is_in_call: bool) -> Iterator[str]:
-    """Only a call opens a library. A table of plugins' names, or a look at the disk, needs none."""
+    """Yield the libraries that are named in a call. A table of names, or a look at the disk, opens none."""
     if isinstance(node, ast.Call) and _PROBE.search(ast.unparse(node.func)):
         return
-    if is_in_call and isinstance(node, ast.Constant) and (found := _LIBRARY.fullmatch(str(node.value))):
-        yield found["name"]
+    if is_in_call and isinstance(node, ast.Constant) and (match := _LIBRARY.fullmatch(str(node.value))):
+        yield match["name"]
     for child in ast.iter_child_nodes(node):
         yield from _libraries(child, is_in_call or isinstance(node, ast.Call))

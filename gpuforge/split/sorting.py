@@ -9,6 +9,8 @@ from gpuforge.split.parts import CORE, PART_NAMED, WHOLE
 
 @dataclass(frozen=True)
 class Sorting:
+    """Which output each file goes to, and how the outputs require each other."""
+
     output: Mapping[str, str]  # for each file: CORE, a part's name, or WHOLE
     reason: Mapping[str, str]  # likewise
     in_core: Mapping[str, Need]  # the parts that the core itself cannot load without
@@ -20,15 +22,13 @@ class Sorting:
 
 
 def sort_files(needs: Needs, required: Collection[str] = ()) -> Sorting:
-    """`required` names the package's run dependencies."""
+    """Give each file an output. `required` names the package's run dependencies."""
     in_core = {}
-    for path in sorted(needs.heart):
+    for path in sorted(needs.core_files):
         for part, need in needs.of[path].items():
             in_core[part] = needs.of[need.origin][part]
-    wanted = {
-        path: [part for part in PART_NAMED if part in own and part not in in_core]
-        for path, own in needs.of.items()
-    }
+    separable = [part for part in PART_NAMED if part not in in_core]
+    wanted = {path: [part for part in separable if part in needs.of[path]] for path in needs.of}
     output = _outputs(wanted, needs)
 
     on_demand: dict[str, Need] = {}
@@ -40,35 +40,43 @@ def sort_files(needs: Needs, required: Collection[str] = ()) -> Sorting:
     parts = [part for part in PART_NAMED if part in output.values() or part in on_demand]
     requires: dict[str, list[str]] = {CORE: []}
     for part in parts:
-        also = {other for path, own in wanted.items() if output[path] == part for other in own}
-        requires[part] = [CORE, *(other for other in parts if other in also and other != part)]
+        also_needed = set()
+        for path in wanted:
+            if output[path] == part:
+                also_needed.update(wanted[path])
+        requires[part] = [CORE, *(sibling for sibling in parts if sibling in also_needed - {part})]
     requires[WHOLE] = [CORE, *parts]
     reason = {path: _reason(path, wanted[path], needs) for path in output}
     return Sorting(output, reason, in_core, on_demand, requires)
 
 
 def _outputs(wanted: Mapping[str, list[str]], needs: Needs) -> dict[str, str]:
-    """A file that needs several parts may not burden one that is of use without the others."""
-    alone = {own[0] for own in wanted.values() if len(own) == 1}
+    """Return each file's output, given the parts that it needs.
+
+    A file that needs several goes to one that has no file to itself, or else to the whole. So a part that is
+    of use alone never requires another.
+    """
+    alone = {parts[0] for parts in wanted.values() if len(parts) == 1}
     output = {}
-    for path, own in wanted.items():
-        if len(own) > 1:
-            output[path] = next((part for part in own if part not in alone), WHOLE)
+    for path, parts in wanted.items():
+        if len(parts) > 1:
+            output[path] = next((part for part in parts if part not in alone), WHOLE)
         else:
-            output[path] = own[0] if own else CORE
+            output[path] = parts[0] if parts else CORE
     # The whole requires every part, so no part can require it.
-    while late := [
+    while moved := [
         path
         for path, required in needs.requires.items()
-        if output[path] != WHOLE and any(output[other] == WHOLE for other in required)
+        if output[path] != WHOLE and any(output[needed] == WHOLE for needed in required)
     ]:
-        output |= dict.fromkeys(late, WHOLE)
+        output |= dict.fromkeys(moved, WHOLE)
     return output
 
 
 def _reason(path: str, parts: list[str], needs: Needs) -> str:
+    """Return the sentence that says why a file is in its output."""
     if not parts:
-        return "the core needs it" if path in needs.heart else "needs nothing that the core lacks"
+        return "the core needs it" if path in needs.core_files else "needs nothing that the core lacks"
     reasons = []
     for part in parts:
         need = needs.of[path][part]

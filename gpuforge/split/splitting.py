@@ -20,18 +20,19 @@ from gpuforge.split.parts import CORE, PART_NAMED, WHOLE, OptionalPart, output_n
 from gpuforge.split.results import CoreLink, Split, SplitFile, SplitOutput
 from gpuforge.split.sorting import Sorting, sort_files
 from gpuforge.split.subject import choose_subject
-from gpuforge.split.suppliers import find_riders, library_suppliers
+from gpuforge.split.suppliers import find_part_dependencies, library_suppliers
 from gpuforge.split.switches import Switch, find_switch
 from gpuforge.util.atomic import write_files
 
 
 def split_package(plan: Plan, dist: Channel, name: str | None, dry_run: bool) -> Split:
+    """Split a built package's recipe by what its files need. A dry run writes nothing."""
     project, subject = plan.project, choose_subject(plan, dist, name)
     channels = subject.builds[0].channels
     suppliers = library_suppliers(subject.packages, channels)
     files = read_files(package.path for package in subject.packages)
-    needs = Needs(files, subject.name, find_riders(subject.packages, channels))
-    required = {spec_name(spec) for one in subject.packages for spec in one.index.get("depends", ())}
+    needs = Needs(files, subject.name, find_part_dependencies(subject.packages, channels))
+    required = {spec_name(spec) for package in subject.packages for spec in package.index.get("depends", ())}
     sorting = sort_files(needs, required)
     edits, notes = Edits(subject), []
 
@@ -68,20 +69,24 @@ def _with_built_pins(part: OptionalPart, packages: Sequence[Package]) -> Optiona
     """Return the part with the major version that the packages have been built for, in place of its pin."""
     choices = dict(part.choices)
     for spec in (spec for package in packages for spec in package.index.get("depends", ())):
-        if (found := re.match(r"(\S+) >=(\d+)", spec)) and found[1] in choices:
-            choices[found[1]] = found[2]
+        if (match := re.match(r"(\S+) >=(\d+)", spec)) and match[1] in choices:
+            choices[match[1]] = match[2]
     return replace(part, choices=choices)
 
 
 def _core_link(part: str, need: Need, switch: Switch | None, is_variant: bool) -> CoreLink:
     variants = []
     if switch and is_variant:
-        variants = [f"{part}_{one}" if one in switch.part.choices else one for one in switch.choices]
+        variants = [
+            f"{part}_{choice}" if choice in switch.part.choices else choice for choice in switch.choices
+        ]
     return CoreLink(part, need.origin, need.reason, switch.name if switch else "", tuple(variants))
 
 
 def _output(package: str, output: str, sorting: Sorting, dependencies: Dependencies) -> SplitOutput:
-    requires = [output_name(package, other) for other in sorting.requires[output]] + dependencies.of(output)
+    requires = [output_name(package, required) for required in sorting.requires[output]] + dependencies.of(
+        output
+    )
     files = tuple(SplitFile(path, sorting.reason[path]) for path in sorting.files_of(output))
     need = sorting.on_demand.get(output)
     note = f"{need.origin} {need.reason}, and loads without it" if need else ""

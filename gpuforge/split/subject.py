@@ -13,6 +13,8 @@ from gpuforge.split.parts import CORE, PART_NAMED, output_name
 
 @dataclass(frozen=True)
 class Subject:
+    """The package that is split."""
+
     name: str
     builds: Sequence[Build]  # of every variant
     packages: Sequence[Package]  # of those that are up to date
@@ -20,6 +22,7 @@ class Subject:
 
 
 def choose_subject(plan: Plan, dist: Channel, name: str | None) -> Subject:
+    """Return the named package, or the recipe's only compiled one, with its up-to-date builds."""
     name = name or _only_compiled(plan)
     builds = [build for build in plan.builds if build.output.name == name]
     if not builds:
@@ -31,7 +34,7 @@ def choose_subject(plan: Plan, dist: Channel, name: str | None) -> Subject:
     }
     fresh = [build for build in builds if not reasons[build]]
     if not fresh:
-        why = max((own[0] for own in reasons.values()), key=lambda text: text != "not built yet")
+        why = max((changed[0] for changed in reasons.values()), key=lambda text: text != "not built yet")
         raise BadInput(
             f"split reads a built package, and {name} has none that is up to date ({why})",
             "Run gpuforge build first. One variant is enough.",
@@ -42,7 +45,8 @@ def choose_subject(plan: Plan, dist: Channel, name: str | None) -> Subject:
 
 
 def _only_compiled(plan: Plan) -> str:
-    compiled = [one.output for one in plan.builds if one.output.sources or one.output.downloads]
+    """Return the name of the one package that has sources, and refuse a recipe with several."""
+    compiled = [build.output for build in plan.builds if build.output.sources or build.output.downloads]
     names = sorted({output.name for output in compiled if not output.staging})
     if len(names) > 1:
         raise BadInput(f"the recipe builds several packages: {', '.join(names)}", "Name the one to split.")

@@ -10,7 +10,7 @@ from gpuforge.build.gate import listed
 from gpuforge.conda.package import Package
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import GpuforgeError
-from gpuforge.split.needs import Rider
+from gpuforge.split.needs import PartDependency
 from gpuforge.split.parts import PARTS
 from gpuforge.util.graphs import reachable
 
@@ -31,12 +31,12 @@ def library_suppliers(packages: Iterable[Package], channels: Sequence[str]) -> d
     return suppliers
 
 
-def find_riders(packages: Iterable[Package], channels: Sequence[str]) -> list[Rider]:
+def find_part_dependencies(packages: Iterable[Package], channels: Sequence[str]) -> list[PartDependency]:
     """Return the direct dependencies that install a part's Python package, as optax installs jax."""
     from gpuforge.conda import solver  # slow to load
 
     known = {name for part in PARTS for name in part.own_packages}
-    riders: dict[str, Rider] = {}
+    part_dependencies: dict[str, PartDependency] = {}
     for package in packages:
         specs = [spec for spec in package.index.get("depends", ()) if not spec.startswith("__")]
         solved = solver.Index(channels, package.index["subdir"]).solve(specs) if specs else []
@@ -44,11 +44,11 @@ def find_riders(packages: Iterable[Package], channels: Sequence[str]) -> list[Ri
         depends = {name: record.depends for name, record in records.items()}
         for name in sorted(set(map(spec_name, specs)) - known):
             installed = reachable([name], partial(_dependencies, depends))
-            if part := next((one for one in PARTS if installed & set(one.modules.values())), None):
+            if parts := [part for part in PARTS if installed & set(part.modules.values())]:
                 (files,) = solver.file_lists([records[name]])
-                modules = {found[1] for file in files if (found := _TOP_MODULE.fullmatch(file))}
-                riders[name] = Rider(name, part.name, frozenset(modules))
-    return list(riders.values())
+                modules = {match[1] for file in files if (match := _TOP_MODULE.fullmatch(file))}
+                part_dependencies[name] = PartDependency(name, parts[0].name, frozenset(modules))
+    return list(part_dependencies.values())
 
 
 def _dependencies(depends: Mapping[str, Sequence[str]], name: str) -> Iterable[str]:

@@ -17,6 +17,8 @@ _OPPOSITES |= {"YES": "NO", "yes": "no"}
 
 @dataclass(frozen=True)
 class Switch:
+    """A project's CMake option or environment variable that turns an optional part on or off."""
+
     part: OptionalPart
     name: str
     is_cmake: bool  # or else it is an environment variable
@@ -30,11 +32,15 @@ class Switch:
 
     @property
     def choices(self) -> list[str]:
+        """The values of the variant key: without the part, and with each of its implementations."""
         return [self.without, *(self.part.choices or [self.part.name])]
 
 
 def find_switch(root: Path, part: OptionalPart) -> Switch | None:
-    """A variable that setup.py reads comes first, since setup.py then decides what CMake is told."""
+    """Return the project's switch for a part, if it has one.
+
+    A variable that setup.py reads comes first, since setup.py then decides what CMake is told.
+    """
     commands = read_commands(root, find_sources(root).top_folder)
     defaults = find_switches(commands).defaults if commands else {}
     setup = SetupPy(root / "setup.py")

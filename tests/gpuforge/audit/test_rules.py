@@ -219,8 +219,12 @@ CASES = {
 )
 def test_a_rule_trips_on_its_fault_and_not_on_a_near_miss(compilers, rule, message, make):
     artifact = audit(*make(compilers), *["--offline"] * (rule != "undeclared-library"))[0]
-    found = [f"{one['severity']}: {one['message']}" for one in artifact["findings"] if one["rule"] == rule]
-    assert rule not in [one["rule"] for one in artifact["not_checked"]]
+    found = [
+        f"{finding['severity']}: {finding['message']}"
+        for finding in artifact["findings"]
+        if finding["rule"] == rule
+    ]
+    assert rule not in [skipped["rule"] for skipped in artifact["not_checked"]]
     assert len(found) == 1 and message in found[0] if message else not found, artifact
 
 
@@ -285,9 +289,26 @@ def test_a_damaged_member_hides_no_other_members_fault(compilers):
 def test_what_cannot_be_read_is_not_said_to_lack_gpu_code():
     for path in (wheel({"bad.so": b"\x7fELF"}), "absent.whl", "."):
         (report,) = audit(path, "--expect-arch=8.0", status=2)
-        assert not report["findings"] and [one["rule"] for one in report["not_checked"]] == ["arch-missing"]
+        assert not report["findings"] and [skipped["rule"] for skipped in report["not_checked"]] == [
+            "arch-missing"
+        ]
 
 
 def test_invalid_metadata_leaves_a_rule_not_checked():
     (first, _) = audit(*pair(constrains=["one >>1"]), status=0)
-    assert [one["rule"] for one in first["not_checked"]] == ["clobber"]
+    assert [skipped["rule"] for skipped in first["not_checked"]] == ["clobber"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "make", "facts"),
+    [
+        ("arch-missing", lambda c: expecting("8.0;9.0a", c.cuda("sm_80")), {"archs": ["sm_90a"]}),
+        ("runtime-too-old", lambda c: [conda(newer_hip(c, 6))], {"symbol": "hipMemGetHandleForAddressRange"}),
+        ("undeclared-library", needing, {"library": "libz.so.1"}),
+    ],
+)
+def test_a_finding_has_its_facts_as_fields(compilers, rule, make, facts):
+    findings = audit(*make(compilers))[0]["findings"]
+    (finding,) = (finding for finding in findings if finding["rule"] == rule)
+    absent = {"library": None, "symbol": None, "requirement": None, "archs": []}
+    assert {key: finding[key] for key in absent} == absent | facts

@@ -198,9 +198,13 @@ def test_doctor_finds_a_fault_exactly_when_the_kernel_does_not_run(
     result = doctor(app.env.prefix, app.variables)
     # The packages that came with torch are not this test's to judge.
     faults = [
-        one for one in result["findings"] if one["severity"] == "error" and not one["file"].startswith("..")
+        finding
+        for finding in result["findings"]
+        if finding["severity"] == "error" and not finding["file"].startswith("..")
     ]
-    faults += [one for one in result["packages"] if (one["name"], one["verdict"]) == ("app", "fails")]
+    faults += [
+        package for package in result["packages"] if (package["name"], package["verdict"]) == ("app", "fails")
+    ]
     assert app.works() == (expected is None) == (not faults), faults
     assert expected is None or expected in str(faults), faults
 
@@ -211,4 +215,4 @@ def test_a_library_is_partial_when_one_of_its_kernels_does_not_run(gpu, tmp_path
     app.link(app.unit(), app.unit(app.other, "rare"))
     app.env.pip("app")
     assert app.works() and not app.works("rare")
-    assert [one["verdict"] for one in doctor(app.env.prefix)["packages"]] == ["partial"]
+    assert [package["verdict"] for package in doctor(app.env.prefix)["packages"]] == ["partial"]

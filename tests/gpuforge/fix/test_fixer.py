@@ -80,7 +80,7 @@ def test_without_fix_it_is_only_advice(toy):
     assert (toy.root / RECIPE).read_text() == before
 
 
-def test_an_edit_that_does_not_help_is_taken_back(toy):
+def test_an_edit_that_does_not_help_is_undone(toy):
     offer(toy, "frob", "include/frob/frob.h")
     before = needs(toy, "never", HEADER)
     done = toy.run("build", "--fix", "toy-base", status=1)

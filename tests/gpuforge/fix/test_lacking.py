@@ -18,8 +18,8 @@ def test_every_lacking_requirement_is_named_at_once(toy):
     offer(toy, "frob", "include/frob.h")
     wanted = "    requirements:\n      host: [frob, pciutils, absent]\n      run: [gone >=2]\n"
     toy.edit(RECIPE, "    about:", f"{wanted}    about:")
-    (one,) = advice(toy)
-    assert one["cause"].endswith("has none of these: pciutils (for libpci), absent, gone >=2")
+    (remedy,) = advice(toy)
+    assert remedy["cause"].endswith("has none of these: pciutils (for libpci), absent, gone >=2")
 
 
 def require(toy, *specs):
@@ -38,8 +38,8 @@ def test_an_exact_pin_that_cannot_be_met_gets_the_nearest_release_that_installs(
         Channel(toy.upstream).add(conda({"frob": b"x"}, "frob", depends, toy.root.parent, version=version))
     lines = require(toy, f"frob =={pin}")
     first = lines.index(f"        - frob =={pin}") + 1
-    (one,) = toy.report("build", "--fix", "toy-base", status=1)["toy-base"]["advice"]
-    assert one["action"].endswith(f"write frob {nearest} in {RECIPE} (lines {first} and {first + 2})")
+    (remedy,) = toy.report("build", "--fix", "toy-base", status=1)["toy-base"]["advice"]
+    assert remedy["action"].endswith(f"write frob {nearest} in {RECIPE} (lines {first} and {first + 2})")
     assert (toy.root / RECIPE).read_text().splitlines() == lines
 
 
@@ -47,8 +47,8 @@ def test_a_pin_that_conflicts_with_another_requirement_is_named(toy):
     for name, version, depends in (("frob", "1.0", []), ("frob", "2.0", []), ("user", "1", ["frob >=2"])):
         Channel(toy.upstream).add(conda({name: b"x"}, name, depends, toy.root.parent, version=version))
     require(toy, "frob ==1.0", "user")
-    (one,) = advice(toy)
-    assert "write frob 2.0.* in" in one["action"]
+    (remedy,) = advice(toy)
+    assert "write frob 2.0.* in" in remedy["action"]
 
 
 def test_a_run_requirement_that_only_pip_has_comes_with_the_files_that_import_it(toy):
@@ -56,9 +56,9 @@ def test_a_run_requirement_that_only_pip_has_comes_with_the_files_that_import_it
     toy.write("tests/check.py", "import pip_only\n")
     wanted = "    requirements:\n      host: [absent]\n      run:\n        - pip-only ==1\n"
     toy.edit(RECIPE, "    about:", f"{wanted}    about:")
-    (one,) = advice(toy)
-    assert f"to do without pip-only, delete it from {RECIPE} (line " in one["action"]
-    assert one["action"].endswith("with pip, as it is imported by halve/trace.py")
+    (remedy,) = advice(toy)
+    assert f"to do without pip-only, delete it from {RECIPE} (line " in remedy["action"]
+    assert remedy["action"].endswith("with pip, as it is imported by halve/trace.py")
 
 
 def test_a_function_of_a_later_toolkit_and_a_crate_are_explained(toy):
@@ -83,8 +83,8 @@ def test_a_library_that_cargo_failed_to_build_is_not_looked_for_in_the_channels(
     ]
     toy.write("core/Cargo.toml", '[package]\nname = "halve-core"\n')
     needs(toy, "never", "\n".join(lines))
-    (one,) = advice(toy)
-    assert one["cause"] == "cargo could not build the crate frob"
+    (remedy,) = advice(toy)
+    assert remedy["cause"] == "cargo could not build the crate frob"
 
 
 def test_protobuf_is_pinned_to_the_generation_that_cmakes_module_knows(toy):

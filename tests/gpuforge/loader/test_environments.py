@@ -21,8 +21,15 @@ OLD_STRING, NEW_STRING = "_ZN3c105ErrorC1ERKSs", "_ZN3c105ErrorC1ERKNSt7__cxx111
 def said(env, **machine):
     """Return doctor's findings as one line each. With no machine described, it is this one."""
     findings = api.doctor(prefix=env.prefix, **machine).findings
-    ours = (one for one in findings if one.rule not in ("driver", "accelerator", "memlock", "cpu-torch"))
-    lines = (f"{one.severity} {one.rule}: {Path(one.file).name}: {one.message} | {one.fix}" for one in ours)
+    ours = (
+        finding
+        for finding in findings
+        if finding.rule not in ("driver", "accelerator", "memlock", "cpu-torch")
+    )
+    lines = (
+        f"{finding.severity} {finding.rule}: {Path(finding.file).name}: {finding.message} | {finding.fix}"
+        for finding in ours
+    )
     return [line.replace(f"{env.prefix}/bin/python -m pip ", "ENV-pip ") for line in lines]
 
 
@@ -47,7 +54,9 @@ def test_a_missing_symbol_names_the_package_that_was_found_and_the_version_to_in
         " | Run `ENV-pip install comm==2.30`, which fw requires."
     ]
     result = api.doctor(prefix=env.prefix, gpu="h100", driver="13.0")
-    assert [(one.name, one.verdict) for one in result.packages] == [("fw", "fails")] and not result.ok
+    assert [(package.name, package.verdict) for package in result.packages] == [
+        ("fw", "fails")
+    ] and not result.ok
     assert "commResume" in cli("audit", env.prefix, status=1).stdout
 
 
@@ -114,7 +123,7 @@ def test_a_library_from_an_extra_is_declared_and_a_lacking_one_is_named(env):
     library(env.site / "rt/libruntime.so.13", defining("start"))
     env.pip("rt", version="13.0")
     assert not said(env) and not [
-        one for package in api.audit(env.prefix).packages for one in package.findings
+        finding for package in api.audit(env.prefix).packages for finding in package.findings
     ]
 
 

@@ -17,7 +17,7 @@ ARM = "py3-none-manylinux_2_28_aarch64"
 
 def said(*paths, **options):
     findings = api.audit(paths, **options).packages[0].findings
-    return [f"{one.severity} {one.rule}: {one.message}" for one in findings]
+    return [f"{finding.severity} {finding.rule}: {finding.message}" for finding in findings]
 
 
 def installable(name, files, requires=()):
@@ -115,7 +115,7 @@ def test_a_function_of_the_system_is_not_missing_though_its_library_was_not_name
 def test_a_copy_of_the_driver_is_an_error_but_a_stub_to_link_against_is_not():
     driver = library("libcuda-5f3a9c21.so.1", defining("cuInit"))
     user = library("libllm.so", calling("cuInit"), driver, rpath="$ORIGIN")
-    (error,) = said(wheel({f"a/{one.name}": one.read_bytes() for one in (driver, user)}))
+    (error,) = said(wheel({f"a/{file.name}": file.read_bytes() for file in (driver, user)}))
     assert error.startswith("error driver-shipped: it is a copy of the driver's libcuda.so.1")
     stub = library("libcuda.so.1", defining("cuInit")).read_bytes()
     assert not said(conda({"lib/stubs/libcuda.so": stub, "cuda-compat/libcuda.so.1": stub}))

@@ -48,12 +48,12 @@ def write_graph(chance, root):
         own = [f"f{number}_old", f"f{number}_new"]
         needs = chance.sample(range(number), min(number, chance.randint(1, 2)))
         # It may also call a library that it does not name, which only a neighbour can supply.
-        called = [*needs, *(one for one in range(number) if chance.random() < 0.15)]
+        called = [*needs, *(index for index in range(number) if chance.random() < 0.15)]
         calls = calling(
-            *{f"f{one}_{chance.choice(('old', 'new'))}": 0 for one in called}, caller=f"go{number}"
+            *{f"f{index}_{chance.choice(('old', 'new'))}": 0 for index in called}, caller=f"go{number}"
         )
         is_versioned = chance.random() < 0.5
-        name, inputs = f"lib{number}.so", [whole[one] for one in needs]
+        name, inputs = f"lib{number}.so", [whole[index] for index in needs]
         script = version_script(number, own) if is_versioned else None
         whole.append(library(root / "whole" / name, defining(*own), versions=script))
         for folder in chance.sample(FOLDERS, chance.randint(1, 3)):
@@ -90,16 +90,18 @@ def modelled_outcome(host, opened, library_path, root):
     for path, is_global in opened:
         if failures := process.open(files.open(str(path)), is_global).failures:
             said = set()
-            for one in failures:
-                names = [name.decode() for name in one.symbols] or [one.version]
+            for failure in failures:
+                names = [name.decode() for name in failure.symbols] or [failure.version]
                 said |= (
-                    {one.library}
-                    if one.kind == "library"
-                    else {(one.file.library.path, name) for name in names}
+                    {failure.library}
+                    if failure.kind == "library"
+                    else {(failure.file.library.path, name) for name in names}
                 )
             return failures[0].kind, said
     return "loads", {
-        one.path for one in process.loaded if one.path.startswith(f"{root}/") and ".so" in one.path
+        library.path
+        for library in process.loaded
+        if library.path.startswith(f"{root}/") and ".so" in library.path
     }
 
 

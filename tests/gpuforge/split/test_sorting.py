@@ -4,7 +4,7 @@ import pytest
 
 from gpuforge.split.contents import File
 from gpuforge.split.file_lists import globs_for
-from gpuforge.split.needs import Needs, Rider
+from gpuforge.split.needs import Needs, PartDependency
 from gpuforge.split.python_files import read_python
 from gpuforge.split.sorting import sort_files
 
@@ -121,7 +121,7 @@ def test_only_a_library_that_is_opened_at_import_is_a_need(source, is_needed):
 
 def test_a_file_needs_the_part_that_an_imported_package_installs():
     files = {file.path: file for file in (module("pkg"), module("pkg.fit", ["optax.losses"]))}
-    sorting = sort_files(Needs(files, "pkg", [Rider("optax", "jax", frozenset({"optax"}))]))
+    sorting = sort_files(Needs(files, "pkg", [PartDependency("optax", "jax", frozenset({"optax"}))]))
     assert sorting.reason["site-packages/pkg/fit.py"] == "imports optax, which installs JAX"
     assert sorting.files_of("jax") == ["site-packages/pkg/fit.py"]
 

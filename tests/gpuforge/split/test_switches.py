@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from gpuforge.split.parts import PART_NAMED
-from gpuforge.split.switched import script_with
+from gpuforge.split.switch_variants import script_with
 from gpuforge.split.switches import Switch, find_switch
 from tests.support import run
 
@@ -29,7 +29,7 @@ def test_setup_py_sees_the_switch_on_and_off(tmp_path, condition, before):
     switch = find_switch(tmp_path, MPI)
     script = script_with(f"#!/bin/bash\nset -u\n{before}{sys.executable} setup.py\n", switch)
     runs = (
-        run("bash", "-c", script, cwd=tmp_path, env={switch.name: one}) for one in (switch.on, switch.off)
+        run("bash", "-c", script, cwd=tmp_path, env={switch.name: value}) for value in (switch.on, switch.off)
     )
     assert [done.stdout.strip() for done in runs] == ["True", "False"]
 

@@ -21,22 +21,29 @@ from gpuforge.split.switches import Switch
 
 def script_with(script: str, switch: Switch, is_file: bool = True) -> str | None:
     """Return a script that passes on the variable of the switch's name, or None if it has no place for it."""
+    if switch.is_cmake:
+        return _with_cmake_option(script, switch)
     name = re.escape(switch.name)
-    if not switch.is_cmake:
-        script = re.sub(rf"""(?<![\w-]){name}=(["']?)\w+\1""", f"{switch.name}=${{{switch.name}:-}}", script)
-        if (switch.on and switch.off) or not is_file:
-            return script
-        start = re.match(rf"(?s:.*)\bexport .*\b{name}=.*\n|(#.*\n)*", script)
-        assert start
-        return f'{start[0]}[ -n "${{{switch.name}:-}}" ] || unset {switch.name}\n{script[start.end() :]}'
+    script = re.sub(rf"""(?<![\w-]){name}=(["']?)\w+\1""", f"{switch.name}=${{{switch.name}:-}}", script)
+    if (switch.on and switch.off) or not is_file:
+        return script
+    # An empty value must be unset: after the script's last export of it, or else after the opening comments.
+    start = re.match(rf"(?s:.*)\bexport .*\b{name}=.*\n|(#.*\n)*", script)
+    assert start
+    return f'{start[0]}[ -n "${{{switch.name}:-}}" ] || unset {switch.name}\n{script[start.end() :]}'
+
+
+def _with_cmake_option(script: str, switch: Switch) -> str | None:
+    """Return a script with the -D option in the place of its own, in `options`, or after $CMAKE_ARGS."""
+    name = re.escape(switch.name)
     option = f"-D{switch.name}=${switch.name}"
     for pattern, replacement, count in (
         (rf"""-D ?{name}(:BOOL)?=(["']?)[\w${{}}]+\2""", option, 0),
         (r"(?m)^options=\(.*\)$", rf"\g<0>\noptions+=({option})", 1),
         (r"\$CMAKE_ARGS\b|\$\{CMAKE_ARGS\}", rf"\g<0> {option}", 0),
     ):
-        changed, found = re.subn(pattern, replacement, script, count=count)
-        if found:
+        changed, replacements = re.subn(pattern, replacement, script, count=count)
+        if replacements:
             return changed
     return None
 
@@ -44,7 +51,7 @@ def script_with(script: str, switch: Switch, is_file: bool = True) -> str | None
 def recipe_with(recipe: str, switches: Sequence[Switch]) -> str:
     """Return the split recipe with a build for each choice of each switch."""
     top = entries(recipe)
-    prefixes = "".join(f"{one.part.name}_prefix: ${{{{ {_prefix(one)} }}}}\n" for one in switches)
+    prefixes = "".join(f"{switch.part.name}_prefix: ${{{{ {_prefix(switch)} }}}}\n" for switch in switches)
     if "context" in top:
         recipe = with_added(recipe, ["context"], prefixes)
     else:
@@ -54,7 +61,7 @@ def recipe_with(recipe: str, switches: Sequence[Switch]) -> str:
         )
 
     build = value_of(top, "build")
-    costs = " + ".join(f"(0 if {_is_off(one)} else 1)" for one in switches)
+    costs = " + ".join(f"(0 if {_is_off(switch)} else 1)" for switch in switches)
     preference = "# Unless they are asked for another, solvers take the build with the fewest options.\n"
     preference += f"down_prioritize_variant: ${{{{ {costs} }}}}\n"
     build = with_added(build, ["variant"], preference)
@@ -64,24 +71,25 @@ def recipe_with(recipe: str, switches: Sequence[Switch]) -> str:
 
 
 def pins_with(pins: str, switch: Switch) -> str:
-    found = entries(pins)
+    """Return the pins file with a key that lists the switch's choices, and a pin for each implementation."""
+    pinned = entries(pins)
     key = switch.part.name
     choices = f"# Each gives a build, by the project's switch {switch.name}.\n" + entry(
         key, _list(switch.choices)
     )
-    if key in found:
-        pins = pins.replace(found[key].text, f"\n{choices}")
+    if key in pinned:
+        pins = pins.replace(pinned[key].text, f"\n{choices}")
     else:
         pins = f"{pins.rstrip()}\n\n{choices}".lstrip()
     for name, version in switch.part.choices.items():
-        if name not in found:
+        if name not in pinned:
             pins = f"{pins.rstrip()}\n{entry(name, _list([version]))}"
     return pins
 
 
 def variant_with(variant: str, switch: Switch, choices: Sequence[str]) -> str:
     """Return a variant's file with only those choices, because the others do not install with it."""
-    refused = " and ".join(one for one in switch.choices if one not in choices)
+    refused = " and ".join(choice for choice in switch.choices if choice not in choices)
     narrowed = f"# The channel has no {refused} that installs beside this variant's requirements.\n"
     return f"{variant.rstrip()}\n{narrowed}{entry(switch.part.name, _list(choices))}"
 
@@ -91,23 +99,28 @@ def _list(values: Sequence[str]) -> str:
 
 
 def _is_off(switch: Switch) -> str:
+    """Return the recipe's expression for "this build is without the part"."""
     return f'{switch.part.name} == "{switch.without}"'
 
 
 def _prefix(switch: Switch) -> str:
+    """Return the recipe's expression for the start of the build string, such as nompi or mpi_mpich."""
     key = switch.part.name
     return f'{key} if {_is_off(switch)} else "{key}_" ~ {key}' if switch.part.choices else key
 
 
 def _output_with(piece: Piece, switches: Sequence[Switch], shared: dict[str, Piece]) -> str:
+    """Return an output's text, with the switches in its variables or build string, and its requirements."""
     text = piece.value
     build = value_of(entries(text), "build")
     if "staging" in entries(text):
         script = value_of(entries(build), "script")
-        names = {one.name for one in switches}
-        variables = joined(one for one in pieces(value_of(entries(script), "env")) if one.key not in names)
-        for one in switches:
-            variables += f'{one.name}: ${{{{ "{one.off}" if {_is_off(one)} else "{one.on}" }}}}\n'
+        names = {switch.name for switch in switches}
+        variables = joined(
+            variable for variable in pieces(value_of(entries(script), "env")) if variable.key not in names
+        )
+        for switch in switches:
+            variables += f'{switch.name}: ${{{{ "{switch.off}" if {_is_off(switch)} else "{switch.on}" }}}}\n'
         build = with_entry(build, "script", with_entry(script, "env", variables))
     elif "inherit" in entries(text) or "pin_subpackage" in text:
         build = _with_prefixed_string(build, switches, shared)
@@ -124,15 +137,17 @@ def _output_with(piece: Piece, switches: Sequence[Switch], shared: dict[str, Pie
 
 
 def _with_prefixed_string(build: str, switches: Sequence[Switch], shared: dict[str, Piece]) -> str:
+    """Return a `build` section whose build string starts with each switch's choice."""
     settings = entries(build)
     number = settings.get("number") or shared.get("number")
     old = settings.get("string") or shared.get("string")
     string = old.scalar if old else f"h${{{{ hash }}}}_{number.scalar if number else 0}"
-    prefix = "".join(f"${{{{ {one.part.name}_prefix }}}}_" for one in switches)
-    return f"string: {prefix}{string}\n" + joined(one for one in settings.values() if one.key != "string")
+    prefix = "".join(f"${{{{ {switch.part.name}_prefix }}}}_" for switch in switches)
+    return f"string: {prefix}{string}\n" + joined(piece for key, piece in settings.items() if key != "string")
 
 
 def _only_when_on(specs: str, switch: Switch) -> str:
+    """Return a list of requirements in which the part's packages stand under an `if`."""
     key = switch.part.name
 
     def change(name: str, piece: Piece) -> str:

@@ -14,7 +14,7 @@ _PLACES = {"files": "{}", "bin": "bin/{}", "include": "include/{}", "lib": "lib/
 
 
 def tests_by_output(original: Original, sorting: Sorting) -> dict[str, str]:
-    """A test of files goes where they go. Any other stays with the output that installs everything."""
+    """Return each output's tests. A check of files goes where they go, and any other to the whole."""
     tests = dict.fromkeys(sorting.requires, "")
     for test in pieces(value_of(original.sections, "tests")):
         kinds = entries(test.value)
@@ -27,6 +27,7 @@ def tests_by_output(original: Original, sorting: Sorting) -> dict[str, str]:
 
 
 def _contents_by_output(checks: str, sorting: Sorting) -> dict[str, str]:
+    """Return each output's share of the checks in a package_contents test."""
     texts: dict[str, str] = {}
     for key, check in entries(checks).items():
         if key == "strict":
@@ -41,6 +42,7 @@ def _contents_by_output(checks: str, sorting: Sorting) -> dict[str, str]:
 
 
 def _holder(key: str, wanted: Piece, sorting: Sorting) -> str:
+    """Return the output that has the file which an item of a package_contents test asks for."""
     if wanted.scalar is None:
         return CORE
     if key in _PLACES:
