@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -66,7 +67,7 @@ def check_yaml(text: str, label: str) -> None:
     parents: list[_OpenCollection] = []
     total = 0
     with suppress(yaml.YAMLError):
-        for event in yaml.parse(plain, yaml.CBaseLoader):
+        for event in _events(plain, label):
             where = f"{label}:{event.start_mark.line + 1}"
             if isinstance(event, yaml.CollectionStartEvent):
                 parents.append(_OpenCollection(event.anchor, total))
@@ -92,3 +93,13 @@ def check_yaml(text: str, label: str) -> None:
                     f"{where}: with aliases expanded, it is over the limit of {MAX_YAML_VALUES:,} values",
                     "Use fewer values, or fewer aliases.",
                 )
+
+
+def _events(text: str, label: str) -> Iterator[Any]:
+    """Yield the parser's events. A newer libyaml has a limit of its own, and reads ahead."""
+    try:
+        yield from yaml.parse(text, yaml.CBaseLoader)
+    except yaml.MarkedYAMLError as error:
+        if error.problem_mark and "nesting depth" in str(error.problem):
+            raise too_deep(f"{label}:{error.problem_mark.line + 1}") from None
+        raise
