@@ -3,8 +3,11 @@
 import pytest
 
 from gpuforge.fix import submodules, unmet
-from gpuforge.fix.causes import find_causes, log_patterns
+from gpuforge.fix.causes import Cause, find_causes, log_patterns
+from gpuforge.fix.failed_build import FailedBuild
 from gpuforge.fix.remedies import REMEDY_FOR_CAUSE
+from gpuforge.plan.builds import make_plan
+from gpuforge.project import Project
 
 
 @pytest.mark.parametrize("pattern", log_patterns(), ids=lambda pattern: f"{pattern.scope}.{pattern.kind}")
@@ -26,3 +29,21 @@ def test_the_kinds_that_have_patterns_are_those_that_have_remedies():
 
 def test_a_vendors_patterns_are_read_too():
     assert any("CUDA::" in pattern.sample for pattern in log_patterns())
+
+
+def test_a_flag_or_an_older_cmake_is_written_into_the_recipe(toy):
+    toy.write("recipe/compiler.sh", "cc $EXTRA_FLAGS\n")
+    plan = make_plan(Project(toy.root, toy.dist))
+    build = next(build for build in plan.builds if build.output.name == "toy-base")
+    recipe = "package: {name: toy-base}\n"
+    for cause, written in [
+        (Cause("warning", "format"), "EXTRA_FLAGS: -Wno-error=format"),
+        (Cause("standard", "20"), "EXTRA_FLAGS: -std=c++20"),
+        (Cause("old-standard", "c++"), "EXTRA_FLAGS: -std=c++17"),
+        (Cause("include", "uint32_t"), "EXTRA_FLAGS: --include=cstdint"),
+        (Cause("include", "FLT_MAX"), "EXTRA_FLAGS: --include=cfloat"),
+        (Cause("glibc", "shm"), "EXTRA_FLAGS: -lrt"),
+        (Cause("old-policy", "CMP0026"), "- cmake <4"),
+    ]:
+        remedy = REMEDY_FOR_CAUSE[cause.kind](FailedBuild(plan, build), cause)
+        assert remedy.edit.change(recipe).endswith(f" {written}\n")

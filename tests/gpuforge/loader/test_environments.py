@@ -277,7 +277,7 @@ def test_a_virtual_environment_may_take_packages_from_its_base(env):
     assert not said(env)
 
 
-def test_a_result_is_kept_until_a_file_changes(env, monkeypatch):
+def test_a_result_is_cached_until_a_file_changes(env, monkeypatch):
     with_older_dependency(env, "comm", runpath="$ORIGIN/../first:$ORIGIN/../comm")
     time.sleep(0.1)  # a file that has only just changed may change again within one tick of the clock
     first = said(env)
