@@ -25,7 +25,7 @@ import itertools, os, pathlib
 from gpuforge.cli import main
 rename, count = pathlib.Path.replace, itertools.count(1)
 def replace(path, target):
-    if "public" in path.parts and next(count) == 3:
+    if "public" in path.parts and not target.name.startswith(".") and next(count) == 3:
         os.kill(os.getpid(), 9)
     return rename(path, target)
 pathlib.Path.replace = replace
