@@ -21,12 +21,12 @@ _NATIVE = Path(__file__).parent.parent / "native"
 
 def choose_parts(own: Mapping[str, str]) -> tuple[dict[str, str], list[dict[str, object]]]:
     """CMake's options, and a row for each part. `own` has the user's options for CMake."""
-    wishes = _wishes()
+    requested = _requested_parts()
     shared = {"MOEFERRY_VERSION": dynamic_metadata("version"), **own}
     with ThreadPoolExecutor() as pool:
-        outcomes = list(pool.map(partial(_decide, shared), wishes, wishes.values()))
+        outcomes = list(pool.map(partial(_decide, shared), requested, requested.values()))
     table = [{"part": "cpu", "built": True, "detail": "always"}]
-    for part, (options, detail) in zip(wishes, outcomes, strict=True):
+    for part, (options, detail) in zip(requested, outcomes, strict=True):
         shared |= options or {f"MOEFERRY_{part.upper()}": "OFF"}
         table.append({"part": part, "built": bool(options), "detail": detail})
     return shared, table
@@ -37,7 +37,7 @@ def _setting(part: str) -> tuple[str, str]:
     return name, os.environ.get(name, "")
 
 
-def _wishes() -> dict[str, bool | None]:
+def _requested_parts() -> dict[str, bool | None]:
     """None is AUTO."""
     name, value = _setting("cuda")
     listed = set(re.findall(r"[^\s,;]+", value.lower())) or {"auto"}

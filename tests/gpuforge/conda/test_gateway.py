@@ -71,8 +71,8 @@ def test_pixis_proxy_is_used(toy, remote, tmp_path):
 )
 def test_a_server_that_fails_gives_a_message(toy, remote, mode, message):
     arguments = ("verify", "dep", "--gpu", "none", "-c", f"{remote}/{mode}")
-    patience = {"GPUFORGE_TIMEOUT": "1"} if "silent" in mode else {}
-    assert message in gpuforge(toy, *arguments, env=patience, status=2).stderr
+    timeout = {"GPUFORGE_TIMEOUT": "1"} if "silent" in mode else {}
+    assert message in gpuforge(toy, *arguments, env=timeout, status=2).stderr
 
 
 def test_a_build_does_not_start_against_a_silent_server(toy, remote):
