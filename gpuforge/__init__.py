@@ -1,4 +1,4 @@
-"""Declared CUDA and ROCm variants in, a tested conda channel out. Programs use `gpuforge.api`."""
+"""Turns a GPU project into a tested conda channel and wheel index. Programs use `gpuforge.api`."""
 
 import logging
 

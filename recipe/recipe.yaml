@@ -538,7 +538,7 @@ outputs:
           pip_check: true
           python_version: ${{ python_min }}.*
     about:
-      summary: Declared CUDA and ROCm variants in, a tested conda channel out
+      summary: Turns a GPU project into a tested conda channel and wheel index
 
 about:
   license: MIT

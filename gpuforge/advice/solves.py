@@ -8,7 +8,7 @@ from threading import Lock
 
 from rattler import RepoDataRecord
 
-from gpuforge.advice.installers import solve_with
+from gpuforge.advice.external_solvers import solve_with
 from gpuforge.conda import solver
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput

@@ -46,7 +46,7 @@ class Gate:
     ) -> Report:
         """Audit a package that the job has just built, against its variant and the channel.
 
-        `pending` builds will be checked as they enter. Until then, each may hold a file that has moved.
+        The old packages of `pending` builds do not count as clashing, since a file may have moved from them.
         """
         artifact = artifact or read_archive(job.channel / build.output.path)
         leaving = {*superseded_packages(self._plan, dist), *(later.output.path for later in pending)}

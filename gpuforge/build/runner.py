@@ -25,7 +25,7 @@ from gpuforge.conda.package import Package
 from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
 from gpuforge.plan.builds import Build, Plan
-from gpuforge.plan.outside import outside_inputs, takes_from_channels
+from gpuforge.plan.external_inputs import outside_inputs, takes_from_channels
 from gpuforge.plan.staleness import Status, changes, record_for
 from gpuforge.plan.superseded import superseded_by
 from gpuforge.plan.workspace import Workspace, make_workspace

@@ -11,7 +11,7 @@ from gpuforge.build.jobs import job_name
 from gpuforge.conda.build_record import BuildRecord
 from gpuforge.conda.channel import Channel
 from gpuforge.plan.builds import Build, Plan
-from gpuforge.plan.outside import outside_inputs
+from gpuforge.plan.external_inputs import outside_inputs
 from gpuforge.plan.staleness import record_for
 from gpuforge.plan.workspace import Workspace
 from gpuforge.util.folders import remove_folder

@@ -191,9 +191,10 @@ class RattlerBuild:
 
 
 def _write_launcher(program: Path, output: Output) -> None:
-    """Write the `rattler-sandbox` that runs scripts through `program`, beside that.
+    """Write the `rattler-sandbox` wrapper, which rattler-build calls, and which calls `program`.
 
-    The builder sets SOURCE_DATE_EPOCH to the present. Unless the recipe sets it, `program` does.
+    rattler-build sets SOURCE_DATE_EPOCH to the current time. Unless the recipe has chosen a value, the
+    wrapper removes that line, so that the fixed value from `program` holds.
     """
     lines = ["#!/bin/sh", f'exec {shlex.quote(str(program))} "$@"', ""]
     if '"SOURCE_DATE_EPOCH":' not in json.dumps(output.recipe):

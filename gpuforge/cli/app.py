@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 from gpuforge import __version__
 from gpuforge.cli.output import NoticeHandler, report
@@ -47,6 +47,25 @@ class _GroupedVerbs(TyperGroup):
                 formatter.write_dl(rows)
 
 
+class _Verb(TyperCommand):
+    """Shows each argument as a person types it. Typer would add its Python type and more brackets."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(name for name, _ in self._arguments())]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        options = [param for param in self.get_params(ctx) if not isinstance(param, TyperArgument)]
+        option_rows = [row for option in options if (row := option.get_help_record(ctx))]
+        for heading, rows in (("Arguments", self._arguments()), ("Options", option_rows)):
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
+
+    def _arguments(self) -> list[tuple[str, str]]:
+        arguments = [param for param in self.params if isinstance(param, TyperArgument)]
+        return [(argument.metavar or "", argument.help or "") for argument in arguments]
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"gpuforge {__version__}")
@@ -59,7 +78,7 @@ _Version = Annotated[
 
 
 def _top(version: _Version = False) -> None:
-    """Declared CUDA and ROCm variants in, a tested conda channel out."""
+    """Turn a GPU project into a tested conda channel and wheel index, and say what runs on which GPU."""
 
 
 def make_app() -> typer.Typer:
@@ -77,7 +96,7 @@ def make_app() -> typer.Typer:
     for verbs in _VERBS.values():
         for verb, example in verbs.items():
             command = getattr(import_module(f"gpuforge.cli.{verb}"), verb)
-            app.command(epilog=f"Example: gpuforge {verb} {example}")(command)
+            app.command(cls=_Verb, epilog=f"Example: gpuforge {verb} {example}")(command)
     return app
 
 

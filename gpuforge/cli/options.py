@@ -37,7 +37,7 @@ VariantConfigs = Annotated[
 Dist = Annotated[
     Path | None,
     typer.Option(
-        "--output", "-o", metavar="DIR", help="The channel to build into.", show_default="the project's dist/"
+        "--output", "-o", metavar="DIR", help="The folder of the project's own channel.", show_default="dist/"
     ),
 ]
 Channels = Annotated[

@@ -43,11 +43,21 @@ Solver = Annotated[
 Python = Annotated[
     str | None, typer.Option(metavar="VERSION", help="For uv: such as 3.12.", show_default="gpuforge's own")
 ]
+Channels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--channel",
+        "-c",
+        metavar="NAME",
+        help="A channel to install from, or with uv an index. Repeatable.",
+        show_default="the project's dist/, and conda-forge",
+    ),
+]
 
 
 def verify(
     specs: Specs = None,
-    channel: options.Channels = None,
+    channel: Channels = None,
     gpu: options.Gpu = None,
     driver: options.Driver = None,
     glibc: options.Glibc = None,

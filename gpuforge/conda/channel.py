@@ -65,7 +65,7 @@ class Channel:
         """Repair whatever an interrupted run, or a user, has left. Write nothing if all is well."""
         finish_writes(self.folder)
         for hidden in self.folder.glob("*/.*"):
-            if is_temporary(hidden.name) or hidden.suffix == ".partial":
+            if hidden.is_file() and (is_temporary(hidden.name) or hidden.suffix == ".partial"):
                 hidden.unlink()
         indexed = (path.parent.name for path in self.folder.glob("*/repodata.json"))
         with_packages = (package.path.parent.name for package in self.packages.values())

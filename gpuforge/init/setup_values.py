@@ -97,6 +97,7 @@ def converted(function: str, value: Value) -> Value:
 
 
 def text_method(text: Value, name: str, arguments: Sequence[Value]) -> Value:
+    """Return the result of a `str` method. It is unknown unless the text and the arguments are known."""
     if name not in _TEXT_METHODS:
         return Value()
     words = [argument.data for argument in arguments]
@@ -106,4 +107,4 @@ def text_method(text: Value, name: str, arguments: Sequence[Value]) -> Value:
             data = getattr(text.data, name)(*words)
         except TypeError:
             return Value()
-    return derived(data, [text], "" if name.endswith("with") else text.variable)
+    return derived(data, [text], "" if name in ("startswith", "endswith") else text.variable)

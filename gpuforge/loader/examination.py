@@ -147,7 +147,8 @@ def _with_severities(
 ) -> Iterator[_Fault]:
     """Yield the faults of one package's loads, with the errors that may not matter as warnings.
 
-    `loadable` are its files that do load. With `has_core`, a failing file needs a sound one of its package.
+    `loadable` are its files that do load. `has_core` says that a failing file links one of those, which
+    makes it look like an optional plugin.
     """
     loadable_groups = {library_group(library.path) for library in loadable}
     essential = set(filter(is_essential, roots))

@@ -13,8 +13,8 @@ from gpuforge.conda.package import Package
 from gpuforge.conda.sbom import built_with
 from gpuforge.plan.availability import why_unavailable
 from gpuforge.plan.builds import Build, Plan
+from gpuforge.plan.external_inputs import SDK, outside_inputs, takes_from_channels
 from gpuforge.plan.history import state_of
-from gpuforge.plan.outside import SDK, outside_inputs, takes_from_channels
 from gpuforge.plan.superseded import superseded_by
 from gpuforge.plan.workspace import make_workspace
 from gpuforge.util.digest import slow_digest

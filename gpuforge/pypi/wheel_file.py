@@ -1,6 +1,8 @@
 """Writes wheels whose bytes depend only on their files, and not on the clock or the umask."""
 
+import mmap
 import stat
+from pathlib import Path
 from typing import Any
 from zipfile import ZipInfo
 
@@ -10,11 +12,19 @@ from wheel.wheelfile import WheelFile
 class ReproducibleWheel(WheelFile):
     """A wheel to write. Its RECORD is added when it is closed."""
 
-    def add(self, name: str, content: bytes | str, mode: int = 0o644) -> None:
+    def add(self, name: str, content: bytes | str | mmap.mmap, mode: int = 0o644) -> None:
         """Add a file with a fixed time. Of its mode, only whether it is executable is kept."""
         entry = ZipInfo(name)
         entry.external_attr = (stat.S_IFREG | (0o755 if mode & stat.S_IXUSR else 0o644)) << 16
         super().writestr(entry, content, self.compression)
+
+    def add_file(self, name: str, path: Path, mode: int) -> None:
+        """Add a file from the disk. It is mapped, since a library may be larger than the free memory."""
+        if not path.stat().st_size:
+            self.add(name, b"", mode)
+            return
+        with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            self.add(name, content, mode)
 
     def writestr(self, name: Any, content: Any, *_: Any) -> None:
         """WheelFile writes the RECORD through this method, and would give it the time of day."""

@@ -86,11 +86,11 @@ class ArchiveCopy:
                     continue
                 name = re.sub(r"^[^/]+-[^/]+(?=\.(dist-info|data)/)", lambda _: stem, member.filename)
                 with wheel.open(member) as stream:
-                    content = self._slimmed(member.filename, stream).read_bytes()
+                    file = self._slimmed(member.filename, stream)
                 if name == f"{stem}.dist-info/METADATA":
                     line = f"Version: {self._wheel_version}".encode()
-                    content = re.sub(rb"(?im)^Version:[^\r\n]*", line, content, count=1)
-                copy.add(name, content, member.external_attr >> 16)
+                    file.write_bytes(re.sub(rb"(?im)^Version:[^\r\n]*", line, file.read_bytes(), count=1))
+                copy.add_file(name, file, member.external_attr >> 16)
 
     def _add_payload(self, archive: tarfile.TarFile) -> None:
         for member, content in self._members("pkg"):

@@ -53,8 +53,8 @@ def sort_files(needs: Needs, required: Collection[str] = ()) -> Sorting:
 def _outputs(wanted: Mapping[str, list[str]], needs: Needs) -> dict[str, str]:
     """Return each file's output, given the parts that it needs.
 
-    A file that needs several goes to one that has no file to itself, or else to the whole. So a part that is
-    of use alone never requires another.
+    A file that needs several parts goes to the first of them that no file needs alone, or else to the output
+    that requires all parts. So a part that is of use alone never requires another.
     """
     alone = {parts[0] for parts in wanted.values() if len(parts) == 1}
     output = {}

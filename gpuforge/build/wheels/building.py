@@ -14,7 +14,7 @@ from gpuforge.build.wheels.groups import (
     WheelSource,
     find_groups,
     is_from_the_machine,
-    why_tied_to_the_site,
+    why_needs_system_library,
 )
 from gpuforge.build.wheels.install_tests import InstallTest
 from gpuforge.build.wheels.metadata import extras_of, version_of
@@ -133,8 +133,8 @@ class IndexBuilder:
 
     def _prepare(self, group: WheelGroup, source: WheelSource) -> None:
         """Leave the source out, or see that its libraries can go into a wheel."""
-        source.left_out = why_tied_to_the_site(source)
-        if lacking := [required for required in group.required_by(source) if required.left_out]:
+        source.left_out = why_needs_system_library(source)
+        if lacking := [required for required in group.requirements_of(source) if required.left_out]:
             source.left_out = f"it needs {lacking[0].artifact.name}, which is left out"
         if not source.left_out and group.to_copy(source):
             source.left_out = why_not_to_copy(group, source, self._libraries(source))

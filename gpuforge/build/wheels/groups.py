@@ -91,7 +91,7 @@ class WheelGroup:
         """The packages that become wheels."""
         return [source for source in self.sources if not source.left_out]
 
-    def required_by(self, source: WheelSource) -> list[WheelSource]:
+    def requirements_of(self, source: WheelSource) -> list[WheelSource]:
         """Return the group's packages that the source requires directly."""
         names = set(map(spec_name, source.artifact.depends))
         return [
@@ -102,7 +102,7 @@ class WheelGroup:
 
     def with_required(self, source: WheelSource) -> list[WheelSource]:
         """Return the source with all of the group that it requires, each after its own requirements."""
-        required = reachable([source], self.required_by)
+        required = reachable([source], self.requirements_of)
         return [member for member in self.sources if member in required]
 
     def library_wheel(self, library: str) -> LibraryWheel | None:
@@ -185,9 +185,9 @@ def _connected_sets(everything: WheelGroup) -> list[set[WheelSource]]:
     """Return each Python package with what it needs and what needs it. Sets that overlap are joined."""
 
     def neighbours(source: WheelSource) -> Iterator[WheelSource]:
-        yield from everything.required_by(source)
+        yield from everything.requirements_of(source)
         if any(required.is_python for required in everything.with_required(source)):
-            yield from (user for user in everything.sources if source in everything.required_by(user))
+            yield from (user for user in everything.sources if source in everything.requirements_of(user))
 
     sets: list[set[WheelSource]] = []
     for source in everything.sources:
@@ -199,7 +199,7 @@ def _connected_sets(everything: WheelGroup) -> list[set[WheelSource]]:
     return sets
 
 
-def why_tied_to_the_site(source: WheelSource) -> str:
+def why_needs_system_library(source: WheelSource) -> str:
     """Return why the package can have no wheel, if it needs the site's own MPI or RDMA libraries."""
     for pattern, why in _SITE_LIBRARIES.items():
         for library in source.needed:

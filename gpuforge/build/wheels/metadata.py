@@ -103,7 +103,7 @@ def write_metadata(plan: Plan, group: WheelGroup, source: WheelSource, info: Pat
     listed = metadata.get_all("Requires-Dist", [])
     declared = {canonicalize_name(Requirement(line).name) for line in listed if "extra" not in line}
     lines = [line for line in _python_requirements(plan, source) if Requirement(line).name not in declared]
-    lines += [pin(group, required) for required in group.required_by(source)]
+    lines += [pin(group, required) for required in group.requirements_of(source)]
     lines += [wheel.requirement for wheel in map(group.library_wheel, source.needed) if wheel]
     if source.links_torch:
         lines.append(_torch_requirement(plan, source))

@@ -20,6 +20,14 @@ from gpuforge.util.graphs import reachable
 from gpuforge.util.platforms import processor
 from gpuforge.util.process import capture
 
+# auditwheel finds libraries through LD_LIBRARY_PATH. Python itself must start with the user's value of that.
+_AUDITWHEEL = """
+import os, sys
+from auditwheel.main import main
+os.environ["LD_LIBRARY_PATH"] = sys.argv.pop(1)
+sys.exit(main())
+"""
+
 
 def link_requirements(plan: Plan, source: WheelSource, prefix: Path, to_copy: bool) -> Path:
     """Install the other people's packages that the source runs with, once. Return their folder of libraries.
@@ -75,7 +83,7 @@ def pack(plan: Plan, group: WheelGroup, source: WheelSource, folder: Path, libra
     compression = zipfile.ZIP_STORED if source.linked else zipfile.ZIP_DEFLATED  # auditwheel unpacks it again
     with ReproducibleWheel(wheel, "w", compression) as archive:
         for path in filter(Path.is_file, sorted(tree.rglob("*"))):
-            archive.add(path.relative_to(tree).as_posix(), path.read_bytes(), path.stat().st_mode)
+            archive.add_file(path.relative_to(tree).as_posix(), path, path.stat().st_mode)
     remove_folder(tree)
     return _repaired(group, source, wheel, libraries) if source.linked else wheel
 
@@ -83,17 +91,14 @@ def pack(plan: Plan, group: WheelGroup, source: WheelSource, folder: Path, libra
 def _repaired(group: WheelGroup, source: WheelSource, wheel: Path, libraries: Path | None) -> Path:
     """Run `auditwheel repair`, and return the wheel that takes this one's place."""
     platform = "manylinux_{}_{}_{}".format(*GLIBC, processor(source.build.output.subdir))
-    command = [sys.executable, "-P", "-m", "auditwheel", "repair", str(wheel)]
+    command = [sys.executable, "-P", "-c", _AUDITWHEEL, str(libraries or ""), "repair", str(wheel)]
     command += [f"--plat={platform}", "--only-plat", f"--wheel-dir={wheel.parent}/repaired"]
     command += [f"--exclude={library}" for library in group.not_to_copy(source)]
-    env = {
+    env = {name: value for name, value in os.environ.items() if not name.startswith("AUDITWHEEL_")} | {
         "PATH": f"{Path(program('patchelf')).parent}{os.pathsep}{os.defpath}",
-        "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
         "PYTHONHASHSEED": "0",  # it patches libraries in the order of its sets
         "AUDITWHEEL_ZIP_COMPRESSION_LEVEL": "0",
     }
-    if libraries:
-        env["LD_LIBRARY_PATH"] = str(libraries)
     done = capture(command, env)
     if done.returncode:
         message = re.sub(r"^.*?error: ", "", done.stderr.strip().splitlines()[-1])
@@ -105,6 +110,7 @@ def _repaired(group: WheelGroup, source: WheelSource, wheel: Path, libraries: Pa
     with zipfile.ZipFile(repaired) as old, ReproducibleWheel(final, "w") as new:
         for entry in old.infolist():
             if not entry.is_dir() and entry.filename != new.record_path:
-                new.add(entry.filename, old.read(entry), entry.external_attr >> 16)
-    repaired.unlink()
+                file = Path(old.extract(entry, repaired.parent / "files"))
+                new.add_file(entry.filename, file, entry.external_attr >> 16)
+    remove_folder(repaired.parent)
     return final

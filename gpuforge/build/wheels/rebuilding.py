@@ -17,7 +17,7 @@ from gpuforge.errors import GpuforgeError
 from gpuforge.facts import Artifact
 from gpuforge.loader.manylinux import too_new_versions
 from gpuforge.plan.builds import Build, Plan
-from gpuforge.plan.outside import outside_inputs
+from gpuforge.plan.external_inputs import outside_inputs
 from gpuforge.plan.staleness import record_for
 from gpuforge.plan.workspace import make_workspace
 from gpuforge.util.digest import digest

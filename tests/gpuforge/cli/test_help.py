@@ -19,7 +19,7 @@ def help_of(*verb):
 def test_help_shows_what_a_person_types_and_no_python_type(verb):
     text = help_of(verb)
     assert f"Example: gpuforge {verb}" in text
-    assert not re.findall(r"<[a-z].*>|\bTEXT\b|\bINTEGER\b", text)
+    assert not re.findall(r"<[a-z].*>|\[\[|\{[A-Z]|\bTEXT\b|\bINTEGER\b", text)
 
 
 def test_help_lists_each_verb_once_under_those_who_use_it():
