@@ -124,6 +124,7 @@ def run_library_tests(prefix, folder, *arguments):
     for name in ("tests/moeferry", "examples"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     env = {"PATH": f"{prefix}/bin:/usr/bin:/bin", "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor")}
+    env["PYTEST_ADDOPTS"] = ""  # callers read the report, which -v would change
     command = [prefix / "bin/python", "-m", "pytest", "-ra", "-m", "not gpu"]
     command += ["--ignore-glob=test_jax_*", *arguments]  # a file that is named is not ignored
     done = run(*command, cwd=folder / "tests/moeferry", env=env)

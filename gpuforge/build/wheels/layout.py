@@ -72,10 +72,10 @@ def lay_out(group: WheelGroup, source: WheelSource, unpacked: Path, wheel: Path,
             continue
         is_link = name != real and name in source.artifact.members  # and not a file in a linked folder
         if is_link and binary and not script and not SITE_PACKAGES.match(name):
-            if name != _as_loaded(binary):
-                links.dropped[name] = f"the library is stored once, as {_as_loaded(binary)}"
+            if name != _as_loaded(binary, unpacked):
+                links.dropped[name] = f"the library is stored once, as {_as_loaded(binary, unpacked)}"
             continue
-        place = place_in(group, _as_loaded(binary) if binary and name == real else name)
+        place = place_in(group, _as_loaded(binary, unpacked) if binary and name == real else name)
         place = re.sub(r"^[^/]+(?=\.dist-info/)", lambda _: stem, place)
         if script:
             launcher = wheel / f"{stem}.data/scripts" / script[2]
@@ -99,11 +99,14 @@ def _check_dropped_links(group: WheelGroup, source: WheelSource, dropped: Mappin
             raise WheelFailure(source.build, f"it needs the link {name}, and {why}. Install the file itself")
 
 
-def _as_loaded(binary: Binary) -> str:
+def _as_loaded(binary: Binary, unpacked: Path) -> str:
     """Return the path by which the loader asks for a library: lib/libx.so.1 for lib/libx.so.1.2."""
     soname = binary.dynamic.soname if binary.dynamic else ""
-    is_versioned = soname and posixpath.basename(binary.path).startswith(soname)
-    return posixpath.join(posixpath.dirname(binary.path), soname) if is_versioned else binary.path
+    if not soname:
+        return binary.path
+    path = posixpath.join(posixpath.dirname(binary.path), soname)
+    is_linked = (unpacked / path).resolve() == (unpacked / binary.path).resolve()
+    return path if is_linked or binary.path.startswith(path) else binary.path
 
 
 def _copy(file: Path, target: Path) -> None:
