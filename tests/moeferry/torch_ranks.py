@@ -1,7 +1,9 @@
 """Run by torchrun. Every rank makes the whole problem, takes its share, and compares with one process."""
 
+import gc
 import os
 import sys
+import weakref
 
 import pytest
 import torch
@@ -103,10 +105,7 @@ def check_refusals(device):
         combine(rows, handle, x)
 
 
-def main(device):
-    if device == "cuda":
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("nccl" if device == "cuda" else "gloo")
+def check_all(device):
     rank, ranks, group = dist.get_rank(), dist.get_world_size(), dist.group.WORLD
     torch.manual_seed(0)
     for shares in ([16] * 4, [31, 1, 9, 2], [0, 40, 0, 5], [0] * 4):
@@ -128,7 +127,19 @@ def main(device):
         check_disagreements(device)
     check_refusals(device)
     print(f"rank {rank} of {ranks} passed")
+
+
+def main(device):
+    if device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl" if device == "cuda" else "gloo")
+    check_all(device)
+    # Gloo's threads end with the last reference to the group, and the tracebacks above hold some. A thread
+    # that is still freeing tensors when Python exits aborts the process.
+    group = weakref.ref(dist.group.WORLD)
     dist.destroy_process_group()
+    gc.collect()
+    assert device == "cuda" or group() is None
 
 
 if __name__ == "__main__":
