@@ -7,48 +7,17 @@ project and an empty compiler cache. The matrix is built without its last torch,
 """
 
 import argparse
-import ctypes
 import json
-import os
-import resource
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.cost import Cost, cost_of
 from gpuforge.build.caches import count_compiles
 
 SHARDS = 4
-PR_SET_CHILD_SUBREAPER = 36
-
-
-@dataclass(frozen=True)
-class Cost:
-    wall: float = 0
-    cpu: float = 0
-
-    def __add__(self, other: "Cost") -> "Cost":
-        return Cost(self.wall + other.wall, self.cpu + other.cpu)
-
-    def __str__(self) -> str:
-        return f"{self.wall:.0f} s wall, {self.cpu:.0f} s CPU"
-
-    def share_of(self, whole: "Cost") -> str:
-        return f"{self.wall / whole.wall:.0%} of the wall time and {self.cpu / whole.cpu:.0%} of the CPU time"
-
-
-def children_cpu() -> float:
-    """Wait for all descendants, and return the CPU seconds that they have taken."""
-    with suppress(ChildProcessError):
-        while True:
-            os.wait()
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 class Case:
@@ -68,10 +37,7 @@ class Case:
         (self._cache / "log").write_text("")
         command = [sys.executable, "-m", "gpuforge", "build", self._variant, "--wheels", "-C", self.root]
         command += ["-m", pins, *options]
-        env = os.environ | {"CCACHE_DIR": str(self._cache)}
-        start, cpu = time.monotonic(), children_cpu()
-        subprocess.run(list(map(str, command)), env=env, stdout=sys.stderr, check=True)
-        cost = Cost(time.monotonic() - start, children_cpu() - cpu)
+        cost = cost_of(command, {"CCACHE_DIR": str(self._cache)})
         compiles = count_compiles(self.folder, title)
         units = f"; {compiles.misses} compiled, {compiles.hits} cached" if compiles and not options else ""
         print(f"{title}: {cost}{units}", flush=True)
@@ -120,7 +86,5 @@ if __name__ == "__main__":
     )
     parser.add_argument("--keep", type=Path, help="a new folder for the cases, which is then not removed")
     given = parser.parse_args()
-    # bubblewrap does not wait for the sandbox's first process, so the compilers' CPU time would be lost.
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with tempfile.TemporaryDirectory() as temporary:
         main(given, (given.keep or Path(temporary)).resolve())
