@@ -12,7 +12,6 @@ from pathlib import Path
 from gpuforge.conda.channel_names import channel_names
 from gpuforge.conda.offline import fall_back_to_cache
 from gpuforge.errors import BadInput
-from gpuforge.init.fetch import absolute_spec, fetched
 from gpuforge.init.files import Packaging, draft_packaging
 from gpuforge.init.next_step import next_step
 from gpuforge.init.options import InitOptions
@@ -20,8 +19,9 @@ from gpuforge.init.record import InitRecord, channels_laid_over, laid_over, read
 from gpuforge.init.results import Initialised
 from gpuforge.init.secrets import remember_given, remember_written
 from gpuforge.init.update import first_changes, merged_changes, unrecorded_changes
-from gpuforge.init.upstream import public_url
+from gpuforge.init.upstream import Upstream
 from gpuforge.project import RECIPE, Project, find_recipes, with_recipes
+from gpuforge.pypi.fetch import absolute_spec, fetched, public_url
 from gpuforge.util import git
 from gpuforge.util.atomic import finish_writes, write_files
 from gpuforge.util.secrets import redact
@@ -147,7 +147,9 @@ def _draft(project: Project, record: InitRecord) -> Packaging:
         fetched(record.source) if record.source else nullcontext() as release,
     ):
         upstream = (
-            replace(release, maintainer=record.maintainer).with_fetched(project.root) if release else None
+            Upstream(**vars(release), maintainer=record.maintainer).with_fetched(project.root)
+            if release
+            else None
         )
         packaging = draft_packaging(project, record.options, record.folder, upstream)
     packaging.notes.extend(cache_warnings)

@@ -17,8 +17,8 @@ from gpuforge.errors import BadInput
 from gpuforge.init.options import InitOptions
 from gpuforge.init.render import shell_value
 from gpuforge.init.secrets import HIDDEN, is_secret
-from gpuforge.init.upstream import public_url
 from gpuforge.project import recipe_in
+from gpuforge.pypi.fetch import public_url
 from gpuforge.util.text import read_text, without_secrets
 
 _SCHEMA = 1

@@ -8,20 +8,13 @@ from urllib.parse import urlsplit
 
 from gpuforge.init.identity import Identity
 from gpuforge.init.render import recipe_text
-from gpuforge.util.secrets import MASK, redact, remember_address
+from gpuforge.pypi.fetch import Release
 
 
 @dataclass(frozen=True)
-class Upstream:
-    """A release that has been fetched. It is an archive with a checksum, or else a git commit."""
+class Upstream(Release):
+    """A fetched release, with what its recipe adds."""
 
-    top_folder: Path  # the temporary copy
-    folder: Path  # that of the top build file, at or below `top_folder`
-    url: str
-    version: str  # by the index, the file's name or the tag; empty if they give none
-    sha256: str = ""
-    tag: str = ""
-    commit: str = ""
     maintainer: str = ""  # of the recipe
     has_fetched: bool = False  # whether the recipe's project has a fetched/ folder for it
 
@@ -66,12 +59,6 @@ class Upstream:
             summary=identity.summary or f"Builds of {identity.name}",
             homepage=identity.homepage or re.sub(r"/(archive|releases)/.*|\.git$", "", self.url),
         )
-
-
-def public_url(url: str) -> str:
-    """Return a source's address with no login or token. Those are kept out of messages from now on, too."""
-    remember_address(url.removeprefix("git+"), is_source=True)
-    return re.sub(rf"\?[^#]*{re.escape(MASK)}[^#]*", "", redact(url))
 
 
 def _templated(start: str, rest: str, version: str) -> str:

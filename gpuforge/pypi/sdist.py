@@ -6,6 +6,7 @@ import re
 import sys
 import tempfile
 import tomllib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,8 +26,11 @@ class Sdist:
     version: str
 
 
-def find_sdist(text: str, usage: str) -> Sdist:
-    """Return the newest sdist that meets a requirement. `usage` is the advice for a text that is none."""
+def find_sdist(text: str, usage: str, python: Path | None = None, index_flags: Sequence[str] = ()) -> Sdist:
+    """Return the newest sdist that meets a requirement. `usage` is the advice for a text that is none.
+
+    The sdist must allow that `python`, by default this one. `index_flags` are uv's, for more indexes.
+    """
     try:
         requirement = Requirement(text)
     except InvalidRequirement:
@@ -36,8 +40,13 @@ def find_sdist(text: str, usage: str) -> Sdist:
     with tempfile.NamedTemporaryFile("w", suffix=".in") as listing:
         print(f"{requirement.name}{requirement.specifier}", file=listing, flush=True)
         # With --no-deps uv needs no metadata, so it runs no setup.py.
-        flags = ("--no-deps", "--no-binary=:all:", "--format=pylock.toml", f"--python={sys.executable}")
-        done = run_uv("pip", "compile", listing.name, *flags, *_pip_indexes())
+        flags = (
+            "--no-deps",
+            "--no-binary=:all:",
+            "--format=pylock.toml",
+            f"--python={python or sys.executable}",
+        )
+        done = run_uv("pip", "compile", listing.name, *flags, *_pip_indexes(), *index_flags)
     if done.returncode:
         raise BadInput(
             f"found no sdist of {text}: {' '.join(done.stderr.split())}",

@@ -10,8 +10,9 @@ import yaml
 
 from gpuforge import api
 from gpuforge.errors import BadInput
-from gpuforge.init.fetch import absolute_spec, fetched
 from gpuforge.init.record import InitRecord
+from gpuforge.init.upstream import Upstream
+from gpuforge.pypi.fetch import absolute_spec, fetched
 from gpuforge.recipes.rust import Rust
 from gpuforge.util.digest import file_digest
 from tests.gpuforge.drafts import draft_of
@@ -143,7 +144,8 @@ def test_a_tags_recipe_builds_with_its_submodule_and_follows_another_release(rep
 
 def test_a_release_with_crates_gets_a_source_for_fetched_before_that_is_filled(site, tmp_path):
     with fetched(f"{site[1]}/{archive(site[0], '1.0').name}") as release:
-        write_files(tmp_path, draft_of(release.folder, rust=Rust(["Cargo.toml"])).files("recipe", release))
+        draft = draft_of(release.folder, rust=Rust(["Cargo.toml"]))
+        write_files(tmp_path, draft.files("recipe", Upstream(**vars(release))))
     download, folder = source_of(tmp_path)
     assert "sha256" in download and folder["filter"] == {"include": ["fetched/"]}
 

@@ -1,4 +1,4 @@
-"""Fetches the release that `init --from` names: a PyPI requirement, an archive's URL or a git URL."""
+"""Fetches the sources that a spec names: a PyPI requirement, an archive's URL or a git URL."""
 
 import logging
 import os
@@ -7,9 +7,9 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
@@ -19,11 +19,11 @@ import requests
 from gpuforge.conda import gateway
 from gpuforge.conda.http import open_session
 from gpuforge.errors import BadInput
-from gpuforge.init.upstream import Upstream, public_url
 from gpuforge.pypi.sdist import find_sdist
 from gpuforge.util import git
 from gpuforge.util.digest import file_digest
 from gpuforge.util.process import capture
+from gpuforge.util.secrets import MASK, redact, remember_address
 
 _ARCHIVE = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz|tbz2|txz|zip)$")
 _VERSION = re.compile(r"(?:^|[-_/])v?(\d+(?:\.\d+)*(?:\.?(?:a|b|rc|post|dev)\d+)*)$")
@@ -31,6 +31,25 @@ _ADDRESS = re.compile(r"[\w+]+://|[\w.-]+@[\w.-]+:|\.{0,2}/")
 # What comes between a repository's address and a tag, as pip and npm write it or as a browser shows it.
 _BEFORE_TAG = re.compile(r"@|#|(?:/-)?/(?:tree|releases/tag)/")
 _FORMS = "Give a PyPI requirement like NAME==1.2, an archive's URL, or a git URL like git+URL@v1.2."
+
+
+@dataclass(frozen=True)
+class Release:
+    """Sources that have been fetched: an archive with a checksum, or else a git commit."""
+
+    top_folder: Path  # the temporary copy
+    folder: Path  # that of the top build file, at or below `top_folder`
+    url: str
+    version: str  # by the index, the file's name or the tag; empty if they give none
+    sha256: str = ""
+    tag: str = ""
+    commit: str = ""
+
+
+def public_url(url: str) -> str:
+    """Return a source's address with no login or token. Those are kept out of messages from now on, too."""
+    remember_address(url.removeprefix("git+"), is_source=True)
+    return re.sub(rf"\?[^#]*{re.escape(MASK)}[^#]*", "", redact(url))
 
 
 def absolute_spec(spec: str) -> str:
@@ -42,33 +61,34 @@ def absolute_spec(spec: str) -> str:
 
 
 @contextmanager
-def fetched(spec: str) -> Iterator[Upstream]:
-    """Give the release, in a temporary folder."""
+def fetched(spec: str, python: Path | None = None, index_flags: Sequence[str] = ()) -> Iterator[Release]:
+    """Give the release, in a temporary folder. `python` and `index_flags` are those of `find_sdist`."""
     logging.getLogger(__name__).info("Fetching %s...", public_url(spec))
-    address, _, subfolder = spec.partition("#subdirectory=")
+    spec = re.sub(r"(?<=[#&])egg=[^&]*&|[#&]egg=[^&]*$", "", spec)  # pip's old way to give the name
+    address, subfolder = [*re.split("[#&]subdirectory=", spec, maxsplit=1), ""][:2]
     with tempfile.TemporaryDirectory(prefix="gpuforge-from-") as name:
         scratch = Path(name).resolve()
         if not _ADDRESS.match(address.removeprefix("git+")):
-            sdist = find_sdist(address, _FORMS)
-            upstream = replace(_from_archive(sdist.url, sdist.sha256, scratch), version=sdist.version)
+            sdist = find_sdist(address, _FORMS, python, index_flags)
+            release = replace(_from_archive(sdist.url, sdist.sha256, scratch), version=sdist.version)
         elif _ARCHIVE.search(re.split("[?#]", address)[0]):
             url, _, checksum = address.partition("#sha256=")
-            upstream = _from_archive(url, checksum.lower(), scratch)
+            release = _from_archive(url, checksum.lower(), scratch)
         else:
-            upstream = _from_git(address.removeprefix("git+"), scratch)
-        folder = (upstream.top_folder / subfolder).resolve()
-        if not (folder.is_dir() and folder.is_relative_to(upstream.top_folder)):
-            raise BadInput(f"--from: the release has no folder {subfolder}", "Correct #subdirectory=.")
-        yield replace(upstream, folder=folder)
+            release = _from_git(address.removeprefix("git+"), scratch)
+        folder = (release.top_folder / subfolder).resolve()
+        if not (folder.is_dir() and folder.is_relative_to(release.top_folder)):
+            raise BadInput(f"the release has no folder {subfolder}", "Correct #subdirectory=.")
+        yield replace(release, folder=folder)
 
 
-def _from_archive(url: str, expected_sha256: str, scratch: Path) -> Upstream:
+def _from_archive(url: str, expected_sha256: str, scratch: Path) -> Release:
     archive = scratch / "download"
     _download(url, archive)
     sha256 = file_digest(archive)
     if expected_sha256 not in ("", sha256):
         raise BadInput(
-            f"--from: the SHA-256 of {url} is {sha256}, not {expected_sha256}",
+            f"the SHA-256 of {url} is {sha256}, not {expected_sha256}",
             "Try again. If it stays so, the file has been replaced: ask its publisher.",
         )
     unpacked = scratch / "unpacked"
@@ -76,9 +96,7 @@ def _from_archive(url: str, expected_sha256: str, scratch: Path) -> Upstream:
         _unpack(archive, unpacked)
         entries = list(unpacked.iterdir())
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError) as error:
-        raise BadInput(
-            f"--from: cannot unpack {url}: {error}", "Check that it is a source archive."
-        ) from None
+        raise BadInput(f"cannot unpack {url}: {error}", "Check that it is a source archive.") from None
     # The builder, too, steps into a folder that holds everything.
     top = entries[0] if len(entries) == 1 and entries[0].is_dir() else unpacked
     stem = _ARCHIVE.sub("", unquote(urlsplit(url).path).rpartition("/")[2])
@@ -86,7 +104,7 @@ def _from_archive(url: str, expected_sha256: str, scratch: Path) -> Upstream:
     # A project that declares no name gets its folder's.
     name = _VERSION.sub("", stem if top == unpacked else top.name).strip(".")
     top = top.rename(_new_place(scratch, name))
-    return Upstream(top, top, public_url(url), version, sha256)
+    return Release(top, top, public_url(url), version, sha256)
 
 
 def _download(url: str, path: Path) -> None:
@@ -100,7 +118,7 @@ def _download(url: str, path: Path) -> None:
             stream.writelines(response.iter_content(1 << 20))
     except (requests.RequestException, OSError) as error:
         raise BadInput(
-            f"--from: cannot read {url}: {error}", "Check the address, the network and the login in ~/.netrc."
+            f"cannot read {url}: {error}", "Check the address, the network and the login in ~/.netrc."
         ) from None
 
 
@@ -117,7 +135,7 @@ def _unpack(archive: Path, folder: Path) -> None:
                 path.chmod(0o755)
 
 
-def _from_git(address: str, scratch: Path) -> Upstream:
+def _from_git(address: str, scratch: Path) -> Release:
     # The server's part may have an @ of its own.
     _, server, path = re.split(r"^(\w+://[^/]*|[^:]*:|)", address, maxsplit=1)
     path, reference = [*_BEFORE_TAG.split(path, maxsplit=1), ""][:2]
@@ -128,7 +146,7 @@ def _from_git(address: str, scratch: Path) -> Upstream:
         env = os.environ | gateway.variables() | {"GIT_TERMINAL_PROMPT": "0"}
         done = capture(["git", *arguments], env, scratch)
         if done.returncode:
-            raise BadInput(f"--from: git cannot fetch {address}: {done.stderr.strip()}", step)
+            raise BadInput(f"git cannot fetch {address}: {done.stderr.strip()}", step)
 
     run_git("clone", "--quiet", "--filter=blob:none", "--", url, str(top), step=_FORMS)
     commits = {
@@ -139,14 +157,14 @@ def _from_git(address: str, scratch: Path) -> Upstream:
     if not commit:
         tags = git.ask(top, "tag", "--sort=-version:refname").split()[:5]
         raise BadInput(
-            f"--from: {url} has no tag, branch or commit '{reference or 'HEAD'}'",
+            f"{url} has no tag, branch or commit '{reference or 'HEAD'}'",
             f"Its latest tags are {', '.join(tags)}." if tags else "It has no tags, so give a commit.",
         )
     run_git("-C", str(top), "checkout", "--quiet", "--detach", commit, step="Try again.")
     submodules = ("submodule", "update", "--quiet", "--init", "--recursive")
     run_git("-C", str(top), *submodules, step="Check that you can clone each of its submodules.")
     tag = reference if commits["refs/tags/"] else ""
-    return Upstream(top, top, public_url(url), _version_in(tag), tag=tag, commit=commit)
+    return Release(top, top, public_url(url), _version_in(tag), tag=tag, commit=commit)
 
 
 def _new_place(scratch: Path, name: str) -> Path:
