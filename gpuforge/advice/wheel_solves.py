@@ -168,7 +168,7 @@ def _wheels_of(package: Mapping[str, Any], folder: Path) -> list[Wheel]:
 
 def preferred(wheels: Sequence[Wheel], python: str, platform: str, glibc: Version) -> Wheel | None:
     """Return the wheel of one release that an installer would take, if any fits."""
-    places = _supported_tags(python, platform, glibc)
+    places = supported_tags(python, platform, glibc)
     fitting = {}
     for wheel in wheels:
         _, _, build, wheel_tags = parse_wheel_filename(wheel.file_name)
@@ -193,7 +193,7 @@ def belongs_to(name: str, projects: tuple[str, ...]) -> bool:
 
 
 @cache
-def _supported_tags(python: str, platform: str, glibc: Version) -> dict[tags.Tag, int]:
+def supported_tags(python: str, platform: str, glibc: Version, abi: str = "") -> dict[tags.Tag, int]:
     """Return the place of each fitting tag, such as cp312-cp312-manylinux_2_28_x86_64. The best has 0."""
     version = tuple(map(int, python.split(".")))
     cpu = processor(platform)
@@ -202,7 +202,7 @@ def _supported_tags(python: str, platform: str, glibc: Version) -> dict[tags.Tag
         platforms += [f"{name}_{cpu}" for name in (f"manylinux_2_{level}", _OLD_TAGS.get(level)) if name]
     platforms.append(f"linux_{cpu}")
     name = f"cp{python.replace('.', '')}"
-    abi = f"{name}m" if version < (3, 8) else name
+    abi = abi or (f"{name}m" if version < (3, 8) else name)
     fitting = [
         *tags.cpython_tags(version, [abi], platforms),
         *tags.compatible_tags(version, name, platforms),

@@ -67,6 +67,8 @@ class Toolkit:
     runtime_wheel: str = ""  # how the name of its runtime's wheel starts, whose version is the toolkit's
     torch_library: str = ""  # the file that only a torch for these GPUs has
     torch_build: str = ""  # how the build string of conda-forge's pytorch for them starts, if it has one
+    torch_version_name: str = ""  # the variable in torch/version.py that has its release
+    torch_archs_variable: str = ""  # the environment variable that gives torch's builds their architectures
     wheel_prefixes: tuple[str, ...] = ()  # pip packages whose versions are tied to one release
     shim: Shim | None = None
     system_folder: str = ""  # where the vendor's installer puts it, if that is laid out as an environment is
