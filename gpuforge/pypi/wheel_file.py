@@ -2,9 +2,10 @@
 
 import mmap
 import stat
+from email.message import Message
 from pathlib import Path
 from typing import Any
-from zipfile import ZipInfo
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from wheel.wheelfile import WheelFile
 
@@ -29,3 +30,28 @@ class ReproducibleWheel(WheelFile):
     def writestr(self, name: Any, content: Any, *_: Any) -> None:
         """WheelFile writes the RECORD through this method, and would give it the time of day."""
         self.add(name, content)
+
+
+def unpack_wheel(wheel: Path, tree: Path) -> Path:
+    """Extract a wheel, less the RECORD that packing writes anew, and return its dist-info folder."""
+    with ZipFile(wheel) as archive:
+        for entry in archive.infolist():
+            file = Path(archive.extract(entry, tree))
+            if entry.external_attr >> 16 & stat.S_IXUSR:
+                file.chmod(0o755)
+    (info,) = tree.glob("*.dist-info")
+    (info / "RECORD").unlink(missing_ok=True)
+    return info
+
+
+def pack_wheel(tree: Path, wheel: Path, compression: int = ZIP_DEFLATED) -> None:
+    """Write a wheel of the files below a folder."""
+    with ReproducibleWheel(wheel, "w", compression) as archive:
+        for path in filter(Path.is_file, sorted(tree.rglob("*"))):
+            archive.add_file(path.relative_to(tree).as_posix(), path, path.stat().st_mode)
+
+
+def metadata_text(metadata: Message) -> str:
+    """Return METADATA's text. The email package's writer would fold long lines, and encode non-ASCII."""
+    headers = "".join(f"{name}: {value}\n" for name, value in metadata.raw_items())
+    return f"{headers}\n{metadata.get_payload()}"

@@ -22,7 +22,7 @@ from gpuforge.variants.files import Variant
 SITE_PACKAGES = re.compile(r"(?:lib/python[^/]+/)?site-packages/")
 _METADATA = re.compile(rf"{SITE_PACKAGES.pattern}([^/-]+)-[^/]+\.dist-info/METADATA")
 # A copy of these in a wheel would not work with the rest of the machine.
-_SITE_LIBRARIES = {
+SITE_LIBRARIES = {
     r"libmpi\w*\.so.*": "must be the MPI that starts the job",
     r"lib(ibverbs|rdmacm|mlx5|efa|fabric|uc[pts])\.so.*": "must match the machine's RDMA drivers",
 }
@@ -213,7 +213,7 @@ def _connected_sets(everything: WheelGroup) -> list[set[WheelSource]]:
 
 def why_needs_system_library(source: WheelSource) -> str:
     """Return why the package can have no wheel, if it needs the site's own MPI or RDMA libraries."""
-    for pattern, why in _SITE_LIBRARIES.items():
+    for pattern, why in SITE_LIBRARIES.items():
         for library in source.needed:
             if re.fullmatch(pattern, library):
                 return f"it needs {library}, which {why}"

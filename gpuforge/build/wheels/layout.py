@@ -6,7 +6,6 @@ a group's wheels share, so a library still finds the plugins beside it.
 
 import configparser
 import json
-import os
 import posixpath
 import re
 import shutil
@@ -18,13 +17,12 @@ from conda_package_streaming.package_streaming import stream_conda_component
 
 from gpuforge.build.wheels.groups import SITE_PACKAGES, WheelGroup, WheelSource
 from gpuforge.build.wheels.links import Links
+from gpuforge.build.wheels.patching import from_origin, patchelf, run_path_flags
 from gpuforge.build.wheels.rebuilding import WheelFailure
 from gpuforge.conda.package import is_by_product, read_info
-from gpuforge.conda.tools import program
 from gpuforge.facts import Binary
 from gpuforge.loader.manylinux import is_manylinux
 from gpuforge.loader.survey import TORCH_LIBRARY
-from gpuforge.util.process import capture
 
 # For conda's own use, or for building against an environment.
 _DROPPED = re.compile(
@@ -34,7 +32,6 @@ _DROPPED = re.compile(
 _SCRIPT = re.compile(r"(bin|python-scripts)/([^/]+)")
 NO_PREFIX = b"/nonexistent"
 _LAUNCHER = """#!python
-import os
 import sys
 
 places = (os.path.join(folder, {place!r}) for folder in sys.path[1:])
@@ -162,14 +159,11 @@ def _run_path(group: WheelGroup, source: WheelSource, binary: Binary, place: str
             folders.extend(wheel.folders)
         elif TORCH_LIBRARY.fullmatch(library):
             folders.append("torch/lib")
-    steps = (posixpath.relpath(f"/{folder}", f"/{posixpath.dirname(place)}") for folder in folders)
-    return list(dict.fromkeys(f"$ORIGIN/{step}".removesuffix("/.") for step in steps))
+    return from_origin([f"/{folder}" for folder in folders], f"/{place}")
 
 
 def _set_run_path(source: WheelSource, path: Path, folders: list[str]) -> None:
     """Write a binary's RPATH with patchelf, or remove it if there are no folders."""
     if any(binary.runpath for binary in source.linked) or folders:
-        change = ["--force-rpath", "--set-rpath", ":".join(folders)] if folders else ["--remove-rpath"]
-        done = capture([program("patchelf"), *change, str(path)], os.environ)
-        if done.returncode and "statically linked" not in done.stderr:
-            raise WheelFailure(source.build, f"patchelf cannot change {path.name}: {done.stderr.strip()}")
+        if problem := patchelf(path, run_path_flags(folders)):
+            raise WheelFailure(source.build, problem)

@@ -17,6 +17,7 @@ from gpuforge.conda.version_ranges import lowest_python
 from gpuforge.loader.packages import TORCH
 from gpuforge.plan.builds import Plan
 from gpuforge.plan.torches import python_of
+from gpuforge.pypi.wheel_file import metadata_text
 from gpuforge.util.platforms import processor
 
 
@@ -116,19 +117,13 @@ def write_metadata(plan: Plan, group: WheelGroup, source: WheelSource, info: Pat
         lines += _add_extras(group, source, metadata)
     for line in dict.fromkeys(lines):
         metadata["Requires-Dist"] = line
-    (info / "METADATA").write_text(_dumps(metadata), "utf-8")
+    (info / "METADATA").write_text(metadata_text(metadata), "utf-8")
     number, tags = tags_of(source)
     lines = ["Wheel-Version: 1.0", "Generator: gpuforge"]
     lines += [f"Root-Is-Purelib: {str(not source.linked).lower()}", f"Tag: {tags}"]
     if number:
         lines.append(f"Build: {number}")
     (info / "WHEEL").write_text("\n".join([*lines, ""]))
-
-
-def _dumps(metadata: Message) -> str:
-    """Return METADATA's text. The email package's writer would fold long lines, and encode non-ASCII."""
-    headers = "".join(f"{name}: {value}\n" for name, value in metadata.raw_items())
-    return f"{headers}\n{metadata.get_payload()}"
 
 
 def _new_metadata(source: WheelSource) -> str:

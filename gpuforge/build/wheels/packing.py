@@ -14,7 +14,7 @@ from gpuforge.conda.tools import program
 from gpuforge.facts.folders import read_path
 from gpuforge.loader.manylinux import is_manylinux
 from gpuforge.plan.builds import Plan
-from gpuforge.pypi.wheel_file import ReproducibleWheel
+from gpuforge.pypi.wheel_file import ReproducibleWheel, pack_wheel
 from gpuforge.util.folders import remove_folder
 from gpuforge.util.graphs import reachable
 from gpuforge.util.platforms import processor
@@ -80,9 +80,7 @@ def pack(plan: Plan, group: WheelGroup, source: WheelSource, folder: Path, libra
     write_metadata(plan, group, source, tree / f"{stem}.dist-info")
     wheel = folder / ("-".join(filter(None, (stem, *tags_of(source)))) + ".whl")
     compression = zipfile.ZIP_STORED if source.linked else zipfile.ZIP_DEFLATED  # auditwheel unpacks it again
-    with ReproducibleWheel(wheel, "w", compression) as archive:
-        for path in filter(Path.is_file, sorted(tree.rglob("*"))):
-            archive.add_file(path.relative_to(tree).as_posix(), path, path.stat().st_mode)
+    pack_wheel(tree, wheel, compression)
     remove_folder(tree)
     return _run_auditwheel(group, source, wheel, libraries) if source.linked else wheel
 
