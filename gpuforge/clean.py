@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuforge.util.cache import BUILDS, CACHE_LOCK, OWNER, cache_folder
+from gpuforge.util.cache import BUILDS, CACHE_LOCK, KEPT_WHEELS, OWNER, cache_folder
 from gpuforge.util.folders import remove_folder
 from gpuforge.util.locks import lock_beside, try_lock
 
@@ -31,6 +31,7 @@ _BY_ENTRY = {
     "environments": _DIGEST,
     "checksums": _DIGEST,
     "records": _DIGEST,
+    KEPT_WHEELS: _DIGEST,
 }
 # These are freed only when all of their files are idle.
 _AS_A_WHOLE = (

@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 FILE_NAME = "gpuforge.json"
@@ -21,6 +21,8 @@ class BuiltFor:
     backend: str = ""  # such as cuda; empty if the wheel uses no GPU toolkit
     toolkit: str = ""  # that toolkit's release, such as 12.8
     architectures: tuple[str, ...] = ()
+    packages: dict[str, str] = field(default_factory=dict)  # the releases of others whose ABI it uses
+    environment_libraries: tuple[str, ...] = ()  # those that it takes from a conda environment's lib/
 
     def dumps(self) -> bytes:
         return json.dumps(asdict(self), indent=2).encode() + b"\n"
@@ -30,8 +32,8 @@ def parse_built_for(text: bytes) -> BuiltFor | None:
     """Return the record, or None if the text is none. Keys that a later release adds are ignored."""
     try:
         data = json.loads(text)
-        known = {field.name: type(field.default)(data[field.name]) for field in fields(BuiltFor)}
-    except (ValueError, TypeError, KeyError):
+        known = {key: type(default)(data.get(key, default)) for key, default in vars(BuiltFor()).items()}
+    except (ValueError, TypeError, AttributeError):
         return None
     return BuiltFor(**known)
 

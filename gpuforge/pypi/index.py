@@ -42,9 +42,9 @@ class Storage(Protocol):
 class FolderStorage:
     """Collects changes, and writes all of them or none at `commit`. The caller holds the channel's lock."""
 
-    def __init__(self, channel: Path) -> None:
+    def __init__(self, channel: Path, top: str = FOLDER) -> None:
         finish_writes(channel)
-        self._channel = channel
+        self._channel, self._top = channel, top
         self._changes: dict[Path, bytes | Path | None] = {}
 
     def checksum(self, key: str) -> str | None:
@@ -77,7 +77,7 @@ class FolderStorage:
         try:
             for folder in folders:
                 make_public(folder)
-            write_files(self._channel, changes, (self._channel / FOLDER).stat().st_mode & 0o664)
+            write_files(self._channel, changes, (self._channel / self._top).stat().st_mode & 0o664)
         finally:
             for folder in sorted(folders, reverse=True):
                 with suppress(OSError):  # only an empty one goes
@@ -159,6 +159,18 @@ def write_private_index(folder: Path, wheels: Sequence[Path]) -> Path:
     return folder / FOLDER
 
 
+def add_to_flat_index(folder: Path, wheel: Path, name: str) -> None:
+    """Copy a wheel under that name to the top of a folder, where --find-links looks, and list it there."""
+    storage = FolderStorage(folder, top=".")
+    checksum, metadata = cached_sha256(wheel), _read_metadata(wheel)
+    if storage.checksum(name) != checksum:
+        storage.put(name, wheel)
+    storage.update(f"{name}.metadata", lambda _: metadata)
+    project = place_of(name).partition("/")[0]
+    _list(storage, ".", {project: {name: _link(f"../{quote(name)}", checksum, metadata)}})
+    storage.commit()
+
+
 def _parse_records(index: str, text: bytes, has_releases: bool) -> IndexRecords:
     """Parse an index's gpuforge.json.
 
@@ -203,6 +215,11 @@ def _add_files(
         links.setdefault(place.partition("/")[0], {})[wheel.name] = _link(
             address(wheel.name), checksum, metadata
         )
+    _list(storage, top, links)
+
+
+def _list(storage: Storage, top: str, links: Mapping[str, Mapping[str, Attributes]]) -> None:
+    """Add the links to their projects' pages, and those to the page at `top`."""
     for project, project_links in links.items():
         key = f"{top}/{project}/{PAGE}"
         storage.update(key, partial(_page_with_wheels, key, project_links))
@@ -259,7 +276,9 @@ def _encoded(text: str) -> bytes:
 
 def _read_metadata(wheel: Path) -> bytes:
     with zipfile.ZipFile(wheel) as archive:
-        return archive.read("-".join(wheel.name.split("-")[:2]) + ".dist-info/METADATA")
+        # Older wheels spell the project's name differently there.
+        names = [name for name in archive.namelist() if name.endswith(".dist-info/METADATA")]
+        return archive.read(min(names, key=lambda name: name.count("/")))
 
 
 def _link(url: str, checksum: str, metadata: bytes) -> Attributes:

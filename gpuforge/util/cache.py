@@ -9,6 +9,7 @@ from gpuforge.util.atomic import write_file
 
 BUILDS = "builds"  # the folder of build folders
 CACHE_LOCK = "cache.lock"  # builds share it, and `clean` takes it alone to free what they all use
+KEPT_WHEELS = "kept-wheels"  # the folder of those that `install` has built
 OWNER = "owner"  # in a project's scratch folder: the path of its channel
 
 
