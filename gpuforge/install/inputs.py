@@ -41,7 +41,7 @@ def target_digest(target: Target) -> str:
 
 
 def variables_read(project: Path, name: str) -> list[str]:
-    """Return the variables that may change the project's wheel: those that its build files name, and its own."""
+    """Return the variables that may change the project's wheel, such as those that its build files name."""
     names = {*_READ_BY_TOOLS, f"{name.upper().replace('-', '_')}_"}
     for top, folders, files in os.walk(project):
         folders[:] = [folder for folder in folders if _may_hold_build_files(Path(top, folder))]

@@ -164,7 +164,7 @@ class Relinker:
         return folder.is_relative_to(self._site)
 
     def _is_temporary(self, folder: Path) -> bool:
-        """Return whether a folder is the toolchain's or the build's. An environment may be in the cache too."""
+        """Return whether a folder is the toolchain's or the build's."""
         return folder.is_relative_to(cache_folder()) and not folder.is_relative_to(self._prefix)
 
     @cached_property

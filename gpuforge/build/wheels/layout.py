@@ -164,6 +164,6 @@ def _run_path(group: WheelGroup, source: WheelSource, binary: Binary, place: str
 
 def _set_run_path(source: WheelSource, path: Path, folders: list[str]) -> None:
     """Write a binary's RPATH with patchelf, or remove it if there are no folders."""
-    if any(binary.runpath for binary in source.linked) or folders:
-        if problem := patchelf(path, run_path_flags(folders)):
-            raise WheelFailure(source.build, problem)
+    may_change = folders or any(binary.runpath for binary in source.linked)
+    if may_change and (problem := patchelf(path, run_path_flags(folders))):
+        raise WheelFailure(source.build, problem)
