@@ -402,6 +402,26 @@ def bug_report(diagnosis: Diagnosis) -> str:
     return report.bug_report(diagnosis)
 
 
+def run(
+    command: Sequence[StrPath],
+    *,
+    environment: StrPath | None = None,
+    gpu: str | None = None,
+    driver: str | None = None,
+    libraries: Sequence[str] = (),
+    replace_process: bool = False,
+) -> int:
+    """Run a command with the compilers that suit an environment and its GPUs, and return its exit status.
+
+    `libraries` are conda-forge packages to compile against. With `replace_process`, this never returns.
+    """
+    from gpuforge.toolchain.command import run_command
+
+    return run_command(
+        _words(command), _optional_path(environment), gpu, _text(driver), _words(libraries), replace_process
+    )
+
+
 def slim(path: StrPath, gpu: Words, *, output: StrPath | None = None) -> api.Slimmed:
     """Keep only the code that the GPUs would use, in a library, a wheel, a conda package or an environment.
 

@@ -89,7 +89,14 @@ def shims_for(output: Output, channels: Sequence[str]) -> list[Path]:
             output.label,
             f"{described}, with those of {newer} over them" if newer else described,
         )
-    return [_package(name, release, output.subdir, channels, newer) for name, release in lacking.items()]
+    return shim_packages(lacking, output.subdir, channels, newer)
+
+
+def shim_packages(
+    releases: Mapping[str, str], subdir: str, channels: Sequence[str], newer: str = ""
+) -> list[Path]:
+    """Return the shim for each package's name and release."""
+    return [_package(name, release, subdir, channels, newer) for name, release in releases.items()]
 
 
 def _package(name: str, release: str, subdir: str, channels: Sequence[str], newer: str = "") -> Path:

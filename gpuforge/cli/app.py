@@ -28,6 +28,7 @@ _VERBS = {
     },
     "For users of GPU packages": {
         "doctor": "-c ./dist mylib",
+        "run": "-- python train.py",
         "slim": ".venv --gpu h100",
     },
     "For both": {

@@ -69,6 +69,14 @@ class Toolkit:
     torch_build: str = ""  # how the build string of conda-forge's pytorch for them starts, if it has one
     torch_version_name: str = ""  # the variable in torch/version.py that has its release
     torch_archs_variable: str = ""  # the environment variable that gives torch's builds their architectures
+    # The packages with the headers that torch's own include, each with one of those headers.
+    torch_headers: Mapping[str, str] = field(default_factory=dict)
+    installed_folders: tuple[str, ...] = ()  # globs for where pip or conda puts an include/ and a lib/ of it
+    # Takes a release and a platform, and returns the specs of a toolchain's programs and of its libraries.
+    packages: Callable[[Version, str], tuple[Sequence[str], Sequence[str]]] = lambda release, platform: (
+        (),
+        (),
+    )
     wheel_prefixes: tuple[str, ...] = ()  # pip packages whose versions are tied to one release
     shim: Shim | None = None
     system_folder: str = ""  # where the vendor's installer puts it, if that is laid out as an environment is

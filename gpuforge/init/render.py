@@ -71,11 +71,15 @@ def helper_scripts() -> list[Path]:
 
 @pass_context
 def _part(context: Context, vendor: Vendor[Any], block: str) -> str:
+    return render_part(vendor, block, **context.get_all())
+
+
+def render_part(vendor: Vendor[Any], block: str, /, **facts: object) -> str:
     """Return one block of a vendor's recipe.j2, or nothing if it has none of that name."""
     template = _environment().get_template(f"{vendor.folder.name}/recipe.j2")
     if block not in template.blocks:
         return ""
-    return "".join(template.blocks[block](template.new_context(context.get_all())))
+    return "".join(template.blocks[block](template.new_context(facts)))
 
 
 @cache

@@ -24,6 +24,8 @@ from gpuforge.util.process import capture
 from gpuforge.util.versions import Version, parse_version, show
 
 CPU = "cpu"
+_NAME_THE_GPUS = "Name the GPUs that it will run on with --gpu, such as --gpu a100,h100."
+NO_GPU_WANTED = ("GPU code must be compiled, and --gpu is none", _NAME_THE_GPUS)
 
 
 @dataclass(frozen=True)
@@ -249,11 +251,9 @@ def _architectures(
     if not machine.gpus and is_described and not vendor:
         return ()
     if not machine.gpus or not vendor or not release:
-        cause = "--gpu is none" if is_described else "this machine has no GPU"
-        raise BadInput(
-            f"GPU code must be compiled, and {cause}",
-            "Name the GPUs that it will run on with --gpu, such as --gpu a100,h100.",
-        )
+        if is_described:
+            raise BadInput(*NO_GPU_WANTED)
+        raise BadInput("GPU code must be compiled, and this machine has no GPU", _NAME_THE_GPUS)
     toolkit = f"{vendor.toolkit.name} {show(release)}"
     if not wanted:
         raise BadInput(

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from gpuforge.gpu.amd.hardware import FUNCTIONS
 from gpuforge.gpu.toolkit import DefaultVariant, DetectionPatterns, Shim, Toolkit
+from gpuforge.util.versions import Version, show
 
 _TARGETS = "gfx908;gfx90a;gfx942;gfx1030;gfx1100;gfx1101;gfx1102;gfx1151;gfx1200;gfx1201"
+_CLANG = "19"  # for ROCm 6, which has no compiler package of its own
 
 _SHIM = Shim(
     description="HIP 6.2 headers",
@@ -29,12 +31,24 @@ _SHIM = Shim(
     newer_headers={"7.1": "triton ==3.6.0"},
 )
 
+
+def _packages(release: Version, platform: str) -> tuple[list[str], list[str]]:
+    libraries = [f"{name} {show(release)}.*" for name in ("hip-runtime-amd", "hip-devel", "hipcc")]
+    libraries.append(f"rocm-device-libs {release[0]}.*")
+    if release >= (7, 0):
+        return [f"hip-clang_{platform} {show(release)}.*"], [*libraries, f"rocm-core {show(release)}.*"]
+    programs = ("clangxx", "clang-tools", "compiler-rt", "lld", "llvm-tools")
+    return [f"{name} {_CLANG}.*" for name in programs], libraries
+
+
 TOOLKIT = Toolkit(
     name="ROCm",
     version_keys=("rocm_version", "hip_compiler_version"),
     archs_key="rocm_archs",
     variants=(
-        DefaultVariant("rocm63", {"rocm_version": "6.3", "rocm_clang_version": "19", "rocm_archs": _TARGETS}),
+        DefaultVariant(
+            "rocm63", {"rocm_version": "6.3", "rocm_clang_version": _CLANG, "rocm_archs": _TARGETS}
+        ),
         DefaultVariant(
             "rocm72",
             {
@@ -57,6 +71,7 @@ TOOLKIT = Toolkit(
     torch_library="libtorch_hip.so",
     torch_version_name="hip",
     torch_archs_variable="PYTORCH_ROCM_ARCH",
+    packages=_packages,
     shim=_SHIM,
     system_folder="/opt/rocm",
     function_releases=FUNCTIONS,

@@ -62,7 +62,7 @@ while (($#)); do
       continue
       ;;
     clang:hip | clang:-xhip | clang:*.hip | clang:--hip-link) is_hip=yes ;;
-    nvcc:-ptx | nvcc:--ptx | nvcc:-cubin | nvcc:--cubin | nvcc:-optix-ir | nvcc:--optix-ir) mode=single ;;
+    nvcc:-ptx | nvcc:--ptx | nvcc:-cubin | nvcc:--cubin | nvcc:-optix-ir | nvcc:--optix-ir | nvcc:--preprocess) mode=single ;;
     *:-c | *:-dc | nvcc:--compile | nvcc:--device-c | *:-fatbin | *:--fatbin | *:-E | *:-S | *:-M | *:-MM) [[ $mode == single ]] || mode=compile ;;
   esac
   case $word in
@@ -148,7 +148,7 @@ architectures_from() {
     elif [[ $architecture != *-real ]]; then
       ptx=lost
     fi
-    [[ $architecture != *-virtual ]] || continue
+    [[ $architecture != *-virtual && -z ${ONLY_THESE_GPUS:-} ]] || continue
     for named in $numbers; do
       ((named >= oldest && named > number && named / 10 == number / 10)) || continue
       [[ ";$CUDA_ARCHS;" =~ \;$named[af]?(-real)?\; ]] || chosen+=("$named-real")

@@ -5,9 +5,16 @@ import re
 from gpuforge.gpu.nvidia.hardware import NEWEST_GCC
 from gpuforge.gpu.nvidia.wheels import library_wheel
 from gpuforge.gpu.toolkit import DefaultVariant, DetectionPatterns, Toolkit
-from gpuforge.util.versions import Version
+from gpuforge.util.versions import Version, show
 
 _FROM_AMPERE = "80-real;90-real;100-real;120"
+
+
+def _packages(release: Version, platform: str) -> tuple[list[str], list[str]]:
+    pin = f"cuda-version {show(release)}.*"
+    programs = [pin, f"cuda-nvcc_{platform} {show(release)}.*", "cuda-cuobjdump"]
+    return programs, [pin, "cuda-profiler-api"]
+
 
 TOOLKIT = Toolkit(
     name="CUDA",
@@ -35,6 +42,15 @@ TOOLKIT = Toolkit(
     torch_build="cuda",
     torch_version_name="cuda",
     torch_archs_variable="TORCH_CUDA_ARCH_LIST",
+    torch_headers={
+        "cuda-nvrtc-dev": "nvrtc.h",
+        "cuda-nvtx-dev": "nvtx3",
+        "libcublas-dev": "cublas_v2.h",
+        "libcusolver-dev": "cusolverDn.h",
+        "libcusparse-dev": "cusparse.h",
+    },
+    installed_folders=("nvidia/*", "targets/*-linux"),
+    packages=_packages,
     wheel_prefixes=("nvidia-", "jax-"),
     static_runtimes={"cuda-cudart-static": b"/cudart.shm."},
     wheel_label="cu{major}{minor}",

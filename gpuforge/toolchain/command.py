@@ -1,0 +1,44 @@
+"""The `run` verb."""
+
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuforge.errors import BadInput
+from gpuforge.gpu.registry import project_hardware
+from gpuforge.project import nearest_settings
+from gpuforge.toolchain.target import read_target
+from gpuforge.toolchain.tools import toolchain_for
+
+
+def run_command(
+    command: Sequence[str],
+    environment: Path | None,
+    gpu: str | None,
+    driver: str | None,
+    libraries: Sequence[str],
+    replace_process: bool,
+) -> int:
+    """Run a command with the environment's toolchain, and return its exit status."""
+    if not command:
+        raise BadInput("there is no command to run", "Give one, as in `gpuforge run -- python train.py`.")
+    with project_hardware(nearest_settings(Path())):
+        toolchain = toolchain_for(read_target(environment, gpu, driver), libraries)
+    variables = toolchain.variables(os.environ, for_build=False)
+    if libraries:
+        # Only the toolchain has these. It comes last, so that it hides nothing on the user's own path.
+        folders = [variables.get("LD_LIBRARY_PATH"), *map(str, toolchain.library_folders)]
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+    if not shutil.which(command[0], path=variables["PATH"]):
+        raise BadInput(
+            f"'{command[0]}' is not a program in {toolchain.target.prefix} or on PATH",
+            "Give the program and each argument as separate words, as in `gpuforge run -- python train.py`.",
+        )
+    if replace_process:
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        os.execvpe(command[0], list(command), variables)
+    return subprocess.call(command, env=variables)
