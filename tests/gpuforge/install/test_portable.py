@@ -1,0 +1,140 @@
+"""A built wheel works without the toolchain and the environment that it was built with."""
+
+import shutil
+import zipfile
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from gpuforge.facts.built_for import read_built_for
+from gpuforge.facts.folders import read_path
+from gpuforge.install import editable
+from gpuforge.install.portable import make_portable
+from gpuforge.pypi.uv import run_uv
+from gpuforge.toolchain import Torch
+from tests.gpuforge.environments import calling, defining, library
+from tests.gpuforge.install.built_wheels import new_target, site, source_of, wheel_of
+from tests.support import run, write_files
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def toolchain(tmp_path, monkeypatch):
+    """Give what `make_portable` reads of a toolchain, whose libraries the test compiles."""
+    monkeypatch.setattr("gpuforge.install.relinking.cache_folder", lambda: tmp_path / "cache")
+    prefix = tmp_path / "cache/toolchain"
+    return SimpleNamespace(
+        target=new_target(tmp_path / "first"), prefix=prefix, library_folders=[prefix / "lib"]
+    )
+
+
+def _portable(tree, toolchain):
+    return make_portable(wheel_of(tree), toolchain.target, toolchain, "toy==1.0", "abc")
+
+
+def _facts(wheel):
+    (artifact,) = read_path(wheel)
+    return artifact.depends, {binary.name: binary.runpath for binary in artifact.binaries}
+
+
+def _call(path, target):
+    code = f"import ctypes; print(ctypes.CDLL({str(path)!r}).go())"
+    return run(target.python, "-c", code).stdout.strip()
+
+
+def test_it_loads_in_another_environment_once_the_first_and_the_cache_are_gone(toolchain, tmp_path):
+    lib, tree = toolchain.prefix / "lib", tmp_path / "tree"
+    inner = library(lib / "libinner.so.2", defining("inner"))
+    outer = library(lib / "libouter.so.1", calling("inner", caller="outer"), inner, rpath=lib)
+    runtime = library(lib / "libcudart.so.12", defining("runtime"))
+    own = library(tree / "toy/lib/libown.so", defining("own"))
+    paths = f"{lib}:{own.parent}:{toolchain.target.prefix}/lib"
+    library(tree / "toy/ext.so", calling("outer", "runtime", "own"), outer, runtime, own, rpath=paths)
+
+    wheel = _portable(tree, toolchain)
+
+    requirements, run_paths = _facts(wheel)
+    assert requirements == ["nvidia-cuda-runtime-cu12>=12.0.107,<13"]
+    assert run_paths["ext.so"] == ["$ORIGIN/../toy.libs", "$ORIGIN/../nvidia/cuda_runtime/lib", "$ORIGIN/lib"]
+    assert not any("cudart" in name for name in run_paths)
+    second = new_target(tmp_path / "second")
+    library(site(second) / "nvidia/cuda_runtime/lib/libcudart.so.12", defining("runtime"))
+    assert not run_uv("pip", "install", "--no-deps", "--python", second.python, wheel).returncode
+    for folder in (tmp_path / "cache", tmp_path / "first", tree):
+        shutil.rmtree(folder)
+    assert _call(site(second) / "toy/ext.so", second) == "42"
+    built = read_built_for(site(second) / "toy-1.0.dist-info")
+    assert (built.source, built.identity, built.toolkit, built.torch) == ("toy==1.0", "abc", "12.8", "")
+
+
+def test_a_conda_environment_gives_the_libraries_that_it_has_and_the_driver_is_left(toolchain, tmp_path):
+    lib, prefix = toolchain.prefix / "lib", toolchain.target.prefix
+    (prefix / "conda-meta").mkdir()
+    needs = [library(lib / name) for name in ("libcudart.so.12", "libcurand.so.10", "libcuda.so.1")]
+    shutil.copy(needs[0], prefix / "lib")
+    library(tmp_path / "tree/ext.so", "", *needs, rpath=lib)
+
+    wheel = _portable(tmp_path / "tree", toolchain)
+
+    run_paths = {"ext.so": ["$ORIGIN/../..", "$ORIGIN/nvidia/curand/lib"]}
+    assert _facts(wheel) == (["nvidia-curand-cu12>=10.3.1.50,<11"], run_paths)
+    assert read_built_for(wheel).environment_libraries == ("libcudart.so.12",)
+
+
+def test_an_extension_requires_its_torch_release_and_shares_torchs_openmp(toolchain, tmp_path):
+    folder = site(toolchain.target) / "torch"
+    toolchain.target = replace(toolchain.target, torch=Torch("2.10.1+cu128", "cuda", (12, 8), True, folder))
+    library(toolchain.prefix / "lib/libgomp.so.1")
+    needs = [library(folder / "lib" / name) for name in ("libtorch_python.so", "libgomp.so.1")]
+    library(tmp_path / "tree/toy/ext.so", "", *needs, rpath=folder / "lib")
+
+    wheel = _portable(tmp_path / "tree", toolchain)
+
+    assert _facts(wheel) == (["torch==2.10.*"], {"ext.so": ["$ORIGIN/../torch/lib"]})
+    built = read_built_for(wheel)
+    assert (built.torch, built.torch_abi, built.string_abi, built.packages) == (
+        "2.10",
+        "unstable",
+        "cxx11",
+        {},
+    )
+
+
+def test_a_libstdcxx_that_is_too_new_for_such_a_machine_is_copied(toolchain, tmp_path):
+    toolchain.target = replace(toolchain.target, machine=replace(toolchain.target.machine, glibc=(2, 28)))
+    versions = "GLIBCXX_3.4.99 { newer; };"
+    newer = library(toolchain.prefix / "lib/libstdc++.so.6", defining("newer"), versions=versions)
+    library(tmp_path / "tree/ext.so", calling("newer"), newer, rpath=newer.parent)
+
+    zipfile.ZipFile(_portable(tmp_path / "tree", toolchain)).extractall(tmp_path / "unpacked")
+
+    shutil.rmtree(toolchain.prefix)
+    assert _call(tmp_path / "unpacked/ext.so", toolchain.target) == "42"
+
+
+def test_an_editable_install_relinks_what_it_builds_and_nothing_else(toolchain, tmp_path, monkeypatch):
+    project, target = tmp_path / "my project", toolchain.target
+    write_files(project, {"toy/__init__.py": ""})
+    write_files(tmp_path / "tree", {"toy.pth": f"{project}\n"})
+    helper = library(toolchain.prefix / "lib/libhelper.so.1", defining("helper"))
+    vendored = library(project / "toy/libvendored.so", rpath="/opt/theirs")
+    before, extension = vendored.read_bytes(), project / "toy/ext.so"
+
+    def build(*_):
+        if not extension.exists():
+            library(extension, calling("helper"), helper, rpath=helper.parent)
+        return wheel_of(tmp_path / "tree"), toolchain
+
+    monkeypatch.setattr(editable, "build_editable", build)
+    for _ in range(2):  # the second build leaves the relinked extension as it is
+        wheel = editable.editable_wheel(source_of(project, ".", "abc"), target)
+        assert not run_uv("pip", "install", "--reinstall", "--python", target.python, wheel).returncode
+        editable.record_editable(wheel, project, target)
+
+    shutil.rmtree(toolchain.prefix)
+    assert _call(extension, target) == "42" and vendored.read_bytes() == before
+    assert run_uv("pip", "freeze", "--python", target.python).stdout == f"-e {project.as_uri()}\n"
+    assert not run_uv("pip", "uninstall", "--python", target.python, "toy").returncode
+    assert not list(site(target).iterdir())
