@@ -13,7 +13,7 @@ from typing import IO
 from conda_package_streaming.package_streaming import stream_conda_component
 
 from gpuforge.util.atomic import Move, scratch_beside, write_file
-from gpuforge.util.zstd import CompressionParameter, ZstdFile
+from gpuforge.util.zstd import CompressionParameter, ZstdFile, compress
 
 _CHUNK = 4 << 20
 _LEVEL = 15  # rattler-build's default
@@ -67,15 +67,15 @@ def write_conda(target: Path, payload: Fill | IO[bytes], info: Fill, size: int, 
     with scratch_beside(target) as scratch:
         with zipfile.ZipFile(scratch, "w") as package:
             package.writestr(zipfile.ZipInfo("metadata.json"), '{"conda_pkg_format_version":2}')
+            entry = zipfile.ZipInfo(f"pkg-{target.stem}.tar.zst")
+            with package.open(entry, "w", force_zip64=2 * size > zipfile.ZIP64_LIMIT) as stream:
+                if callable(payload):
+                    with _write_tar_zst(stream, threads) as archive:
+                        payload(archive)
+                else:
+                    shutil.copyfileobj(payload, stream)
             # info/ comes last, where a reader of byte ranges looks for it.
-            for component, source in (("pkg", payload), ("info", info)):
-                entry = zipfile.ZipInfo(f"{component}-{target.stem}.tar.zst")
-                with package.open(entry, "w", force_zip64=2 * size > zipfile.ZIP64_LIMIT) as stream:
-                    if callable(source):
-                        with _write_tar_zst(stream, threads) as archive:
-                            source(archive)
-                    else:
-                        shutil.copyfileobj(source, stream)
+            package.writestr(zipfile.ZipInfo(f"info-{target.stem}.tar.zst"), _small_tar_zst(info))
         write_file(target, Move(scratch))
 
 
@@ -127,6 +127,14 @@ def add_bytes(archive: tarfile.TarFile, header: tarfile.TarInfo, data: bytes) ->
 def _read_tar_zst(source: IO[bytes]) -> Iterator[tarfile.TarFile]:
     with ZstdFile(source) as unpacked, tarfile.open(fileobj=unpacked, mode="r|") as archive:
         yield archive
+
+
+def _small_tar_zst(fill: Fill) -> bytes:
+    """Return a compressed archive. For a stream of unknown size, zstd would first set up large tables."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w|", format=tarfile.GNU_FORMAT) as archive:
+        fill(archive)
+    return compress(buffer.getvalue(), _LEVEL)
 
 
 @contextmanager

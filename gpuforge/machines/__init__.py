@@ -100,7 +100,8 @@ def describe(
 
 def only_platform(gpu: Arch) -> str | None:
     """Return the platform that every card of an architecture comes with, as a system on a chip does."""
-    platforms = {card.platform for card in registry.cards().values() if card.arch == str(gpu)}
+    name = str(gpu)
+    platforms = {card.platform for card in registry.cards().values() if card.arch == name}
     return platforms.pop() if len(platforms) == 1 else None
 
 
