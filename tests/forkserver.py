@@ -17,8 +17,9 @@ STARTUP_VARIABLES = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
 
 CONTEXT = multiprocessing.get_context("forkserver")
 # Not gpuforge.cli, whose consoles read the environment when they are imported.
-VERBS = [f"gpuforge.{verb}.command" for verb in ("audit", "build", "diff", "doctor", "publish", "slim")]
-CONTEXT.set_forkserver_preload([__name__, "gpuforge.api", *VERBS, "typer", "rich.console", "rich.table"])
+VERBS = ("audit", "build", "diff", "doctor", "init", "publish", "slim", "split", "verify")
+MODULES = [f"gpuforge.{verb}.command" for verb in VERBS] + ["gpuforge.api", "gpuforge.page.data"]
+CONTEXT.set_forkserver_preload([__name__, *MODULES, "typer", "rich.console", "rich.table"])
 
 
 def startup_state(env):

@@ -20,6 +20,8 @@ DIST = ROOT / "dist"
 GPUFORGE = [sys.executable, "-m", "gpuforge"]
 # Marks a parameter that repeats a route, such as `extended("conda")` beside "micromamba".
 extended = partial(pytest.param, marks=pytest.mark.extended)
+# `pixi run test` sets this. Tests then take fewer and smaller inputs along the same routes.
+BRIEF = bool(os.environ.get("BRIEF_TESTS"))
 # The library's tests that need no optional part.
 CORE_TESTS = ["-k", "not (torch or grpc or rdma-folder or mpi-launcher)", "--ignore-glob=test_torch_*"]
 CORE_TESTS += ["--ignore=test_group_mpi.py", "--ignore=test_group_rpc.py"]
@@ -125,7 +127,10 @@ def run_library_tests(prefix, folder, *arguments):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     env = {"PATH": f"{prefix}/bin:/usr/bin:/bin", "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor")}
     env["PYTEST_ADDOPTS"] = ""  # callers read the report, which -v would change
-    command = [prefix / "bin/python", "-m", "pytest", "-ra", "-m", "not gpu"]
+    command = [prefix / "bin/python", "-m", "pytest", "-ra"]
+    command += (
+        ["-m", "not gpu and not extended", "--hypothesis-profile=brief"] if BRIEF else ["-m", "not gpu"]
+    )
     command += ["--ignore-glob=test_jax_*", *arguments]  # a file that is named is not ignored
     done = run(*command, cwd=folder / "tests/moeferry", env=env)
     skips = [line for line in done.stdout.splitlines() if line.startswith("SKIPPED")]

@@ -93,7 +93,7 @@ def test_a_failed_build_is_a_result_and_bad_input_an_exception(project):
 @pytest.mark.slow
 def test_init_says_what_it_wrote(tmp_path, capfd):
     root = shutil.copytree(ROOT / "examples/heat", tmp_path / "heat")
-    result = api.init(root, defines={"FAST": "ON"})
+    result = api.init(root, backends="cuda", defines={"FAST": "ON"})
     assert (result.found.name, result.found.backends) == ("heat", ("cuda",))
     assert "-DFAST=ON" in (root / "recipe/build.sh").read_text()
     assert api.init(root).written == ()

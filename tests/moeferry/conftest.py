@@ -17,6 +17,7 @@ from moeferry import _native
 settings.register_profile(
     "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
+settings.register_profile("brief", settings.get_profile("repeatable"), max_examples=20)
 settings.load_profile("repeatable")
 
 GPUS = [pytest.param(name, marks=pytest.mark.gpu) for name in ("torch-cuda", "cupy")]
@@ -29,6 +30,7 @@ elif os.environ.get("HIP_IS_EMULATED"):
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "gpu: needs a CUDA GPU, and torch or CuPy")
+    config.addinivalue_line("markers", "extended: a larger input or a second way, which CI leaves out")
     # Hypothesis keeps caches even with no database.
     home = tempfile.TemporaryDirectory()
     config.add_cleanup(home.cleanup)

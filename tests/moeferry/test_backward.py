@@ -34,7 +34,8 @@ class Layout(ctypes.Structure):
         (1, 8, 1, 7168, FLOATS[2]),
         (1, 2, 64, 40, FLOATS[2]),
         # From 8 MiB of tokens on, a GPU's block takes several choices.
-        *((260, topk, 4, 16392, FLOATS[2]) for topk in (1, 2, 5)),
+        (260, 2, 4, 16392, FLOATS[2]),
+        *(pytest.param(260, topk, 4, 16392, FLOATS[2], marks=pytest.mark.extended) for topk in (1, 5)),
     ],
     ids=str,
 )

@@ -19,7 +19,10 @@ RANK = int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"])
 """
 # Longer than a test waits, so a job that ends did not do so by sleeping or timing out.
 FOREVER = 3600
-OWNERS = pytest.mark.parametrize("first", ["", "from mpi4py import MPI"], ids=["ours", "mpi4py"])
+MPI4PY = "from mpi4py import MPI"
+OWNERS = pytest.mark.parametrize(
+    "first", ["", pytest.param(MPI4PY, marks=pytest.mark.extended)], ids=["ours", "mpi4py"]
+)
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +48,7 @@ def fails(job, *parts, **options):
     return job.output()
 
 
-@OWNERS
+@pytest.mark.parametrize("first", ["", MPI4PY], ids=["ours", "mpi4py"])
 def test_groups_in_turn_and_at_once_share_mpi_with_mpi4py(job, first):
     script = """
         from group_ranks import routings
@@ -81,6 +84,7 @@ def test_probing_starts_nothing_and_the_program_may_finalise(job):
     passes(job, script)
 
 
+@pytest.mark.extended
 def test_closed_groups_give_their_communicators_back(job):
     """MPICH has about 2,000."""
     passes(job, "for _ in range(2100): Group.from_env().close()")
@@ -98,6 +102,7 @@ def test_a_forked_child_that_exits_leaves_the_job_alone(job):
     passes(job, script)
 
 
+@pytest.mark.extended
 def test_more_than_2_gib_reach_one_peer(job):
     script = """
         import numpy as np

@@ -21,7 +21,7 @@ def transport(request, job):
     return transport
 
 
-@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize("size", [pytest.param(2, marks=pytest.mark.extended), 4])
 def test_ranks_equal_one_process(job, transport, size):
     ranks = job.ranks(size, transport, "routings", "types", "large", "disagreements", "rounds")
     assert not any(job.finish(ranks)), job.output()

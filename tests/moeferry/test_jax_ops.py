@@ -76,7 +76,15 @@ def test_gradients_hold_to_the_second_order():
     )
 
 
-@pytest.mark.parametrize("axes", [(0, 0, 0), (None, 0, None), (0, None, None), (None, 2, 1)])
+@pytest.mark.parametrize(
+    "axes",
+    [
+        (0, 0, 0),
+        pytest.param((None, 0, None), marks=pytest.mark.extended),
+        pytest.param((0, None, None), marks=pytest.mark.extended),
+        (None, 2, 1),
+    ],
+)
 def test_vmap_gives_each_samples_result_and_gradient(axes):
     samples = zip(*(problem(seed=seed) for seed in range(3)), strict=True)
     given = [

@@ -30,7 +30,20 @@ def test_any_routing_matches_the_reference(
     reference.assert_routes(backend, ids, experts, align)
 
 
-@pytest.mark.parametrize("choices", [31, 33, 1024, 1025, 8192, 8193, 131_072, 131_073, 300_001])
+@pytest.mark.parametrize(
+    "choices",
+    [
+        31,
+        33,
+        1024,
+        1025,
+        8192,
+        8193,
+        pytest.param(131_072, marks=pytest.mark.extended),
+        131_073,
+        pytest.param(300_001, marks=pytest.mark.extended),
+    ],
+)
 @pytest.mark.parametrize("experts", [1, 8, 4096])
 def test_order_holds_across_warps_and_blocks(backend: Backend, choices: int, experts: int) -> None:
     ids = np.random.default_rng(0).integers(-1, experts, (choices, 1), np.int32)

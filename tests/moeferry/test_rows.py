@@ -36,7 +36,14 @@ def test_any_round_trip_matches_the_reference_bit_for_bit(
         pytest.param(np.array([[4095, 0]]), 4096, 128, 40, id="one token, much padding"),
         pytest.param(np.arange(2400).reshape(-1, 4) % 7, 7, 1, 7169, id="odd rows, larger than the cache"),
         *(
-            pytest.param(np.arange(1100 * k).reshape(-1, k) % 9 - 1, 8, 4, 4104, id=f"many tokens, top-{k}")
+            pytest.param(
+                np.arange(1100 * k).reshape(-1, k) % 9 - 1,
+                8,
+                4,
+                4104,
+                id=f"many tokens, top-{k}",
+                marks=() if k == 3 else pytest.mark.extended,
+            )
             for k in (1, 2, 3, 5, 9)
         ),
         pytest.param(np.arange(70_000)[:, None] % 5, 5, 2, 131, id="more tokens than a grid is high"),

@@ -8,7 +8,11 @@ pytest.importorskip("moeferry.torch", exc_type=ImportError)
 
 @pytest.mark.parametrize(
     ("device", "ranks"),
-    [("cpu", 2), ("cpu", 4), pytest.param("cuda", 0, marks=pytest.mark.gpu)],
+    [
+        ("cpu", 2),
+        pytest.param("cpu", 4, marks=pytest.mark.extended),
+        pytest.param("cuda", 0, marks=pytest.mark.gpu),
+    ],
     indirect=["device"],
 )
 def test_ranks_under_torchrun_equal_one_process(python, device, ranks):

@@ -14,8 +14,8 @@ def prefix(tmp_path):
 
 @pytest.fixture(scope="session")
 def heat(tmp_path_factory):
-    """A copy of examples/heat, after `gpuforge init` and `gpuforge build`."""
+    """A copy of examples/heat, after `init` and a build for CUDA 13. The tutorial builds it for CUDA 12."""
     root = shutil.copytree(ROOT / "examples/heat", tmp_path_factory.mktemp("adopted") / "heat")
     run(*GPUFORGE, "init", "-C", root, cwd=ROOT)
-    run(*GPUFORGE, "build", "-C", root, cwd=ROOT)
+    run(*GPUFORGE, "build", "cuda130", "-C", root, cwd=ROOT)
     return root

@@ -25,18 +25,25 @@ def gpu_code(root):
 
 @pytest.mark.xdist_group("heat")
 def test_an_ordinary_project_builds_verifies_and_installs_with_no_edits(heat, prefix):
-    assert gpu_code(heat) == [f"sm_{first} sm_80 sm_90 sm_100 sm_120" for first in (70, 75)]
-    assert "All 3 machines" in run(*GPUFORGE, "verify", "-C", heat, cwd=ROOT).stdout
-    done = run(*GPUFORGE, "verify", "heat", "--gpu", "l4", "--driver", "12.4", "-C", heat, cwd=ROOT)
+    assert "sm_75 sm_80 sm_90 sm_100 sm_120" in gpu_code(heat)
+    done = run(*GPUFORGE, "verify", "heat", "--gpu", "l4", "--driver", "13.0", "-C", heat, cwd=ROOT)
     assert "libheat.so has sm_80" in done.stdout
-    chosen = create("micromamba", prefix, "heat-cuda", channels=(heat / "dist", "conda-forge"), driver="12.4")
-    assert chosen["heat"]["build"].startswith("cuda129_")
+    chosen = create("micromamba", prefix, "heat-cuda", channels=(heat / "dist", "conda-forge"), driver="13.0")
+    assert chosen["heat"]["build"].startswith("cuda130_")
     demo = run(prefix / "bin/heat-demo", status=None)
     if any(gpu.backend == "cuda" for gpu in detect().machine.gpus):
         assert (demo.returncode, demo.stdout.split(", ")[-1]) == (0, "total 1000\n"), demo.stderr
     else:  # it must load, and get as far as asking CUDA for a device
         assert (demo.returncode, demo.stdout) == (1, "")
         assert re.fullmatch(r"heat-demo: .*(CUDA driver version|no CUDA-capable device).*\n", demo.stderr)
+
+
+@pytest.mark.extended
+@pytest.mark.xdist_group("heat")
+def test_its_two_toolkits_together_serve_every_machine(heat):
+    run(*GPUFORGE, "build", "-C", heat, cwd=ROOT)
+    assert gpu_code(heat) == [f"sm_{first} sm_80 sm_90 sm_100 sm_120" for first in (70, 75)]
+    assert "All 3 machines" in run(*GPUFORGE, "verify", "-C", heat, cwd=ROOT).stdout
 
 
 MIXED = """cmake_minimum_required(VERSION 3.24)

@@ -117,6 +117,7 @@ def test_a_gpu_with_no_code_gets_an_error_then_a_compile_then_the_cache(machine)
     assert later.stdout.endswith("launches 2\n") and "compiling" not in later.stderr
 
 
+@pytest.mark.extended
 def test_a_newer_runtime_gets_a_plugin_of_its_own(machine):
     machine.compile("--arch", "gfx942")
     machine.fit("gfx942", rocm=7)
@@ -126,6 +127,7 @@ def test_a_newer_runtime_gets_a_plugin_of_its_own(machine):
     assert machine.plugin("rocm")["built_with"].startswith("ROCm 7.0")
 
 
+@pytest.mark.extended
 def test_other_flags_another_compiler_or_other_sources_make_another_entry(machine, tmp_path):
     (wrapper := tmp_path / "bin/amdclang++").parent.mkdir()
     wrapper.write_text(f'#!/bin/sh\nexec {machine.prefix}/bin/clang++ "$@"\n')
@@ -163,6 +165,7 @@ def test_a_killed_compile_leaves_nothing_to_load_and_a_damaged_entry_is_rebuilt(
         path.chmod(0o755)
 
 
+@pytest.mark.extended
 def test_an_entry_that_does_not_load_hides_no_other(machine, tmp_path):
     good = machine.compile("--arch", "gfx942").stdout.strip()
     run(machine.prefix / "bin/gcc", "-shared", "-xc", os.devnull, "-o", tmp_path / "libgone.so")

@@ -7,7 +7,7 @@ import pytest
 from gpuforge.plan.builds import make_plan
 from gpuforge.project import Project
 from gpuforge.util.cache import download_cache
-from tests.support import DIST, GPUFORGE, ROOT, copy_checkout, matching, run
+from tests.support import BRIEF, DIST, GPUFORGE, ROOT, copy_checkout, matching, run
 
 PLUGINS = {"moeferry-cuda", "moeferry-rocm", "moeferry-src"}
 REQUIRED = ["cpu", "cuda*", "rocm6*"]
@@ -99,6 +99,7 @@ def test_a_build_with_nothing_to_do_needs_no_network(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_failure_shows_the_compilers_own_error(checkout):
     with (checkout / "src/core/error.cpp").open("a") as stream:
         stream.write("int broken = not_declared_anywhere;\n")
@@ -111,10 +112,13 @@ def test_a_failure_shows_the_compilers_own_error(checkout):
 @pytest.mark.slow
 def test_our_packages_have_no_findings_and_need_no_allowances():
     """test_wheels.py audits the wheels, whose dependencies cannot be checked until they are installed."""
-    packages = matching(DIST, "*/*.conda")
+    # The others' requirements, such as torch, JAX and ROCm, take long to download and read.
+    names = ["libmoeferry", "moeferry-core", "moeferry-cuda"] if BRIEF else ["*"]
+    packages = [package for name in names for package in matching(DIST, f"*/{name}-[0-9]*.conda")]
     artifacts = json.loads(run(*GPUFORGE, "audit", "--deep", "--json", *packages, cwd=ROOT).stdout)[
         "artifacts"
     ]
-    assert sum(bool(file["sass"] or file["gfx"]) for artifact in artifacts for file in artifact["files"]) >= 4
+    plugins = [file for artifact in artifacts for file in artifact["files"] if file["sass"] or file["gfx"]]
+    assert len(plugins) >= (2 if BRIEF else 4)
     for artifact in artifacts:
         assert not (artifact["findings"] or artifact["allowed"] or artifact["not_checked"]), artifact["path"]

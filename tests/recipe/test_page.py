@@ -17,7 +17,7 @@ def visit(choices):
     ("gpu", "driver", "specs", "plugin", "build"),
     [
         ("h100", "13.0", ["moeferry"], "moeferry-cuda", "cuda130"),
-        ("h100", "12.4", ["moeferry"], "moeferry-cuda", "cuda129"),
+        extended("h100", "12.4", ["moeferry"], "moeferry-cuda", "cuda129"),
         ("v100", "13.0", ["moeferry=*=cuda129_*"], "moeferry-cuda", "cuda129"),
         ("mi300x", "", ["moeferry", "moeferry-rocm"], "moeferry-rocm", "rocm"),
     ],

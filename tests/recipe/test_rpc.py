@@ -35,8 +35,8 @@ with subprocess.Popen([sys.argv[1], "--listen", "127.0.0.1:0"], stdout=subproces
 """
 
 
-@pytest.mark.parametrize(("torch", "build"), [("2.10", "grpc180"), ("2.13", "grpc183"), ("2.14", "grpc183")])
-def test_a_build_installs_beside_each_pytorch(tmp_path, torch, build):
+@pytest.mark.parametrize(("torch", "build"), [("2.10", "grpc180"), ("2.14", "grpc183")])
+def test_a_build_installs_beside_the_oldest_and_newest_pytorch(tmp_path, torch, build):
     chosen = create("micromamba", tmp_path / "env", "moeferry-rpc", f"pytorch={torch}", dry=True)
     assert chosen["moeferry-rpc"]["build"].startswith(build)
 

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from tests.support import copy_checkout, create, extended, install, run, run_library_tests
+from tests.support import BRIEF, copy_checkout, create, install, run, run_library_tests
 
 pytestmark = pytest.mark.slow
 
@@ -83,8 +83,7 @@ def test_a_wheel_with_every_part_builds_from_the_sdist_alone_and_passes_the_test
     )
 
 
-@pytest.mark.parametrize("adds_torch", [False, extended(True)])
-def test_an_editable_install_follows_its_settings_and_says_what_it_left_out(prefix, tmp_path, adds_torch):
+def test_an_editable_install_follows_its_settings_and_says_what_it_left_out(prefix, tmp_path):
     create("micromamba", prefix, *TOOLS, *BUILD, "gcc=12", "gxx=12", "rdma-core", channels=["conda-forge"])
     source = copy_checkout(tmp_path / "a checkout") / "python"
     editable = [
@@ -119,7 +118,7 @@ def test_an_editable_install_follows_its_settings_and_says_what_it_left_out(pref
     )
     assert str(source) in python(prefix, "-c", "import moeferry; print(moeferry.__file__)")
 
-    if adds_torch:
+    if not BRIEF:
         install("micromamba", prefix, "pytorch=2.10=cpu_generic*", channels=["conda-forge"])
         python(prefix, *editable, MOEFERRY_RDMA="off", **plain)
         python(prefix, "-c", "import moeferry.torch")

@@ -58,7 +58,7 @@ def test_it_builds_verifies_and_adopts(install, prefix, tmp_path):
     assert "fetching conda" in done.stderr and json.loads(done.stdout)["results"][0]["verdict"] == "cpu"
 
     heat = shutil.copytree(ROOT / "examples/heat", tmp_path / "heat")
-    gpuforge("init", cwd=heat)
+    gpuforge("init", "--backends=cuda", cwd=heat)
     manifest = tomllib.loads((heat / "pixi.toml").read_text())
     assert origin in [
         *manifest["workspace"]["channels"],

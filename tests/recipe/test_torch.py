@@ -7,7 +7,7 @@ from pathlib import PurePath
 import pytest
 from conda_package_streaming.package_streaming import stream_conda_component
 
-from tests.support import DIST, create, extended, install, run, run_library_tests, unavailable
+from tests.support import BRIEF, DIST, create, extended, install, run, run_library_tests, unavailable
 
 pytestmark = pytest.mark.slow
 
@@ -60,9 +60,8 @@ def import_error(prefix, **env):
 @pytest.mark.parametrize(
     ("torch", "python", "extras"),
     [
-        ("2.13", "3.11", ["group"]),
+        ("2.13", "3.11", ["group"] if BRIEF else ["group", "mixtral"]),
         extended("2.10", "3.11", ["compile"]),
-        extended("2.13", "3.12", ["mixtral"]),
         extended("2.14", "3.13", ["compile"]),
     ],
 )

@@ -23,7 +23,8 @@ def twin(heat, tmp_path_factory):
     )
     (root / "recipe/recipe.yaml").unlink()
     shutil.copy(root / "conda-build/meta.yaml", root / "recipe")
-    report("build", "cuda129", "-C", root)
+    for project in (heat, root):
+        report("build", "cuda129", "-C", project)
     return root
 
 

@@ -18,7 +18,6 @@ from tests.support import (
     DIST,
     GPUFORGE,
     ROOT,
-    extended,
     matching,
     run,
     run_library_tests,
@@ -65,8 +64,7 @@ def virtual_environment(prefix):
 
 
 # test_installs.py runs all the tests on the same binaries. Here it is the layout that differs.
-@pytest.mark.parametrize("files", [["test_plugins.py", "test_route.py"], extended([])], ids=["layout", "all"])
-def test_pip_installs_from_the_folder_alone_and_the_librarys_tests_pass(channel, prefix, tmp_path, files):
+def test_pip_installs_from_the_folder_alone_and_the_librarys_tests_pass(channel, prefix, tmp_path):
     pip = [virtual_environment(prefix), "-m", "pip", "install", "--no-compile"]
     run(*pip, "--isolated", "--index-url", (channel / "wheels/cuda129").as_uri(), "moeferry")
     run(*pip, *TOOLS)
@@ -74,7 +72,7 @@ def test_pip_installs_from_the_folder_alone_and_the_librarys_tests_pass(channel,
     assert [plugin["built_with"][:9] for plugin in plugins if plugin["name"] == "cuda"] == ["CUDA 12.9"]
     refused = run(prefix / "bin/python", "-m", "moeferry", "compile", "--arch", "sm_90", cwd=prefix, status=1)
     assert "pip install 'moeferry[src]'" in refused.stderr
-    run_library_tests(prefix, tmp_path, *CORE_TESTS, *files)
+    run_library_tests(prefix, tmp_path, *CORE_TESTS, "test_plugins.py", "test_route.py")
 
 
 @pytest.mark.extended

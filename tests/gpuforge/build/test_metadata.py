@@ -140,21 +140,6 @@ def test_an_edit_that_keeps_a_files_size_changes_its_time(toy):
     assert len(times) == 2
 
 
-@pytest.mark.slow
-def test_a_meta_yaml_that_names_its_prefix_stays_fresh_and_hides_the_environment(toy):
-    shutil.rmtree(toy.root / "recipe")
-    shutil.rmtree(toy.root / "variants")
-    script = "echo 1 > {{ PREFIX }}/file; true {{ environ['DOOR'] | trim }}"
-    recipe = f"package: {{name: one, version: '1'}}\nbuild:\n  script: {script}\n"
-    toy.write("recipe/meta.yaml", recipe + "test:\n  commands:\n    - true {{ environ['DOOR'] }}\n")
-    del toy.env["GPUFORGE_CACHE"]  # the usual one has conda-build
-    env = {"DOOR": "open-sesame\n"}
-    assert toy.build(env=env) == {"one/default": "built"}
-    assert toy.build(env=env) == {"one/default": "fresh"}
-    info = payload(only_package(toy.dist), "info")
-    assert b"sesame" not in b"".join(info.values()) and b"true ${DOOR}" in info["info/test/run_test.sh"]
-
-
 KERNEL = """#include <cassert>
 namespace { __global__ void twice(int *value) { assert(value); *value *= 2; } }
 extern "C" const char *launch(int *value) { twice<<<1, 1>>>(value); return __DATE__ __TIME__ __FILE__; }

@@ -12,7 +12,7 @@ from gpuforge.project import Project, find_recipe, find_root
 from gpuforge.util.cache import download_cache
 from tests.gpuforge.binaries import payload
 from tests.server import Guarded
-from tests.support import GPUFORGE, commit_all, run
+from tests.support import GPUFORGE, commit_all, extended, run
 
 pytestmark = pytest.mark.xdist_group("conda-build")
 RECIPE = "conda.recipe/meta.yaml"
@@ -144,7 +144,20 @@ def test_its_script_env_counts_its_script_is_sandboxed_and_its_channels_password
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["git_url", "path"])
+def test_a_meta_yaml_that_names_its_prefix_stays_fresh_and_hides_the_environment(meta):
+    (meta.root / "conda.recipe/conda_build_config.yaml").unlink()
+    script = "echo 1 > {{ PREFIX }}/file; true {{ environ['DOOR'] | trim }}"
+    recipe = f"package: {{name: one, version: '1'}}\nbuild:\n  script: {script}\n"
+    meta.write(RECIPE, recipe + "test:\n  commands:\n    - true {{ environ['DOOR'] }}\n")
+    env = {"DOOR": "open-sesame\n"}
+    assert meta.build(env=env) == {"one/default": "built"}
+    assert meta.build(env=env) == {"one/default": "fresh"}
+    info = payload(next(meta.dist.glob("*/one-*.conda")), "info")
+    assert b"sesame" not in b"".join(info.values()) and b"true ${DOOR}" in info["info/test/run_test.sh"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [extended("git_url"), "path"])
 def test_a_version_from_git_describe_is_rendered_and_built(meta, source):
     lines = [
         "package:\n  name: one\n  version: {{ environ.get('GIT_DESCRIBE_TAG').lstrip('v') }}",
@@ -162,7 +175,7 @@ def test_a_version_from_git_describe_is_rendered_and_built(meta, source):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", ["build.sh", "base.sh"])
+@pytest.mark.parametrize("script", [extended("build.sh"), "base.sh"])
 def test_shell_opens_where_the_top_level_or_an_output_has_failed(meta, script):
     meta.write(f"conda.recipe/{script}", "echo half > made.o; exit 1\n")
     meta.run("build", "toy-base", status=1)

@@ -174,6 +174,7 @@ def test_the_merge_stops_if_two_jobs_have_built_one_file_name(toy, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_shard_jobs_leave_the_variants_job_nothing_to_compile(toy, tmp_path):
     shutil.rmtree(toy.root)
     sources = {

@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.support import ROOT, run, unavailable
+from tests.support import ROOT, extended, run, unavailable
 
 RELEASES = {"0.1.0": "d3c1fd4", "0.2.0": "70674d1"}
 
 
-@pytest.fixture(scope="session", params=RELEASES)
+@pytest.fixture(scope="session", params=[extended("0.1.0"), "0.2.0"])
 def release(tmp_path_factory, request):
     """Return a folder that has the release's files."""
     commit = RELEASES[request.param]

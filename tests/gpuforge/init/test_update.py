@@ -16,7 +16,7 @@ from gpuforge.plan.recipe_files import outdated_helpers
 from gpuforge.project import Project
 from gpuforge.util import secrets
 from tests.gpuforge.drafts import draft_of
-from tests.support import GPUFORGE, ROOT, run, write_files
+from tests.support import GPUFORGE, ROOT, extended, run, write_files
 
 RECORD = "variants/.init-recipe.json"
 
@@ -74,7 +74,9 @@ def test_a_draft_with_no_record_gets_new_helpers_and_loses_nothing(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("own", "folder"), [("conda/twice", "recipe"), ("recipe", "gpuforge-recipe")])
+@pytest.mark.parametrize(
+    ("own", "folder"), [extended("conda/twice", "recipe"), ("recipe", "gpuforge-recipe")]
+)
 def test_a_new_draft_goes_beside_the_projects_recipe(tmp_path, own, folder):
     mine = {f"{own}/meta.yaml": "package: {name: mine, version: '1'}\n", f"{own}/build.sh": "true\n"}
     write_files(release(tmp_path, "1.0"), mine)

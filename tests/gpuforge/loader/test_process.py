@@ -12,9 +12,9 @@ from gpuforge.loader.files import Installed
 from gpuforge.loader.process import Process
 from gpuforge.loader.system import this_system
 from tests.gpuforge.environments import calling, defining, library, search_path
-from tests.support import run
+from tests.support import BRIEF, run
 
-GRAPHS = int(os.environ.get("LOADER_GRAPHS", "40"))
+GRAPHS = int(os.environ.get("LOADER_GRAPHS", "10" if BRIEF else "40"))
 FOLDERS = ("a", "b", "c")
 # Opens each argument in turn, globally if it starts with +. It prints the first error, or else its own map.
 HOST = r"""
