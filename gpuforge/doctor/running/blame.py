@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuforge.doctor.remedies.names import defines, uses
-from gpuforge.doctor.running.observation import Frame, Observation, Raised
+from gpuforge.doctor.running.observation import Frame, ProcessReport, Raised
 from gpuforge.doctor.running.operations import SIGNATURES
 from gpuforge.facts import Artifact
 from gpuforge.facts.modules import top_level_names
@@ -87,7 +87,7 @@ class Tracer:
         errors = (finding for finding in self._findings if finding.severity == "error")
         return next((_foreseen(error) for error in errors if error.rule in OF_THE_DRIVER), None)
 
-    def of_unused_gpu(self, seen: Observation, framework: Artifact) -> Blame | None:
+    def of_unused_gpu(self, seen: ProcessReport, framework: Artifact) -> Blame | None:
         """Return why a framework left the GPU idle, from the model's findings or from what it printed."""
         labels = {package.label for package in self.parts(framework)}
         for finding in self._findings:
@@ -106,7 +106,7 @@ class Tracer:
             if of_kernels or finding.rule not in (*OF_KERNELS, *OF_UNUSED_GPU)
         ]
 
-    def blame(self, seen: Observation, subject: Artifact) -> Blame:
+    def blame(self, seen: ProcessReport, subject: Artifact) -> Blame:
         """Return the cause of what went wrong in a process that was started for the package `subject`."""
         for error in seen.errors:
             if blame := self.of_loader(error.text, self._involved(error.frames, subject)[0]):
@@ -282,7 +282,7 @@ class Tracer:
                 return Blame(cause, f"Run `{command}`.", (Remedy(shell=command),), path)
         return None
 
-    def _frames(self, seen: Observation) -> list[Frame]:
+    def _frames(self, seen: ProcessReport) -> list[Frame]:
         """Return where a process failed, the innermost frame first, without those of Python and libc."""
         if seen.errors:
             error = seen.errors[0]

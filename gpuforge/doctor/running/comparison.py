@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuforge.doctor.results import Diagnosis, InstalledPackage, PackageRun
 from gpuforge.doctor.running.blame import ABOUT_THE_GPU, OF_KERNELS, OF_THE_DRIVER, OF_UNUSED_GPU, Tracer
 from gpuforge.doctor.running.jobs import Job, choose_jobs, run_jobs
-from gpuforge.doctor.running.observation import Interpreter, Observation
+from gpuforge.doctor.running.observation import Interpreter, ProcessReport
 from gpuforge.doctor.running.operations import VARIABLES
 from gpuforge.doctor.running.outcomes import outcome
 from gpuforge.facts import Artifact
@@ -75,14 +75,14 @@ def try_environment(model: Diagnosis, prefix: Path, machine: Machine, seconds: f
     )
 
 
-def _no_python(seen: Observation) -> Finding:
+def _no_python(seen: ProcessReport) -> Finding:
     last_words = seen.output.strip().rpartition("\n")[2]
     fix = "Check PYTHONHOME and the environment's activation scripts, or make a new environment."
     return Finding("no-python", "error", "bin/python", f"it does not start: {last_words or seen.ending}", fix)
 
 
 def _is_excused(
-    job: Job, observations: Mapping[Job, Observation], packages: Packages, tracer: Tracer, lacks_gpu: bool
+    job: Job, observations: Mapping[Job, ProcessReport], packages: Packages, tracer: Tracer, lacks_gpu: bool
 ) -> bool:
     """Return whether a failed import leaves it open that the environment is sound."""
     seen = observations[job]
@@ -100,7 +100,7 @@ def _is_excused(
 
 
 def _works_without(
-    job: Job, observations: Mapping[Job, Observation], packages: Packages, tracer: Tracer
+    job: Job, observations: Mapping[Job, ProcessReport], packages: Packages, tracer: Tracer
 ) -> Artifact | None:
     """Return the framework that brought in a package whose lone import raises, if the framework imports.
 
@@ -121,7 +121,7 @@ def _path(prefix: Path, finding: Finding) -> str:
 def _is_refuted(
     finding: Finding,
     prefix: Path,
-    observations: Mapping[Job, Observation],
+    observations: Mapping[Job, ProcessReport],
     on_gpu: Sequence[Job],
     tracer: Tracer,
 ) -> bool:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuforge.doctor.running.observation import Interpreter, Observation
+from gpuforge.doctor.running.observation import Interpreter, ProcessReport
 from gpuforge.doctor.running.operations import DRIVER_LIBRARIES, OPERATIONS, Operation
 from gpuforge.facts import Artifact
 from gpuforge.facts.modules import sources_that_open_libraries, top_level_names
@@ -80,10 +80,10 @@ def _opens_the_driver(artifact: Artifact) -> bool:
     return any(name in source for source in sources for name in DRIVER_LIBRARIES)
 
 
-def run_jobs(jobs: Sequence[Job], python: Interpreter, packages: Packages) -> dict[Job, Observation]:
+def run_jobs(jobs: Sequence[Job], python: Interpreter, packages: Packages) -> dict[Job, ProcessReport]:
     """Run the frameworks, and then the other jobs, less those that need a framework whose import hangs."""
 
-    def observe(job: Job) -> Observation:
+    def observe(job: Job) -> ProcessReport:
         return python.observe([*job.first, job.module], job.operation.code if job.operation else "")
 
     if len(jobs) > _MOST_AT_ONCE:  # these can take minutes

@@ -38,7 +38,7 @@ class Raised:
 
 
 @dataclass
-class Observation:
+class ProcessReport:
     """What one process did."""
 
     started: bool = False  # whether Python got as far as the job
@@ -67,7 +67,7 @@ class Interpreter:
     symbols: Sequence[tuple[str, str]]  # files, each with a symbol to look up if the file gets loaded
     running: set[Children] = field(default_factory=set)
 
-    def observe(self, modules: Sequence[str], code: str = "") -> Observation:
+    def observe(self, modules: Sequence[str], code: str = "") -> ProcessReport:
         """Import the modules and run the code, in an empty folder. All processes that it starts are ended."""
         with tempfile.TemporaryDirectory(prefix="gpuforge-run-", ignore_cleanup_errors=True) as scratch:
             folder = Path(scratch)
@@ -120,7 +120,7 @@ class Interpreter:
         return variables
 
 
-def _read(folder: Path, status: int | None, seconds: float) -> Observation:
+def _read(folder: Path, status: int | None, seconds: float) -> ProcessReport:
     """Return what the files of a process that has ended say."""
     facts: dict[str, Any] = {}
     for line in _text(folder / "facts.jsonl", whole=True).split("\n")[:-1]:
@@ -130,7 +130,7 @@ def _read(folder: Path, status: int | None, seconds: float) -> Observation:
         frames = [(path, line) for path, line in fields["frames"] if path != _CHILD]
         errors.append(Raised(**fields | {"text": redact(fields["text"]), "frames": frames}))
     output = "\n".join(map(plain_line, redact(_text(folder / "output")).splitlines()))
-    seen = Observation(**facts, errors=errors, output=output)
+    seen = ProcessReport(**facts, errors=errors, output=output)
     if seen.finished:
         return seen
     dump = _text(folder / "python-stack")

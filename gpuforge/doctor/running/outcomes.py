@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpuforge.doctor.results import PackageRun
 from gpuforge.doctor.running.blame import ABOUT_THE_GPU, OF_UNUSED_GPU, Blame, Tracer
 from gpuforge.doctor.running.jobs import Job
-from gpuforge.doctor.running.observation import Observation
+from gpuforge.doctor.running.observation import ProcessReport
 from gpuforge.doctor.running.operations import Operation
 from gpuforge.machines import Machine
 from gpuforge.util.finding import Cause, Finding, Remedy, Severity
@@ -17,7 +17,7 @@ _BUSY = re.compile(r"(?i)out of memory|out_of_memory|ALLOC_FAILED|RESOURCE_EXHAU
 
 
 def outcome(
-    job: Job, seen: Observation, machine: Machine, tracer: Tracer
+    job: Job, seen: ProcessReport, machine: Machine, tracer: Tracer
 ) -> tuple[PackageRun, Finding | None]:
     """Return the record of a job, and the finding about it, if there is one."""
     run = PackageRun(job.package.label, job.module, "imported")
@@ -45,7 +45,7 @@ def outcome(
     return _failure(job, seen, tracer, f"an operation of {job.module}")
 
 
-def _failure(job: Job, seen: Observation, tracer: Tracer, action: str) -> tuple[PackageRun, Finding]:
+def _failure(job: Job, seen: ProcessReport, tracer: Tracer, action: str) -> tuple[PackageRun, Finding]:
     """Return the record and the finding of a job that raised an exception, crashed or hung."""
     if seen.errors:
         error = seen.errors[0]
@@ -75,7 +75,9 @@ def _failure(job: Job, seen: Observation, tracer: Tracer, action: str) -> tuple[
     return run, _finding(rule, job, message, blame)
 
 
-def _of_fallback(job: Job, operation: Operation, seen: Observation, tracer: Tracer) -> tuple[Blame, Severity]:
+def _of_fallback(
+    job: Job, operation: Operation, seen: ProcessReport, tracer: Tracer
+) -> tuple[Blame, Severity]:
     """Return why a framework used the CPU. That is only a warning if its build was never meant for more."""
     label = job.package.label
     for switch in operation.switches:
