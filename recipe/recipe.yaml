@@ -524,6 +524,7 @@ outputs:
         - pathspec >=0.12
         - psutil >=6
         - py-rattler >=0.26,<0.27
+        - pyproject_hooks >=1.2
         - pyyaml >=6
         - remotezip >=0.12.3
         - requests >=2.31

@@ -157,14 +157,24 @@ def count_compiles(workspace: Path, label: str) -> Compiles | None:
     log = workspace / _FOLDER / "log"
     if not log.parent.exists():
         return None
-    text = log.read_text("utf-8", "replace") if log.exists() else ""
-    # Each call of ccache logs its source file, and then the names of its results.
-    calls = [call.splitlines() for call in f"\n{text}".split("\n# ")[1:]]
+    calls = _read_calls(log)
     if _count(calls, "remote_storage_error", "remote_storage_timeout"):
         advice = f"Check the server, and the address in {_VARIABLE}"
         logging.getLogger(__name__).warning("%s could not use ccache's remote storage. %s", label, advice)
     units = [lines for lines in calls if not _PROBE.search(lines[0])]
     return Compiles(_count(units, "preprocessed_cache_hit"), _count(units, *_COMPILED))
+
+
+def compiled_units(log: Path) -> int:
+    """Count the units in ccache's statistics log, from the cache or not, less CMake's probes."""
+    units = [lines for lines in _read_calls(log) if not _PROBE.search(lines[0])]
+    return _count(units, "direct_cache_hit", "preprocessed_cache_hit", *_COMPILED)
+
+
+def _read_calls(log: Path) -> list[list[str]]:
+    text = log.read_text("utf-8", "replace") if log.exists() else ""
+    # Each call of ccache logs its source file, and then the names of its results.
+    return [call.splitlines() for call in f"\n{text}".split("\n# ")[1:]]
 
 
 def _count(calls: Sequence[Sequence[str]], *results: str) -> int:

@@ -15,6 +15,7 @@ from gpuforge.util.process import capture
 # Scripts need a shell and the usual commands, and those need the machine's own libraries.
 _SYSTEM = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix", "/sys/devices/system/cpu")
 _ETC_FILES = ("alternatives", "group", "hosts", "ld.so.cache", "nsswitch.conf", "os-release", "passwd")
+_NETWORK_FILES = ("resolv.conf", "ssl", "pki", "ca-certificates", "gitconfig")
 # Within those: whatever a build could compile against or be led to.
 _HIDDEN = (
     *("usr/include", "usr/local", "usr/src", "usr/share/pkgconfig", "usr/share/cmake", "usr/share/aclocal"),
@@ -24,7 +25,11 @@ _HIDDEN = (
 
 
 def write_sandbox(
-    folder: Path, readable: Iterable[Path], shown: Iterable[str], caches: Sequence[Path]
+    folder: Path,
+    readable: Iterable[Path],
+    shown: Iterable[str],
+    caches: Sequence[Path],
+    network: bool = False,
 ) -> Path:
     """Write a program that runs its arguments where only `folder` and the `caches` can be changed.
 
@@ -34,6 +39,9 @@ def write_sandbox(
     for path in (temporary, script.parent, caches[0]):
         path.mkdir(parents=True, exist_ok=True)
     command = [*_bubblewrap(), "--bind", str(temporary), "/tmp", "--bind", str(temporary), "/var/tmp"]
+    if network:
+        command.append("--share-net")
+        readable = [*readable, *(Path("/etc", name) for name in _NETWORK_FILES)]
     for path in readable:
         command += ["--ro-bind-try", str(path), str(path)]
     for path in (folder, *caches):
@@ -55,6 +63,11 @@ def _host_mount_line(folder: str) -> str:
         vendor.toolkit.runtime_library for vendor in vendors() if vendor.toolkit.system_folder == folder
     )
     return f'[ ! -e "${{PREFIX:?}}/lib/{library}.so" ] || set -- --symlink "$PREFIX" {folder} "$@"\n'
+
+
+def check_sandbox() -> None:
+    """Raise GpuforgeError if the sandbox cannot start on this machine."""
+    _bubblewrap()
 
 
 @cache

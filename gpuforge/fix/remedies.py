@@ -17,11 +17,7 @@ from gpuforge.util.finding import Finding
 REMEDY_FOR_CAUSE: dict[str, Callable[[FailedBuild, Cause], Remedy]] = {
     **dict.fromkeys(missing_files.KINDS, missing_files.for_missing_file),
     "unlisted": missing_files.for_unlisted_file,
-    "warning": flags.for_warning,
-    "standard": flags.for_later_standard,
-    "old-standard": flags.for_old_standard,
-    "include": flags.for_missing_include,
-    "glibc": flags.for_old_glibc,
+    **dict.fromkeys(flags.KINDS, flags.for_flag),
     "architectures": architectures.for_refused_architectures,
     "old-cmake": releases.for_old_cmake,
     "old-policy": releases.for_old_policy,

@@ -142,6 +142,9 @@ def _from_git(address: str, scratch: Path) -> Release:
     url, reference = server + path.rstrip("/"), reference.strip("/").removeprefix("refs/tags/")
     top = _new_place(scratch, re.split("[/:]", url)[-1].removesuffix(".git").strip("."))
 
+    if not shutil.which("git"):
+        raise BadInput(f"git is needed to fetch {url}, and it is not on PATH", "Install git.")
+
     def run_git(*arguments: str, step: str) -> None:
         env = os.environ | gateway.variables() | {"GIT_TERMINAL_PROMPT": "0"}
         done = capture(["git", *arguments], env, scratch)

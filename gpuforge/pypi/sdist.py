@@ -46,7 +46,7 @@ def find_sdist(text: str, usage: str, python: Path | None = None, index_flags: S
             "--format=pylock.toml",
             f"--python={python or sys.executable}",
         )
-        done = run_uv("pip", "compile", listing.name, *flags, *_pip_indexes(), *index_flags)
+        done = run_uv("pip", "compile", listing.name, *flags, *pip_indexes(), *index_flags)
     if done.returncode:
         raise BadInput(
             f"found no sdist of {text}: {' '.join(done.stderr.split())}",
@@ -58,7 +58,7 @@ def find_sdist(text: str, usage: str, python: Path | None = None, index_flags: S
     return Sdist(_by_name(url), sdist.get("hashes", {}).get("sha256", ""), package["version"])
 
 
-def _pip_indexes() -> list[str]:
+def pip_indexes() -> list[str]:
     """Return uv's flags for the indexes in pip's settings, unless uv's own variables name some."""
     if any(os.environ.get(name) for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX")):
         return []

@@ -3,7 +3,8 @@
 # into $PREFIX.
 here=${0%/*}
 BUILD_PREFIX=${here%/*}/build PREFIX=${here%/*}/host SRC_DIR=$PWD ONLY_THESE_GPUS=yes
-unset EXTRA_FLAGS SP_DIR Torch_DIR NVCC_TAKES_A_SEED
+EXTRA_FLAGS=${GPUFORGE_FLAGS:-} # those that `install` has found a build to need
+unset SP_DIR Torch_DIR NVCC_TAKES_A_SEED
 
 # The GPUs are not known, so GPU code would be compiled for the wrong ones.
 if [[ -n ${GPUFORGE_OBSTACLE:-} && $1 != host && " ${*:3} " =~ \.(cu|hip)\ |-x\ ?(cu|hip)\  ]]; then

@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -36,6 +36,7 @@ class Source:
     version: str = ""  # by the index, the file's name or the tag; `metadata_of` has the project's own word
     sha256: str = ""  # of an archive
     commit: str = ""  # of a git URL
+    index_flags: tuple[str, ...] = ()  # where its build requirements are looked for, too
 
     @property
     def label(self) -> str:
@@ -76,7 +77,7 @@ def open_source(spec: str, python: Path | None = None, index_flags: Sequence[str
     An sdist must allow that `python`. `index_flags` are uv's, such as --index=URL and --find-links=FOLDER.
     """
     if folder := _local_folder(spec):
-        yield _from_folder(spec, folder)
+        yield replace(_from_folder(spec, folder), index_flags=tuple(index_flags))
         return
     with fetched(absolute_spec(spec), python, index_flags) as release:
         _check_project(public_url(spec), release.folder)
@@ -96,6 +97,7 @@ def open_source(spec: str, python: Path | None = None, index_flags: Sequence[str
             release.version,
             release.sha256,
             release.commit,
+            tuple(index_flags),
         )
 
 

@@ -1,0 +1,56 @@
+"""Refuses a wheel that the backend calls a success, but that is not what was asked for."""
+
+import hashlib
+import zipfile
+from pathlib import Path
+
+from gpuforge.build.caches import compiled_units
+from gpuforge.errors import GpuforgeError
+from gpuforge.facts import Artifact
+from gpuforge.facts.archives import read_archive
+from gpuforge.install.source.backend import has_sandbox
+from gpuforge.install.source.needs import Needs, own_gpu_sources
+from gpuforge.install.source.workspace import Workspace
+from gpuforge.util.digest import file_digest
+
+
+def check_wheel(wheel: Path, workspace: Workspace, needs: Needs) -> None:
+    artifact = read_archive(wheel)
+    if needs.network or not has_sandbox():
+        _check_compiled_here(wheel, artifact, workspace)
+    if needs.compilers == "gpu" and workspace.target.architectures:
+        _check_has_kernels(artifact, workspace)
+
+
+def _check_compiled_here(wheel: Path, artifact: Artifact, workspace: Workspace) -> None:
+    """Refuse binaries that neither a compiler has made nor the sources hold."""
+    source = workspace.source
+    if compiled_units(workspace.statistics) or "called_for_link" in workspace.statistics.read_text("latin-1"):
+        return
+    names = {binary.name for binary in artifact.binaries}
+    shipped = {file_digest(source.top_folder / file) for file in source.files if file.name in names}
+    with zipfile.ZipFile(wheel) as archive:
+        for binary in artifact.binaries:
+            if hashlib.sha256(archive.read(binary.path)).hexdigest() not in shipped:
+                raise GpuforgeError(
+                    f"the build of {source.label} compiled nothing, and took {binary.name} from elsewhere\n"
+                    f"Full log: {workspace.log}",
+                    "Set the project's variable that forces a build, if it has one. Or give the URL of its "
+                    "prebuilt wheel, so that it is checked first.",
+                )
+
+
+def _check_has_kernels(artifact: Artifact, workspace: Workspace) -> None:
+    """Refuse a wheel that has the project's kernels neither as GPU code nor as sources for run time."""
+    kernels = own_gpu_sources(workspace.source)
+    members = {Path(member).name for member in artifact.members}
+    if not kernels or any(binary.code.archs for binary in artifact.binaries):
+        return
+    if any(kernel.name in members for kernel in kernels) or any(name.endswith(".ptx") for name in members):
+        return
+    raise GpuforgeError(
+        f"{workspace.source.label} has kernels such as {kernels[0]}, and its build compiled none of them\n"
+        f"Full log: {workspace.log}",
+        "Set the variable that turns its GPU code on, as its instructions name it, and run this again. "
+        "For a build without GPU code, use pip.",
+    )
