@@ -50,6 +50,7 @@ nav:
       - how-to/wheels.md
       - how-to/splitting.md
       - how-to/releasing.md
+      - how-to/run.md
       - how-to/doctor.md
       - how-to/doctor-fix.md
       - how-to/verify.md

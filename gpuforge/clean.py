@@ -105,7 +105,12 @@ def _unused(folder: Path, name: str, no_build_runs: bool) -> Iterator[Path]:
         paths = _entries(folder, _BY_ENTRY[name]) if name in _BY_ENTRY else [folder]
         if name == "tools":  # any other folder there is not gpuforge's, or is still being filled
             paths = [path for path in paths if (path / ".complete").exists()]
-        yield from filter(_is_idle, paths)
+        # Toolchains share most of their files by hard links, so only the marker shows that one was used.
+        yield from (
+            path
+            for path in paths
+            if _is_idle(path / ".complete" if path.match("tools/toolchain-*") else path)
+        )
 
 
 def _unused_in_project(scratch: Path) -> list[Path]:

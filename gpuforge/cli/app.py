@@ -101,7 +101,10 @@ def make_app(only: str = "") -> typer.Typer:
     app.callback(epilog="Example: gpuforge build 'rocm*'")(_top)
     for verb in [only] if only in examples else examples:
         command = getattr(import_module(f"gpuforge.cli.{verb}"), verb)
-        app.command(cls=_Verb, epilog=f"Example: gpuforge {verb} {examples[verb]}")(command)
+        # Whatever follows the program that `run` is given belongs to that program.
+        settings = {"allow_interspersed_args": verb != "run"}
+        epilog = f"Example: gpuforge {verb} {examples[verb]}"
+        app.command(cls=_Verb, epilog=epilog, context_settings=settings)(command)
     return app
 
 

@@ -73,10 +73,7 @@ class Toolkit:
     torch_headers: Mapping[str, str] = field(default_factory=dict)
     installed_folders: tuple[str, ...] = ()  # globs for where pip or conda puts an include/ and a lib/ of it
     # Takes a release and a platform, and returns the specs of a toolchain's programs and of its libraries.
-    packages: Callable[[Version, str], tuple[Sequence[str], Sequence[str]]] = lambda release, platform: (
-        (),
-        (),
-    )
+    packages: Callable[[Version, str], tuple[Sequence[str], Sequence[str]]] | None = None
     wheel_prefixes: tuple[str, ...] = ()  # pip packages whose versions are tied to one release
     shim: Shim | None = None
     system_folder: str = ""  # where the vendor's installer puts it, if that is laid out as an environment is

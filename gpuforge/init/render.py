@@ -79,7 +79,7 @@ def render_part(vendor: Vendor[Any], block: str, /, **facts: object) -> str:
     template = _environment().get_template(f"{vendor.folder.name}/recipe.j2")
     if block not in template.blocks:
         return ""
-    return "".join(template.blocks[block](template.new_context(facts)))
+    return "".join(template.blocks[block](template.new_context(facts | {"vendor": vendor})))
 
 
 @cache

@@ -55,8 +55,7 @@ def assemble(needs: Needs, prefix: Path) -> str:
     _write_scripts(vendor, prefix / "scripts")
     _keep_cache_out_of_binaries(needs, prefix)
     exported_settings(needs, (), prefix)  # which wraps the compilers, and gathers the toolkit
-    for toolkit in [*prefix.glob("build/targets/*"), prefix / "host"][:1]:
-        _link_installed(needs.toolkit_folders, toolkit)
+    _link_installed(needs.toolkit_folders, next(prefix.glob("build/targets/*"), prefix / "host"))
     _link_programs(needs, prefix)
     return compilers
 
@@ -91,7 +90,8 @@ def exported_settings(needs: Needs, architectures: Sequence[Arch], prefix: Path)
     exported = dict(entry.split("=", 1) for entry in result.stdout.split("\0") if entry)
     for name in (*given, "PWD", "OLDPWD", "SHLVL", "_"):
         exported.pop(name, None)
-    return exported | json.loads((prefix / "scripts/ccache.json").read_bytes())  # type: ignore[no-any-return]
+    ccache: dict[str, str] = json.loads((prefix / "scripts/ccache.json").read_bytes())
+    return exported | ccache
 
 
 def _vendor(needs: Needs) -> Vendor[Any] | None:
@@ -108,9 +108,10 @@ def _solve(needs: Needs) -> tuple[Version, list[RepoDataRecord], list[RepoDataRe
     # The driver is not this machine's concern: it may be a login node.
     machine = solver.ANY_MACHINE | {"__glibc": solver.this_machine()["__glibc"]}
     common = [f"gxx_{needs.platform} {GCC}.*", f"sysroot_{needs.platform} <={show(needs.sysroot)}"]
+    packages = vendor.toolkit.packages if vendor else None
     errors = []
     for release in needs.releases or [(0, 0)]:
-        programs, libraries = vendor.toolkit.packages(release, needs.platform) if vendor else ((), ())
+        programs, libraries = packages(release, needs.platform) if packages else ((), ())
         try:
             build = index.solve([*common, *_BUILD_TOOLS, *programs], machine)
             lacking = {

@@ -28,13 +28,15 @@ def run_command(
     with project_hardware(nearest_settings(Path())):
         toolchain = toolchain_for(read_target(environment, gpu, driver), libraries)
     variables = toolchain.variables(os.environ, for_build=False)
-    if libraries:
+    target = toolchain.target
+    has_runtime = toolchain.needs.toolkit_folders or (target.torch and target.torch.toolkit_release)
+    if libraries or (target.vendor and not has_runtime):
         # Only the toolchain has these. It comes last, so that it hides nothing on the user's own path.
         folders = [variables.get("LD_LIBRARY_PATH"), *map(str, toolchain.library_folders)]
         variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
     if not shutil.which(command[0], path=variables["PATH"]):
         raise BadInput(
-            f"'{command[0]}' is not a program in {toolchain.target.prefix} or on PATH",
+            f"'{command[0]}' is not a program in {target.prefix} or on PATH",
             "Give the program and each argument as separate words, as in `gpuforge run -- python train.py`.",
         )
     if replace_process:

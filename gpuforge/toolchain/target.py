@@ -198,8 +198,8 @@ def _choose_vendor(machine: Machine, torch: Torch | None) -> Vendor[Any] | None:
     """Return torch's vendor, or else that of the GPUs. A card counts for more than a processor's own GPU."""
     if torch and torch.backend != CPU:
         return registry.vendor_of(torch.backend)
-    gpus = machine.driven_gpus or machine.gpus
-    return registry.vendor_of(gpus[0].backend) if gpus else None
+    makers = (registry.vendor_of(gpu.backend) for gpu in (*machine.driven_gpus, *machine.gpus))
+    return next((vendor for vendor in makers if vendor.toolkit.packages), None)
 
 
 def _installed_release(
@@ -250,6 +250,8 @@ def _architectures(
     """Return the code to compile for the wanted GPUs. Raise BadInput if some would get none that runs."""
     if not machine.gpus and is_described and not vendor:
         return ()
+    if machine.gpus and not vendor:
+        raise BadInput(f"gpuforge has no compiler to fetch for {machine.gpus[0]}", _NAME_THE_GPUS)
     if not machine.gpus or not vendor or not release:
         if is_described:
             raise BadInput(*NO_GPU_WANTED)

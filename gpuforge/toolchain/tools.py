@@ -1,6 +1,7 @@
 """Finds the toolchain for a target in the cache, and makes it there the first time."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -82,6 +83,8 @@ def toolchain_for(target: Target, libraries: Sequence[str] = ()) -> Toolchain:
     marker = prefix / ".complete"
     record = prefix / f"settings-{digest(list(map(str, target.architectures)))[:12]}.json"
     compiler_cache().mkdir(parents=True, exist_ok=True)
+    with suppress(OSError):
+        os.utime(marker)  # `clean` goes by this
     with suppress(FileNotFoundError):
         return Toolchain(target, prefix, needs, marker.read_text(), json.loads(record.read_bytes()))
 
