@@ -43,6 +43,11 @@ class Wheel:
         return "-".join(self.file_name.removesuffix(".whl").split("-")[2:])
 
     @property
+    def path(self) -> Path:
+        """Where a local wheel lies."""
+        return Path(url2pathname(urlsplit(self.url).path))
+
+    @property
     def is_local(self) -> bool:
         return self.url.startswith("file:")
 
@@ -63,7 +68,7 @@ class WheelReader:
         key = wheel.url if wheel.is_local else self._identity(wheel)
         if key not in self._artifacts:
             if wheel.is_local:
-                artifact = read_archive(Path(url2pathname(urlsplit(wheel.url).path)))
+                artifact = read_archive(wheel.path)
             else:
                 artifact = self._read_remote(
                     wheel, cache_folder() / "wheel-facts" / digest([key, _readers()])
@@ -78,7 +83,7 @@ class WheelReader:
     def open(self, wheel: Wheel) -> AbstractContextManager[ZipFile]:
         """Open the wheel. Of a remote one, only the files that are read get downloaded."""
         if wheel.is_local:
-            return ZipFile(url2pathname(urlsplit(wheel.url).path))
+            return ZipFile(wheel.path)
         return open_remote(self._with_login(wheel.url))
 
     def download_size(self, wheel: Wheel) -> int:

@@ -48,6 +48,16 @@ class WheelSolve:
     unread: tuple[str, ...] = ()  # wheels that may hold GPU code, and were not read
 
 
+@dataclass(frozen=True)
+class ReleaseFiles:
+    """What the indexes have of one version of a project."""
+
+    name: str
+    version: str
+    wheels: tuple[Wheel, ...]
+    sdist: Wheel | None  # its address and hash
+
+
 class WheelChecker:
     """Resolves with uv, and judges the result. `indexes` come before those of uv's own settings.
 
@@ -121,30 +131,40 @@ class WheelChecker:
         options.append(f"--python={sys.executable}")
         options += [f"--index={index}" for index in self._indexes]
         options.append(f"--python-platform={processor(platform)}-manylinux_2_{levels[-1]}")
-        with tempfile.TemporaryDirectory() as folder:
-            wanted, lock = Path(folder, "requirements.in"), Path(folder, "pylock.toml")
-            wanted.write_text("\n".join(specs), "utf-8")
-            if self._preferred:  # uv keeps what its output file already has
-                lock.write_text(_lock_file(self._preferred), "utf-8")
-            done = run_uv("pip", "compile", wanted, f"--output-file={lock}", *options)
-            message = " ".join(re.sub(r"[×╰├│─▶]", " ", done.stderr).split())  # noqa: RUF001
-            # To follow this hint of uv's would let any index's package of the same name win.
-            message = "".join(part for part in re.split("(?= hint: )", message) if not _is_unsafe_hint(part))
-            if done.returncode and "No solution found" in message:
-                return message
-            if done.returncode:
-                raise BadInput(f"uv failed: {message}", "Check the requirement, the indexes and the network.")
-            extra = re.search(r"`[^`]*` does not have an extra named `[^`]*`", message)
-            if extra and not self._preferred:  # an installed package's other releases may lack its extras
-                return extra[0].strip()
-            packages = tomllib.loads(lock.read_text("utf-8")).get("packages", ())
-            if not packages:
-                return "its marker leaves nothing to install on this machine"
-            chosen = (
-                preferred(_wheels_of(package, Path(folder)), python, platform, glibc) for package in packages
-            )
-            wheels = tuple(filter(None, chosen))
-            return wheels if len(wheels) == len(packages) else f"not all of it has wheels for Python {python}"
+        releases = resolve_releases(specs, options, self._preferred or None)
+        if isinstance(releases, str):
+            return releases
+        wheels = tuple(filter(None, (preferred(found.wheels, python, platform, glibc) for found in releases)))
+        return wheels if len(wheels) == len(releases) else f"not all of it has wheels for Python {python}"
+
+
+def resolve_releases(
+    specs: Sequence[str],
+    options: Sequence[str],
+    versions: Mapping[str, str] | None = None,
+    variables: Mapping[str, str] | None = None,
+) -> list[ReleaseFiles] | str:
+    """Return the releases that uv chooses, or else why it finds none. It keeps `versions` where it can."""
+    with tempfile.TemporaryDirectory() as folder:
+        wanted, lock = Path(folder, "requirements.in"), Path(folder, "pylock.toml")
+        wanted.write_text("\n".join(specs), "utf-8")
+        if versions:  # uv keeps what its output file already has
+            lock.write_text(_lock_file(versions), "utf-8")
+        done = run_uv("pip", "compile", wanted, f"--output-file={lock}", *options, variables=variables)
+        message = " ".join(re.sub(r"[×╰├│─▶]", " ", done.stderr).split())  # noqa: RUF001
+        # To follow this hint of uv's would let any index's package of the same name win.
+        message = "".join(part for part in re.split("(?= hint: )", message) if not _is_unsafe_hint(part))
+        if done.returncode and "No solution found" in message:
+            return message
+        if done.returncode:
+            raise BadInput(f"uv failed: {message}", "Check the requirement, the indexes and the network.")
+        extra = re.search(r"`[^`]*` does not have an extra named `[^`]*`", message)
+        if extra and versions is None:  # an installed package's other releases may lack its extras
+            return extra[0].strip()
+        packages = tomllib.loads(lock.read_text("utf-8")).get("packages", ())
+        if not packages:
+            return "its marker leaves nothing to install on this machine"
+        return [_files_of(package, Path(folder)) for package in packages]
 
 
 def _lock_file(versions: Mapping[str, str]) -> str:
@@ -156,14 +176,17 @@ def _is_unsafe_hint(text: str) -> bool:
     return text.startswith(" hint: ") and "unsafe-" in text
 
 
-def _wheels_of(package: Mapping[str, Any], folder: Path) -> list[Wheel]:
-    """Return the wheels of a package in a pylock.toml that lies in `folder`."""
-    wheels = []
-    for file in package.get("wheels") or [package["archive"]]:
+def _files_of(package: Mapping[str, Any], folder: Path) -> ReleaseFiles:
+    """Return the files of a package in a pylock.toml that lies in `folder`."""
+
+    def described(file: Mapping[str, Any]) -> Wheel:
         url = file.get("url") or (folder / file["path"]).resolve().as_uri()
         sha256 = file.get("hashes", {}).get("sha256", "")
-        wheels.append(Wheel(package["name"], package["version"], url, sha256, file.get("size", 0)))
-    return wheels
+        return Wheel(package["name"], package["version"], url, sha256, file.get("size", 0))
+
+    wheels = [package["archive"]] if "archive" in package else package.get("wheels", ())
+    sdist = described(package["sdist"]) if "sdist" in package else None
+    return ReleaseFiles(package["name"], package["version"], tuple(map(described, wheels)), sdist)
 
 
 def preferred(wheels: Sequence[Wheel], python: str, platform: str, glibc: Version) -> Wheel | None:

@@ -70,14 +70,8 @@ def examine_environment(
 
     It is examined as if the archives `added` had taken the place of the packages `dropped`.
     """
-    artifacts = [*(artifact for artifact in installed if artifact not in dropped), *added]
-    if added or dropped:
-        files: Installed = Changed(
-            prefix, installed, added, dropped, system.is_this_machine, system.library_path
-        )
-    else:
-        files = Installed(prefix, artifacts, system.is_this_machine, system.library_path)
-    survey = Survey(files, system, Packages(artifacts, system.processor))
+    survey = _survey(prefix, installed, system, added, dropped)
+    artifacts = survey.packages.artifacts
     selection = select_builds(survey.packages)
     result = _examine(survey, artifacts, selection.unselected, has_gpu)
     for artifact, finding in (*selection.findings, *installation_faults(artifacts)):
@@ -94,10 +88,44 @@ def examine_environment(
     if (driver := survey.python.find(name)) and checks.is_stub(driver.library):
         result.add(None, checks.stub_finding(name, driver.library, driver.origin, driver.route, system))
     result.paths = [
-        *files.tried,
+        *survey.files.tried,
         *(artifact.project for artifact in artifacts if artifact.project),
     ]
     return result
+
+
+def examine_only(
+    subjects: Sequence[Artifact],
+    prefix: str,
+    installed: Sequence[Artifact],
+    system: System,
+    added: Sequence[Artifact] = (),
+    dropped: Sequence[Artifact] = (),
+) -> Examination:
+    """Return the faults in loading just the `subjects`, in an environment as for `examine_environment`."""
+    survey = _survey(prefix, installed, system, added, dropped)
+    selection = select_builds(survey.packages)
+    result = _examine(survey, subjects, selection.unselected)
+    for artifact, finding in selection.findings:
+        result.add(artifact, finding)
+    return result
+
+
+def _survey(
+    prefix: str,
+    installed: Sequence[Artifact],
+    system: System,
+    added: Sequence[Artifact],
+    dropped: Sequence[Artifact],
+) -> Survey:
+    artifacts = [*(artifact for artifact in installed if artifact not in dropped), *added]
+    if added or dropped:
+        files: Installed = Changed(
+            prefix, installed, added, dropped, system.is_this_machine, system.library_path
+        )
+    else:
+        files = Installed(prefix, artifacts, system.is_this_machine, system.library_path)
+    return Survey(files, system, Packages(artifacts, system.processor))
 
 
 def examine_packages(

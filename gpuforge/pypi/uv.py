@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -30,10 +31,15 @@ def uv_environment() -> dict[str, str]:
     return cache | dict(os.environ) | gateway.variables()
 
 
-def run_uv(*arguments: object, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
-    """Run uv. If an index cannot be reached and the verb may work offline, use uv's cache."""
+def run_uv(
+    *arguments: object, cwd: Path | None = None, variables: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Run uv. If an index cannot be reached and the verb may work offline, use uv's cache.
+
+    The user's own variables win over `variables`.
+    """
     command = uv_command(*arguments)
-    env = uv_environment()
+    env = {**(variables or {}), **uv_environment()}
     session = offline.session()
     if not session:
         return capture(command, env, cwd)

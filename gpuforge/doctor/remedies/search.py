@@ -12,10 +12,11 @@ from gpuforge.doctor.remedies.changes import Candidate, Changes, Solver
 from gpuforge.doctor.remedies.conda import CondaSolver
 from gpuforge.doctor.remedies.names import newest_with, newest_without
 from gpuforge.doctor.remedies.trial import Trial
-from gpuforge.doctor.remedies.wheels import WheelSolver, is_from_source, is_of_toolkit
+from gpuforge.doctor.remedies.wheels import WheelSolver, is_of_toolkit
 from gpuforge.doctor.results import FixPlan, PackageChange
 from gpuforge.facts import Artifact
 from gpuforge.facts.environments import importable_packages, outside_folders
+from gpuforge.facts.origins import is_from_source
 from gpuforge.loader.packages import TORCH, Packages, uses_uv
 from gpuforge.util.finding import Finding, Remedy
 from gpuforge.util.secrets import redact

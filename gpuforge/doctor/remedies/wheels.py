@@ -4,50 +4,36 @@ Each installed package is shown to uv as a wheel that holds only its requirement
 has counts like any other, and the environment's Python is never run.
 """
 
-import json
 import re
 import tempfile
-import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
-from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from gpuforge.advice.frameworks import Release, newest_that_runs, toolkit_major
 from gpuforge.advice.wheel_files import Wheel
 from gpuforge.advice.wheel_solves import FRAMEWORKS, WheelChecker, belongs_to, name_in
 from gpuforge.doctor.remedies.changes import Candidate, Changes
-from gpuforge.doctor.remedies.pip_settings import index_options
 from gpuforge.errors import BadInput
 from gpuforge.facts import Artifact
 from gpuforge.facts.environments import site_folders
+from gpuforge.facts.origins import direct_url, is_from_source
 from gpuforge.gpu.frameworks import is_vendor_package
 from gpuforge.gpu.registry import vendors
 from gpuforge.gpu.verdict import Verdict
 from gpuforge.loader.installation import for_another_python
 from gpuforge.loader.packages import Packages
 from gpuforge.machines import Machine
+from gpuforge.pypi.installed import Installed, read_installed, write_stub
+from gpuforge.pypi.pip_settings import index_options
 
 _UNREAD = Release(
     "", Verdict("unknown", "finding a release that runs takes large downloads, which --fix makes")
 )
-
-
-@dataclass(frozen=True)
-class _Installed:
-    """A Python package as its .dist-info folder describes it, whoever installed it."""
-
-    name: str
-    version: str
-    requires: tuple[Requirement, ...]
-    extras: tuple[str, ...]
-    is_from_index: bool  # otherwise a release of that name on an index may be another project's
 
 
 class WheelSolver:
@@ -63,6 +49,7 @@ class WheelSolver:
         if not python:
             raise BadInput(f"{prefix} has no Python", "Install one.")
         self._python = python[1]
+        self._installed = read_installed(site_folders(prefix))
 
     def same_release(self, artifact: Artifact) -> str:
         url = direct_url(artifact)
@@ -106,8 +93,10 @@ class WheelSolver:
                 continue
             requires = list(self._to_keep(package, named, gone))
             bounds += self._bounds_on_absent(package)
-            stub = _write_stub(folder, package, requires)
-            is_movable = package.is_from_index and set(package.requires) <= set(requires)
+            stub = write_stub(folder, name, package.version, requires, package.extras)
+            # A release on an index may be another project's than the one that came from an address.
+            is_wheel = any(artifact.kind == "wheel" for artifact in self._packages.named(name))
+            is_movable = is_wheel and not package.origin and set(package.requires) <= set(requires)
             if is_movable and name in self._toolkit_parts:  # it follows whatever requires it
                 preferred[name] = package.version
             elif is_movable and move_others:
@@ -167,7 +156,7 @@ class WheelSolver:
         package = self._installed.get(wheel.name)
         return package is not None and Version(package.version) == Version(wheel.version)
 
-    def _to_keep(self, package: _Installed, named: set[str], gone: set[str]) -> Iterator[Requirement]:
+    def _to_keep(self, package: Installed, named: set[str], gone: set[str]) -> Iterator[Requirement]:
         """Yield the requirements of an installed package that a remedy must meet.
 
         One that is broken already must not block a remedy that has nothing to do with it.
@@ -185,7 +174,7 @@ class WheelSolver:
             if is_met and is_of_extra and is_for_gpu and name != package.name:
                 yield Requirement(f"{name}{requirement.specifier}")
 
-    def _bounds_on_absent(self, package: _Installed) -> Iterator[str]:
+    def _bounds_on_absent(self, package: Installed) -> Iterator[str]:
         """Yield a package's bounds on what is not installed, which hold if a remedy brings that in."""
         for requirement in filter(self._applies, package.requires):
             if requirement.specifier and canonicalize_name(requirement.name) not in self._installed:
@@ -194,29 +183,6 @@ class WheelSolver:
     def _applies(self, requirement: Requirement, extra: str = "") -> bool:
         setting = {"extra": extra, "python_version": self._python, "python_full_version": f"{self._python}.0"}
         return not requirement.marker or requirement.marker.evaluate(setting)
-
-    @cached_property
-    def _installed(self) -> dict[str, _Installed]:
-        installed: dict[str, _Installed] = {}
-        for distribution in distributions(path=list(map(str, site_folders(self._prefix)))):
-            with suppress(InvalidVersion, KeyError, TypeError, ValueError):  # pip would ignore it too
-                name = canonicalize_name(distribution.metadata["Name"], validate=True)
-                installed.setdefault(name, self._describe(name, distribution))
-        return installed
-
-    def _describe(self, name: str, distribution: Distribution) -> _Installed:
-        requires = []
-        for line in distribution.requires or ():
-            with suppress(InvalidRequirement):
-                requires.append(Requirement(line))
-        is_wheel = any(artifact.kind == "wheel" for artifact in self._packages.named(name))
-        return _Installed(
-            name,
-            str(Version(distribution.version)),
-            tuple(requires),
-            tuple(distribution.metadata.get_all("Provides-Extra") or ()),
-            is_from_index=is_wheel and distribution.read_text("direct_url.json") is None,
-        )
 
     @cached_property
     def _toolkit_parts(self) -> set[str]:
@@ -242,34 +208,3 @@ def is_of_toolkit(name: str) -> bool:
         start for vendor in vendors() for start in (f"{vendor.backend}-", *vendor.toolkit.wheel_prefixes)
     )
     return is_vendor_package(name) or name.startswith(tuple(starts))
-
-
-def _write_stub(folder: Path, package: _Installed, requires: Sequence[Requirement]) -> Path:
-    """Write a wheel that holds only the package's name, version and requirements."""
-    stem = f"{package.name.replace('-', '_')}-{package.version}"
-    lines = ["Metadata-Version: 2.1", f"Name: {package.name}", f"Version: {package.version}"]
-    lines += [f"Provides-Extra: {extra}" for extra in package.extras]
-    lines += [f"Requires-Dist: {requirement}" for requirement in requires]
-    path = folder / f"{stem}-py3-none-any.whl"
-    with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines) + "\n")
-        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
-        wheel.writestr(f"{stem}.dist-info/RECORD", "")
-    return path
-
-
-def direct_url(artifact: Artifact) -> str:
-    """Return the address that a wheel was installed from, or nothing if it came from an index."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        origin = json.loads(Path(artifact.path, "direct_url.json").read_bytes())
-        url = str(origin["url"])
-        if vcs := origin.get("vcs_info"):
-            url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
-        return f"{url}#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else url
-    return ""
-
-
-def is_from_source(artifact: Artifact) -> bool:
-    """Return whether a wheel was built from a folder or a repository, which no release may replace."""
-    url = direct_url(artifact)
-    return bool(url) and not url.endswith(".whl")
