@@ -47,6 +47,7 @@ _LAZY = {
     "gpuforge.clean": "CachePart Cleaned",
     "gpuforge.diff.compare": "Change Diff PackageDiff",
     "gpuforge.init.results": "Initialised ProjectFacts",
+    "gpuforge.install.results": "Installation InstallStep SkippedFile",
     "gpuforge.matrix": "Matrix MatrixRow MatrixWheels",
     "gpuforge.plan.build_ids": "BuildId",
     "gpuforge.publish.targets": "UPLOADERS PublishedPackage Release",
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
     from gpuforge.clean import CachePart, Cleaned
     from gpuforge.diff.compare import Change, Diff, PackageDiff
     from gpuforge.init.results import Initialised, ProjectFacts
+    from gpuforge.install.results import Installation, InstallStep, SkippedFile
     from gpuforge.matrix import Matrix, MatrixRow, MatrixWheels
     from gpuforge.plan.build_ids import BuildId
     from gpuforge.publish.targets import UPLOADERS, PublishedPackage, Release
@@ -97,12 +99,13 @@ __all__ = [
     "UPLOADERS", "Allowed", "Audit", "AuditedFile", "AuditedPackage", "BadInput", "BuildId", "BuildReport",
     "BuildResult", "CachePart", "Cause", "Change", "CiJobs", "CiShard", "Cleaned", "Compiles", "CoreLink",
     "Diagnosis", "Diff", "Event", "Fault", "Finding", "Finished", "Fix", "FixPlan", "GpuforgeError",
-    "Initialised", "InstalledPackage", "MachineFacts", "MachineResult", "Matrix", "MatrixRow", "MatrixWheels",
-    "PackageChange", "PackageDiff", "PackageRun", "Planned", "ProjectFacts", "PublishedPackage", "Refresh",
-    "Release", "Remedy", "Repair", "ShellExit", "Sizes", "Slimmed", "SlimmedFile", "SolvedPackage", "Split",
-    "SplitFile", "SplitOutput", "Started", "Unchecked", "Unit", "Verification", "WheelResult", "Workflow",
-    "audit", "bug_report", "build", "ci", "ci_jobs", "clean", "diff", "doctor", "init", "matrix", "publish",
-    "shell", "slim", "split", "verify",
+    "Initialised", "InstallStep", "Installation", "InstalledPackage", "MachineFacts", "MachineResult",
+    "Matrix", "MatrixRow", "MatrixWheels", "PackageChange", "PackageDiff", "PackageRun", "Planned",
+    "ProjectFacts", "PublishedPackage", "Refresh", "Release", "Remedy", "Repair", "ShellExit", "Sizes",
+    "SkippedFile", "Slimmed", "SlimmedFile", "SolvedPackage", "Split", "SplitFile", "SplitOutput", "Started",
+    "Unchecked", "Unit", "Verification", "WheelResult", "Workflow", "audit", "bug_report", "build", "ci",
+    "ci_jobs", "clean", "diff", "doctor", "init", "install", "matrix", "publish", "shell", "slim", "split",
+    "verify",
 ]  # fmt: skip
 
 StrPath = str | os.PathLike[str]
@@ -351,6 +354,45 @@ def verify(
         recipes=_paths(recipes),
         variant_configs=_paths(variant_configs),
     )
+
+
+def install(
+    specs: Paths = (),
+    *,
+    prefix: StrPath | None = None,
+    gpus: Words = (),
+    driver: str | None = None,
+    editable: Paths = (),
+    requirements: Paths = (),
+    indexes: Paths = (),
+    find_links: Paths = (),
+    output: StrPath | None = None,
+    dry_run: bool = False,
+) -> api.Installation:
+    """Put packages that run on the GPUs into an environment, prebuilt or built from their sources.
+
+    The environment is `prefix`, or else the active one. The GPUs are this machine's, unless `gpus` names
+    others. `requirements` are pip's requirements files, and `output` is a folder to save the wheels in.
+
+    Only the packages that are named may be replaced. A conflict or a failure raises `GpuforgeError`, and
+    leaves the environment as it was.
+    """
+    from gpuforge.install.command import Options, run_install
+
+    listed = [specs] if isinstance(specs, str | os.PathLike) else specs
+    options = Options(
+        specs=[str(Path(spec).absolute()) if isinstance(spec, os.PathLike) else spec for spec in listed],
+        editable=_words(editable),
+        requirements=_paths(requirements),
+        prefix=_optional_path(prefix),
+        gpus=",".join(_words(gpus)) or None,
+        driver=_text(driver),
+        indexes=_words(indexes),
+        find_links=_words(find_links),
+        output=_optional_path(output),
+        dry_run=dry_run,
+    )
+    return run_install(options)
 
 
 def doctor(

@@ -84,11 +84,11 @@ class WheelReader:
         """Open the wheel. Of a remote one, only the files that are read get downloaded."""
         if wheel.is_local:
             return ZipFile(wheel.path)
-        return open_remote(self._with_login(wheel.url))
+        return open_remote(self.with_login(wheel.url))
 
     def download_size(self, wheel: Wheel) -> int:
         """Return the most bytes that reading the wheel can download."""
-        return 0 if wheel.is_local else wheel.size or remote_size(self._with_login(wheel.url))
+        return 0 if wheel.is_local else wheel.size or remote_size(self.with_login(wheel.url))
 
     def _identity(self, wheel: Wheel) -> str:
         """Return a key that two remote wheels share if the facts of one hold for the other."""
@@ -102,7 +102,7 @@ class WheelReader:
             artifact: Artifact = pickle.loads(cached.read_bytes())
             return artifact
         _log.info("reading the binaries of %s", wheel.file_name)
-        with open_remote(self._with_login(wheel.url)) as archive:
+        with open_remote(self.with_login(wheel.url)) as archive:
             artifact = read_archive(Path(wheel.file_name), archive)
         # Its Python files are not fetched, and any of them may open a library by its path.
         artifact.loads_by_hand = any(name.endswith(".py") for name in artifact.members)
@@ -112,7 +112,7 @@ class WheelReader:
                 write_file(cached, pickle.dumps(artifact))
         return artifact
 
-    def _with_login(self, url: str) -> str:
+    def with_login(self, url: str) -> str:
         """Return the URL with its index's password, which uv leaves out of the addresses that it writes."""
         parts = urlsplit(url)
         for index in map(urlsplit, self._indexes):

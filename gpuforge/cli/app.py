@@ -27,6 +27,7 @@ _VERBS = {
         "publish": "/srv/channel",
     },
     "For users of GPU packages": {
+        "install": "mylib --gpu a100,h100 --driver 535",
         "doctor": "-c ./dist mylib",
         "run": "-- python train.py",
         "slim": ".venv --gpu h100",

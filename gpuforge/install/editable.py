@@ -1,15 +1,9 @@
 """`install -e`: builds a project in its own folder, and records the install as pip does (PEP 660)."""
 
-import csv
-import io
-import json
 import os
 import tempfile
 from collections.abc import Iterator
-from importlib.metadata import distributions
 from pathlib import Path
-
-from packaging.utils import parse_wheel_filename
 
 from gpuforge.errors import BadInput
 from gpuforge.facts import LIBRARY_NAME
@@ -20,13 +14,11 @@ from gpuforge.install.relinking import Linked, read_linked
 from gpuforge.install.source import Progress, Source, build_editable, log_progress
 from gpuforge.pypi.wheel_file import unpack_wheel
 from gpuforge.toolchain.target import Target
-from gpuforge.util.atomic import write_file
 from gpuforge.util.cache import cache_folder
-from gpuforge.util.digest import as_in_record, file_digest
 
 
 def editable_wheel(source: Source, target: Target, progress: Progress = log_progress) -> Path:
-    """Build the project in place, and return the wheel to install before `record_editable`."""
+    """Build the project in place, and return the wheel that leads to it."""
     if source.sha256 or source.commit:
         raise BadInput(
             f"-e takes a folder, and {source.spec} is none", "Clone or unpack it, and give the folder."
@@ -38,23 +30,6 @@ def editable_wheel(source: Source, target: Target, progress: Progress = log_prog
     changed = {file for file, time in _libraries(source.folder).items() if before.get(file) != time}
     in_place = list(_built_in_place(wheel, changed, target))
     return make_portable(wheel, target, toolchain, str(source.folder), source.identity, in_place)
-
-
-def record_editable(wheel: Path, folder: Path, target: Target) -> None:
-    """Make an installed wheel's record name the project's folder, where the installer has named the file."""
-    name = parse_wheel_filename(wheel.name)[0]
-    installed = next(iter(distributions(name=name, path=list(map(str, target.import_path)))))
-    record = next(file for file in installed.files or () if file.name == "RECORD" and len(file.parts) == 2)
-    info = Path(str(record.locate())).parent
-    origin = info / "direct_url.json"
-    write_file(origin, json.dumps({"url": folder.as_uri(), "dir_info": {"editable": True}}).encode())
-    entry = f"{info.name}/{origin.name}"
-    rows = [row for row in csv.reader(record.read_text().splitlines()) if row[:1] != [entry]]
-    rows.append([entry, as_in_record(file_digest(origin)), str(origin.stat().st_size)])
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    (info / "RECORD").unlink()  # it may be a link into uv's cache
-    write_file(info / "RECORD", text.getvalue().encode())
 
 
 def _libraries(project: Path) -> dict[Path, int]:

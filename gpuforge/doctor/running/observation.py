@@ -65,6 +65,7 @@ class Interpreter:
     seconds: float
     variables: Mapping[str, str]
     symbols: Sequence[tuple[str, str]]  # files, each with a symbol to look up if the file gets loaded
+    program: Path | None = None  # if it is not bin/python
     running: set[Children] = field(default_factory=set)
 
     def observe(self, modules: Sequence[str], code: str = "") -> ProcessReport:
@@ -83,7 +84,7 @@ class Interpreter:
 
     def _run(self, folder: Path) -> int | None:
         """Return the process's status, or None if it had to be killed."""
-        python = [f"{self.prefix}/bin/python", "-u", _CHILD, str(folder)]
+        python = [str(self.program or self.prefix / "bin/python"), "-u", _CHILD, str(folder)]
         # The output goes to a file, because a child that is left behind would keep a pipe open.
         script = f"exec >../output 2>&1\n{self._activation()}\nexec {shlex.join(python)}"
         statuses: list[int] = []

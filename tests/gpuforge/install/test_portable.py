@@ -11,6 +11,7 @@ from gpuforge.facts.built_for import read_built_for
 from gpuforge.facts.folders import read_path
 from gpuforge.install import editable
 from gpuforge.install.portable import make_portable
+from gpuforge.install.transaction import record_origin
 from gpuforge.pypi.uv import run_uv
 from gpuforge.toolchain import Torch
 from tests.gpuforge.environments import calling, defining, library
@@ -131,7 +132,8 @@ def test_an_editable_install_relinks_what_it_builds_and_nothing_else(toolchain, 
     for _ in range(2):  # the second build leaves the relinked extension as it is
         wheel = editable.editable_wheel(source_of(project, ".", "abc"), target)
         assert not run_uv("pip", "install", "--reinstall", "--python", target.python, wheel).returncode
-        editable.record_editable(wheel, project, target)
+        origin = {"url": project.as_uri(), "dir_info": {"editable": True}}
+        record_origin(wheel.name.partition("-")[0], origin, target)
 
     shutil.rmtree(toolchain.prefix)
     assert _call(extension, target) == "42" and vendored.read_bytes() == before

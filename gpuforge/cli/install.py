@@ -1,0 +1,136 @@
+"""gpuforge install"""
+
+import signal
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuforge import api
+from gpuforge.cli import options
+from gpuforge.cli.output import out, print_json, warn
+from gpuforge.util.text import first_few, printable
+
+Specs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[SPEC]...", help="NAME, NAME==VERSION, git+URL, a folder, a wheel or an sdist."),
+]
+Prefix = Annotated[
+    Path | None,
+    typer.Option("--prefix", "-p", metavar="DIR", help="An environment.", show_default="the active one"),
+]
+Gpus = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--gpu", metavar="LIST", help="The GPUs to run on, such as a100,h100.", show_default="this machine's"
+    ),
+]
+Editable = Annotated[
+    list[str] | None,
+    typer.Option("--editable", "-e", metavar="DIR", help="A project to run from its folder. Repeatable."),
+]
+Requirements = Annotated[
+    list[Path] | None,
+    typer.Option("--requirement", "-r", metavar="FILE", help="A requirements file of pip's. Repeatable."),
+]
+Indexes = Annotated[
+    list[str] | None,
+    typer.Option("--index", metavar="URL", help="An index to search before the usual ones. Repeatable."),
+]
+FindLinks = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--find-links", "-f", metavar="DIR", help="A folder or page of wheels or sdists. Repeatable."
+    ),
+]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="DIR", help="Also save the wheels there, as an index."),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan, and build and change nothing.")]
+
+_ORIGINS = {
+    "prebuilt": "a prebuilt wheel",
+    "kept": "a wheel built earlier",
+    "built": "built from its sources",
+}
+
+
+def install(
+    specs: Specs = None,
+    prefix: Prefix = None,
+    gpu: Gpus = None,
+    driver: options.Driver = None,
+    editable: Editable = None,
+    requirement: Requirements = None,
+    index: Indexes = None,
+    find_links: FindLinks = None,
+    output: Output = None,
+    dry_run: DryRun = False,
+    as_json: options.Json = False,
+) -> None:
+    """Put a GPU package that runs into an environment, prebuilt or built from its sources."""
+    # A batch job's time limit and a closed terminal then undo the changes, as Ctrl-C does.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    result = api.install(
+        specs or (),
+        prefix=prefix,
+        gpus=gpu or (),
+        driver=driver,
+        editable=editable or (),
+        requirements=requirement or (),
+        indexes=index or (),
+        find_links=find_links or (),
+        output=output,
+        dry_run=dry_run,
+    )
+    warn(result.warnings)
+    if as_json:
+        print_json({field.name: getattr(result, field.name) for field in fields(result)})
+    else:
+        for line in _lines(result):
+            out.print(printable(line))
+
+
+def _lines(result: api.Installation) -> list[str]:
+    torch = f", torch {result.torch}" if result.torch else ""
+    lines = [f"{result.environment}: Python {result.python}{torch}, {result.machine}"]
+    lines += [f"  skipped {file.file}: {file.reason}" for file in result.skipped]
+    is_plain = {
+        step: not step.is_named and step.origin in ("prebuilt", "installed") for step in result.packages
+    }
+    lines += [f"  {_describe(step, result.dry_run)}" for step in result.packages if not is_plain[step]]
+    for action, lead in (
+        ("add", "+ as required:"),
+        ("replace", "~ to go with it:"),
+        ("remove", "- no longer used:"),
+    ):
+        if steps := [step for step in result.packages if is_plain[step] and step.action == action]:
+            lines.append(f"  {lead} {', '.join(f'{step.name} {step.version}' for step in steps)}")
+    if result.deferred:
+        lines.append(f"  then, against that framework: {', '.join(result.deferred)}")
+    if result.saved:
+        lines.append(f"Saved {first_few([path.name for path in result.saved])}.")
+    if result.dry_run:
+        lines.append("Nothing was changed (--dry-run).")
+    elif all(step.action == "leave" for step in result.packages):
+        lines.append("Nothing needed to change.")
+    else:
+        lines.append(
+            f"Installed, and imported {first_few(result.imported)}." if result.imported else "Installed."
+        )
+    return lines
+
+
+def _describe(step: api.InstallStep, dry_run: bool) -> str:
+    if step.action == "leave":
+        return f"= {step.name} {step.version} is installed already"
+    origin = f"to be {_ORIGINS['built']}" if dry_run and step.origin == "built" else _ORIGINS[step.origin]
+    code = f" ({step.verdict})" if step.verdict in ("native", "ptx", "partial") else ""
+    if step.action == "add":
+        return f"+ {step.name} {step.version}, {origin}{code}"
+    reason = f" ({step.reason})" if step.reason else ""
+    return f"~ {step.name} {step.version}, {origin}{code}, in place of {step.old_version}{reason}"

@@ -1,0 +1,191 @@
+"""Chooses the release of one package, and notes why each better one was skipped."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from gpuforge.advice.wheel_files import Wheel
+from gpuforge.conda import offline
+from gpuforge.errors import BadInput, GpuforgeError
+from gpuforge.facts.built_for import read_built_for
+from gpuforge.install.candidates import Candidate, Candidates
+from gpuforge.install.catalog import Catalog, Release, is_offline
+from gpuforge.install.environment import Environment
+from gpuforge.install.results import SkippedFile
+from gpuforge.install.torch_release import UNDECLARED, labelled_release, other_release
+from gpuforge.util.digest import file_digest
+
+_RELEASES_TRIED = 6
+_FILES_SHOWN = 8
+
+
+class Conflict(GpuforgeError):
+    """What was asked for would change installed packages. Naming the requirements `needed` allows that."""
+
+    def __init__(self, cause: str, needed: Sequence[str]) -> None:
+        super().__init__(cause, "Nothing was changed.")
+        self.needed = list(dict.fromkeys(needed))
+
+
+@dataclass
+class Chooser:
+    """Chooses for one environment, in which only the packages in `movable` may change."""
+
+    environment: Environment
+    catalog: Catalog
+    candidates: Candidates
+    hashes: Mapping[str, Collection[str]]
+    movable: set[str] = field(default_factory=set)
+    refused: dict[str, str] = field(default_factory=dict)  # by URL: why a wheel does not run here
+    skipped: dict[str, SkippedFile] = field(default_factory=dict)  # by URL
+    _needed: dict[str, list[str]] = field(default_factory=dict)  # by URL: what it would take to allow a file
+
+    def choose(self, name: str, bounds: SpecifierSet, solved: Wheel | None) -> Candidate:
+        """Return the newest release within the bounds that has a wheel that may run, or else sources.
+
+        `solved` is the wheel that the solver would take if nothing could be built.
+        """
+        for release in self._releases(name, bounds, solved):
+            is_newer = solved is not None and release.version > Version(solved.version)
+            if candidate := self._from_release(release, is_newer):
+                if is_newer and solved:
+                    self._skip(solved, f"it is older than {release.version}, which can be built")
+                return candidate
+        kept = self.candidates.last_kept(f"{name}{bounds}") if is_offline() else None
+        if kept and kept.wheel and kept.wheel.url not in self.refused:
+            return kept
+        raise self._nothing_fits(name, bounds)
+
+    def conflict_of(self, candidate: Candidate) -> tuple[str, list[str]]:
+        """Return how a candidate clashes with the packages that must stay, and what to name to allow it."""
+        installed = self.environment.installed
+        for requirement in filter(self.environment.applies, candidate.requires):
+            name = canonicalize_name(requirement.name)
+            if name in installed and name not in self.movable and not self.environment.meets(requirement):
+                spec = f"{name}{requirement.specifier}"
+                return f"it requires {spec}, and the environment has {installed[name].version}", [spec]
+        askers = [
+            (asker, requirement)
+            for asker, requirement in self.installed_bounds()
+            if canonicalize_name(requirement.name) == candidate.name
+            if not requirement.specifier.contains(candidate.version, prereleases=True)
+        ]
+        if not askers:
+            return "", []
+        asker, requirement = askers[0]
+        reason = f"the installed {asker} {installed[asker].version} requires {candidate.name}"
+        return f"{reason}{requirement.specifier}", [asker for asker, _ in askers]
+
+    def installed_bounds(self) -> Iterator[tuple[str, Requirement]]:
+        """Yield the requirements that must still hold afterwards, each with the package that has it."""
+        environment = self.environment
+        for asker, package in environment.installed.items():
+            for requirement in package.requires if asker not in self.movable else ():
+                name = canonicalize_name(requirement.name)
+                may_change = name not in environment.installed or (
+                    name in self.movable and environment.meets(requirement)
+                )
+                if may_change and requirement.specifier and environment.applies(requirement):
+                    yield asker, requirement
+
+    def has_allowed_hash(self, file: Wheel, key: str = "") -> bool:
+        """Return whether the file is among those that a requirements file lists, if it lists any."""
+        allowed = self.hashes.get(key or file.name)
+        return not allowed or (file_digest(file.path) if file.is_local else file.sha256) in allowed
+
+    def refuse(self, wheel: Wheel, reason: str) -> None:
+        self.refused[wheel.url] = reason
+        self._skip(wheel, reason)
+
+    def _releases(self, name: str, bounds: SpecifierSet, solved: Wheel | None) -> Iterator[Release]:
+        """Yield the newest release, and then a few older ones, starting from the solver's."""
+        releases = self.catalog.releases(name, str(bounds))
+        if newest := next(releases, None):
+            yield newest
+            if solved and Version(Version(solved.version).public) < newest.version:
+                # Each release in between would be a download, and fails as the newest does.
+                releases = self.catalog.releases(name, str(bounds & f"<={Version(solved.version).public}"))
+            yield from (release for _, release in zip(range(_RELEASES_TRIED), releases, strict=False))
+
+    def _from_release(self, release: Release, is_newer: bool) -> Candidate | None:
+        """Return the release's best wheel that is not ruled out, or else its sources."""
+        wheels = [wheel for wheel in release.wheels if not self._is_ruled_out(wheel)]
+        if wheels and is_newer:
+            self._skip(wheels[0], "its requirements conflict with those of the other packages")
+            return None
+        if wheels:
+            for other in wheels[1:]:
+                if other.is_local and not other.file_name.endswith("-any.whl"):
+                    self._skip(other, f"{wheels[0].file_name} comes first")
+            self.skipped.pop(wheels[0].url, None)
+            return self.candidates.of_wheel(wheels[0])
+        # A wheel is tied to one torch, but its other requirements are those of the sources too.
+        needed = [spec for wheel in release.wheels for spec in self._needed.get(wheel.url, ())]
+        if not release.sdist or any(Requirement(spec).name != "torch" for spec in needed):
+            return None
+        if not self.has_allowed_hash(release.sdist):
+            self._skip(release.sdist, "its hash is not in the requirements file")
+            return None
+        if needed and all(wheel.file_name.endswith("-any.whl") for wheel in release.wheels):
+            return None
+        candidate = self.candidates.of_sdist(release.sdist, self.refused)
+        return None if self._conflicts(release.sdist, candidate) else candidate
+
+    def _is_ruled_out(self, wheel: Wheel) -> bool:
+        """Return whether a wheel was refused, or can be without its binaries being fetched."""
+        if wheel.url in self.refused:
+            return True
+        torch, label = self.environment.target.torch, labelled_release(wheel.file_name)
+        if not self.has_allowed_hash(wheel):
+            self.refuse(wheel, "its hash is not in the requirements file")
+        elif torch and label and (reason := other_release(label, torch)) and not _has_stable_abi(wheel):
+            self.refuse(wheel, reason)
+        else:
+            try:
+                return self._conflicts(wheel, self.candidates.of_wheel(wheel))
+            except BadInput as error:
+                if not (wheel.is_local or is_offline()):
+                    raise
+                self.refuse(wheel, error.cause)
+        return True
+
+    def _conflicts(self, file: Wheel, candidate: Candidate) -> bool:
+        reason, self._needed[file.url] = self.conflict_of(candidate)
+        if reason:
+            self._skip(file, reason)
+        return bool(reason)
+
+    def _skip(self, file: Wheel, reason: str) -> None:
+        self.skipped[file.url] = SkippedFile(file.name, file.version, file.file_name, reason)
+
+    def _nothing_fits(self, name: str, bounds: SpecifierSet) -> GpuforgeError:
+        skipped = {url: file for url, file in self.skipped.items() if file.name == name}
+        if not skipped and is_offline():
+            return BadInput(
+                f"an index cannot be reached, and no saved or kept wheel meets {name}{bounds}",
+                f"Give a folder of wheels with --find-links. {offline.NEXT_STEP}",
+            )
+        if not skipped:
+            python = self.environment.target.python_version
+            return BadInput(
+                f"no index has {name}{bounds} for Python {python} on this machine, as a wheel or an sdist",
+                "Check the name and the version, or give the project's repository as git+URL.",
+            )
+        lines = [f"  {file.file}: {file.reason}" for file in skipped.values()]
+        cause = "\n".join([f"no release of {name}{bounds} fits this environment:", *lines[:_FILES_SHOWN]])
+        if needed := next(filter(None, map(self._needed.get, skipped)), None):
+            return Conflict(cause, needed)
+        step = "It has no sdist to build, so give its repository as git+URL, or another index with --index."
+        if any(file.reason == UNDECLARED for file in skipped.values()):
+            step += " A wheel that you name by its path or URL needs only to load."
+        return GpuforgeError(cause, step)
+
+
+def _has_stable_abi(wheel: Wheel) -> bool:
+    """Return whether a saved wheel's record says that it serves later torches than its label names."""
+    record = read_built_for(wheel.path) if wheel.is_local else None
+    return record is not None and record.torch_abi == "stable"
