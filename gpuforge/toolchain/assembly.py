@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import shlex
 import shutil
 import tarfile
 from collections.abc import Sequence
@@ -200,8 +201,16 @@ def _link_programs(needs: Needs, prefix: Path) -> None:
             (prefix / "first" / path.name).symlink_to(path)
         elif path.name in (*_BUILD_TOOLS, "ctest"):
             (prefix / "last" / path.name).symlink_to(path)
-    if not _vendor(needs):
-        (prefix / "refusing").mkdir()
+    if vendor := _vendor(needs):
+        # These find the toolkit by their own path, so a link would mislead them.
+        for path in prefix.glob(f"host/bin/{vendor.toolkit.package_prefix}*"):
+            _write_program(prefix / "first" / path.name, f'exec {shlex.quote(str(path))} "$@"')
+    else:
         compiler = prefix / "refusing" / registry.driver_vendor().patterns.compiler
-        compiler.write_text('#!/bin/sh\necho "error: $GPUFORGE_OBSTACLE" >&2\nexit 2\n')
-        compiler.chmod(0o755)
+        _write_program(compiler, 'echo "error: $GPUFORGE_OBSTACLE" >&2; exit 2')
+
+
+def _write_program(path: Path, line: str) -> None:
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{line}\n")
+    path.chmod(0o755)

@@ -275,7 +275,7 @@ def _code_for(arch: Arch, vendor: Vendor[Any], release: Version) -> Arch:
     if release in arch.span:
         return arch
     known = [code for name in vendor.known_archs() for code in vendor.with_fallback(vendor.parse(name))]
-    running = [code for code in known if release in code.span and code.runs_on(arch.gpu)]
+    running: list[Arch] = [code for code in known if release in code.span and code.runs_on(arch.gpu)]
     if release < arch.span.first and running:
         return max(running, key=lambda code: (code.is_machine_code, code))
     raise BadInput(

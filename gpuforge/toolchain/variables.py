@@ -3,9 +3,8 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from string import Template
 
 from gpuforge.builders.environment import compiler_cache
 from gpuforge.gpu.registry import driver_vendor, vendors
@@ -85,12 +84,12 @@ def _path(target: Target, prefix: Path, settings: Mapping[str, str], users: str)
     first: list[Path | str] = []
     if target.vendor:
         # Projects take the folder above the compiler's for the toolkit.
-        folder = Template(target.vendor.patterns.conda_folder)
-        first.append(f"{folder.safe_substitute(settings, PREFIX=prefix / 'host')}/bin")
+        if toolkit := settings.get(target.vendor.patterns.conda_folder.lstrip("$")):
+            first.append(f"{toolkit}/bin")
     elif target.obstacle or shutil.which(driver_vendor().patterns.compiler, path=users):
         first.append(prefix / "refusing")
-    ordered: Iterable[Path | str] = (*first, prefix / "first", target.python.parent, prefix / "last", users)
-    return _joined(*ordered, prefix / "host/bin", prefix / "build/bin")
+    first += [prefix / "first", target.python.parent]
+    return _joined(*first, prefix / "last", users, prefix / "host/bin", prefix / "build/bin")
 
 
 def _joined(*entries: Path | str | None) -> str:
