@@ -28,7 +28,7 @@ from gpuforge.install.results import Installation, InstallStep, SkippedFile
 from gpuforge.install.saving import save_index
 from gpuforge.install.source import Progress, log_progress
 from gpuforge.install.specs import Wanted, parse_request, read_wanted
-from gpuforge.install.store import last_kept_wheel
+from gpuforge.install.store import wheel_with_identity
 from gpuforge.install.transaction import Transaction
 from gpuforge.loader.packages import remove
 from gpuforge.pypi.fetch import public_url
@@ -253,7 +253,9 @@ def wheels_to_save(plan: Plan, chooser: Chooser, scratch: Path) -> list[Path]:
             paths.append(wheel.path if wheel.is_local else download(address, scratch / wheel.file_name))
     for name in plan.left:
         records = [read_built_for(Path(old.path)) for old in chooser.environment.records.named(name)]
-        kept = [last_kept_wheel(record.source, chooser.environment.target) for record in records if record]
+        kept = [
+            wheel_with_identity(record.identity, chooser.environment.target) for record in records if record
+        ]
         if any(kept):
             paths += filter(None, kept)
         else:

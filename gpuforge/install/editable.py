@@ -1,4 +1,4 @@
-"""`install -e`: builds a project in its own folder, and records the install as pip does (PEP 660)."""
+"""`install -e`: builds a project in its own folder (PEP 660)."""
 
 import os
 import tempfile

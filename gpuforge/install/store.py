@@ -5,11 +5,9 @@ the build has shown: which variables the project reads, and which installed pack
 """
 
 import json
-import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -55,11 +53,9 @@ class _Entry:
 
 def kept_wheel(source: Source, target: Target) -> Path | None:
     """Return the wheel that was built from these sources for such a target, if there is one."""
-    for entry, wheel in _entries(target):
-        if entry.identity == source.identity and entry.fits(wheel, target):
-            _note_request(wheel, source)
-            return wheel
-    return None
+    if wheel := wheel_with_identity(source.identity, target):
+        _note_request(wheel, source)
+    return wheel
 
 
 def last_kept_wheel(spec: str, target: Target) -> Path | None:
@@ -78,6 +74,14 @@ def last_kept_wheel(spec: str, target: Target) -> Path | None:
             rank = (not version.is_prerelease, version) if requirement else ()
             notes[wheel] = (rank, note.stat().st_mtime_ns)
     return max(notes, key=notes.__getitem__, default=None)
+
+
+def wheel_with_identity(identity: str, target: Target) -> Path | None:
+    """Return the latest wheel that was built from the sources with this identity, for such a target."""
+    for entry, wheel in _entries(target):
+        if entry.identity == identity and entry.fits(wheel, target):
+            return wheel
+    return None
 
 
 def keep(wheel: Path, source: Source, target: Target) -> Path:
@@ -101,15 +105,15 @@ def keep(wheel: Path, source: Source, target: Target) -> Path:
     return kept
 
 
-def _entries(target: Target) -> Iterator[tuple[_Entry, Path]]:
-    """Yield the entries for such a target, each with its wheel. A damaged one counts as absent."""
-    for file in sorted((cache_folder() / KEPT_WHEELS).glob(f"{target_digest(target)}*/{_ENTRY}")):
-        try:
+def _entries(target: Target) -> list[tuple[_Entry, Path]]:
+    """Return the entries for such a target, each with its wheel, the latest first."""
+    found = []
+    for file in (cache_folder() / KEPT_WHEELS).glob(f"{target_digest(target)}*/{_ENTRY}"):
+        with suppress(OSError, ValueError, TypeError):  # a damaged entry counts as absent
             entry = _Entry(**json.loads(file.read_bytes()))
-        except (OSError, ValueError, TypeError):
-            continue
-        if os.access(file.with_name(entry.file_name), os.R_OK):
-            yield entry, file.with_name(entry.file_name)
+            wheel = file.with_name(entry.file_name)
+            found.append((wheel.stat().st_mtime_ns, wheel, entry))
+    return [(entry, wheel) for _, wheel, entry in sorted(found, reverse=True)]
 
 
 def _note_request(wheel: Path, source: Source) -> None:

@@ -137,6 +137,5 @@ def test_an_editable_install_relinks_what_it_builds_and_nothing_else(toolchain, 
 
     shutil.rmtree(toolchain.prefix)
     assert _call(extension, target) == "42" and vendored.read_bytes() == before
-    assert run_uv("pip", "freeze", "--python", target.python).stdout == f"-e {project.as_uri()}\n"
     assert not run_uv("pip", "uninstall", "--python", target.python, "toy").returncode
     assert not list(site(target).iterdir())

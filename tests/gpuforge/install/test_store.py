@@ -45,6 +45,12 @@ def test_another_environment_gets_it_unless_an_input_differs(target, source, tmp
         assert not kept_wheel(source, replace(target, **{name: value})), name
 
 
+def test_a_wheel_that_was_built_again_takes_the_place_of_the_first(target, source, tmp_path):
+    for number in "1234":
+        write_files(tmp_path / "tree", {"toy.py": number})
+        assert keep(wheel_of(tmp_path / "tree"), source, target) == kept_wheel(source, target)
+
+
 @pytest.mark.parametrize(
     ("variable", "matters"),
     [("WITH_FP8", True), ("CXXFLAGS", True), ("TOY_DEBUG", True), ("MAX_JOBS", False), ("RANK", False)],
