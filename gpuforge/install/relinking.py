@@ -143,7 +143,7 @@ class Relinker:
         return copy.name
 
     def _in_toolchain(self, name: str) -> Path | None:
-        folders = [*self._toolchain.library_folders, self._toolchain.prefix / "lib"]
+        folders = [*self._toolchain.library_folders, self._toolchain.prefix / "build/lib"]
         return next((folder / name for folder in folders if (folder / name).is_file()), None)
 
     def _library_wheel(self, name: str) -> LibraryWheel | None:
