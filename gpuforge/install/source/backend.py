@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import socket
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -43,6 +44,10 @@ def has_sandbox() -> bool:
     return True
 
 
+def is_sandboxed(needs: Needs) -> bool:
+    return needs.sandbox and has_sandbox()
+
+
 @contextmanager
 def open_backend(
     workspace: Workspace, folder: Path, needs: Needs, toolchain: Toolchain | None, jobs: int
@@ -53,8 +58,10 @@ def open_backend(
     system = build_system(folder)
     variables = _variables(workspace, needs, toolchain, jobs)
     variables["GPUFORGE_SETUPTOOLS"] = "1" if system.is_setuptools else ""
-    with Children() as children, socket.socket() as closed_port:
-        if not has_sandbox() and not needs.network:
+    # pyproject-hooks repeats the backend's warnings here, and they are for the project's authors.
+    quiet = warnings.catch_warnings(action="ignore", category=UserWarning)
+    with Children() as children, socket.socket() as closed_port, quiet:
+        if not is_sandboxed(needs) and not needs.network:
             # Nothing listens on this port, and while it is ours nothing else can.
             closed_port.bind(("127.0.0.1", 0))
             variables.update(dict.fromkeys(_PROXIES, f"http://127.0.0.1:{closed_port.getsockname()[1]}"))
@@ -65,7 +72,7 @@ def open_backend(
         ) -> None:
             python, script, hook, answers = cmd
             command = [python, "-u", str(_RUN_HOOK), script, hook, answers]
-            if has_sandbox():
+            if is_sandboxed(needs):
                 readable = [_RUN_HOOK, Path(script), *_readable(workspace, toolchain, variables)]
                 writable = [Path(answers), folder, *(toolchain.writable if toolchain else ())]
                 if workspace.in_place:
@@ -101,7 +108,7 @@ def _variables(workspace: Workspace, needs: Needs, toolchain: Toolchain | None, 
     _prepend(variables, "PATH", workspace.overlay / "bin")
     _prepend(variables, "PYTHONPATH", workspace.overlay)
     variables |= dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS"), str(jobs))
-    if has_sandbox():
+    if is_sandboxed(needs):
         variables["HOME"] = str(workspace.home)
         variables = {name: value for name, value in variables.items() if not name.startswith("XDG_")}
     return variables | {

@@ -8,7 +8,7 @@ from gpuforge.build.caches import compiled_units
 from gpuforge.errors import GpuforgeError
 from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
-from gpuforge.install.source.backend import has_sandbox
+from gpuforge.install.source.backend import is_sandboxed
 from gpuforge.install.source.needs import Needs, own_gpu_sources
 from gpuforge.install.source.workspace import Workspace
 from gpuforge.util.digest import file_digest
@@ -16,7 +16,7 @@ from gpuforge.util.digest import file_digest
 
 def check_wheel(wheel: Path, workspace: Workspace, needs: Needs) -> None:
     artifact = read_archive(wheel)
-    if needs.network or not has_sandbox():
+    if needs.network or not is_sandboxed(needs):
         _check_compiled_here(wheel, artifact, workspace)
     if needs.compilers == "gpu" and workspace.target.architectures:
         _check_has_kernels(artifact, workspace)

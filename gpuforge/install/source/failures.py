@@ -13,7 +13,7 @@ from gpuforge.fix.causes import Cause, find_causes
 from gpuforge.fix.search import Provider, find_provider
 from gpuforge.fix.submodules import for_submodules
 from gpuforge.gpu.registry import vendors
-from gpuforge.install.source.backend import NO_COMPILER
+from gpuforge.install.source.backend import NO_COMPILER, is_sandboxed
 from gpuforge.install.source.needs import Compilers, Needs
 from gpuforge.install.source.overlay import missing_torch
 from gpuforge.install.source.workspace import Workspace
@@ -28,6 +28,10 @@ _OUT_OF_MEMORY = re.compile(
     r"|virtual memory exhausted"
 )
 _WANTS_TOOLKIT = re.compile(r"(?i)(CUDA|ROCM)_(HOME|PATH)|\b(nvcc|hipcc)\b|CUDA ?Toolkit|CUDA.compiler")
+# A cluster's Python may load libraries from anywhere, and a setup.py may ask the driver for the GPU.
+_WANTS_MACHINE = re.compile(
+    r"(?m)^bwrap: |cannot open shared object file|(nvidia|rocm|amd)-smi|NVIDIA driver"
+)
 _COMPILERS = ("cc", "gcc", "c++", "g++")
 _DOWNLOADS = ("network", "download", "crate")
 # What a setup.py often imports without declaring it. Each is the name of its package too.
@@ -44,6 +48,11 @@ def next_needs(workspace: Workspace, needs: Needs) -> tuple[Needs, str] | None:
     causes = find_causes(workspace.log)
     if not workspace.target.torch and any(cause.name == "torch" for cause in causes):
         raise missing_torch(workspace.source.label)
+    error = excerpt(workspace.log)
+    if is_sandboxed(needs) and _WANTS_MACHINE.search(error):
+        return replace(
+            needs, sandbox=False
+        ), "it needs a part of this machine, so it runs without the sandbox"
     reasons = []
     for cause in causes:
         for changed, reason in _remedies(workspace, needs, cause):
@@ -52,7 +61,6 @@ def next_needs(workspace: Workspace, needs: Needs) -> tuple[Needs, str] | None:
                 reasons.append(reason)
     if reasons:
         return needs, "; ".join(reasons)
-    error = excerpt(workspace.log)
     if needs.compilers == "none" and NO_COMPILER in workspace.log.read_text("utf-8", "replace"):
         return replace(needs, compilers="host"), "it needs a compiler"
     if needs.compilers != "gpu" and (_WANTS_TOOLKIT.search(error) or NO_GPU_WANTED[0] in error):

@@ -72,7 +72,8 @@ def test_an_archive_gets_a_checksum_and_a_url_that_follows_the_version(site, kin
     path = archive(folder, "0.1", kind)  # the server's address has 0.1 too
     with fetched(f"{url}/{path.name}") as release:
         assert release.folder.name == "twice" and (release.folder / "lib/twice.c").exists()
-        assert {key: yaml.safe_load(value) for key, value in release.source(release.version).items()} == {
+        source = Upstream(**vars(release)).source(release.version)
+        assert {key: yaml.safe_load(value) for key, value in source.items()} == {
             "url": f"{url}/{path.name.replace('0.1', '${{ version }}')}",
             "sha256": file_digest(path),
         }
@@ -89,7 +90,8 @@ def test_a_tag_is_cloned_with_its_submodules(repository, form):
 def test_a_branch_is_pinned_to_its_commit_and_a_wrong_tag_is_refused(repository, tmp_path):
     commit = git(tmp_path / "main", "rev-parse", "HEAD").stdout.strip()
     with fetched(f"git+{repository}#subdirectory=lib") as release:
-        assert release.source("1.2")["rev"] == f'"{commit}"' and release.folder.name == "lib"
+        assert Upstream(**vars(release)).source("1.2")["rev"] == f'"{commit}"'
+        assert release.folder.name == "lib"
     with pytest.raises(BadInput, match=r"latest tags are v1\.2"), fetched(f"{repository}@v3"):
         pass
 

@@ -1,5 +1,6 @@
 """Builds of tiny projects, with the real backend, sandbox and compilers."""
 
+import _ctypes
 import logging
 import os
 import shutil
@@ -14,6 +15,7 @@ import pytest
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.facts.archives import read_archive
 from gpuforge.install.source import backend, build_wheel, metadata_of, open_source, plan
+from gpuforge.install.source.needs import saved_needs
 from gpuforge.install.source.workspace import Workspace
 from gpuforge.toolchain import read_target
 from tests.gpuforge.install.built_wheels import new_target, site, wheel_of
@@ -36,6 +38,19 @@ class Download(bdist_wheel):
             urllib.request.urlretrieve("{url}", self.dist_dir + "/toy-1.0-py3-none-any.whl")
         except urllib.error.HTTPError:
             super().run()
+"""
+SCIKIT_BUILD = """
+build-system = {requires = ["scikit-build-core"], build-backend = "scikit_build_core.build"}
+project = {name = "toy", version = "1.0"}
+"""
+FETCHING = """cmake_minimum_required(VERSION 3.24)
+project(toy CUDA)
+include(FetchContent)
+FetchContent_Declare(size URL {url}/size.zip)
+FetchContent_MakeAvailable(size)
+add_library(add SHARED add.cu)
+target_include_directories(add PRIVATE ${{size_SOURCE_DIR}})
+install(TARGETS add DESTINATION toy)
 """
 
 
@@ -142,6 +157,7 @@ def test_a_build_that_must_download_gets_the_network_but_passes_off_no_binary(pr
             build(downloading("prebuilt.so"), target)
 
 
+@pytest.mark.extended
 def test_a_build_that_runs_out_of_memory_gets_fewer_jobs(project, target, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     monkeypatch.setenv("MAX_JOBS", "4")
@@ -150,11 +166,54 @@ def test_a_build_that_runs_out_of_memory_gets_fewer_jobs(project, target, monkey
     assert caplog.text.count("ran out of memory") == 1
 
 
+@pytest.mark.extended
 def test_a_copy_of_a_checkout_has_its_tags_and_what_lies_above_the_project(project, target):
     script = "import os\nassert [*os.popen('git describe --tags --dirty')] == [*open('../TAG')]"
     commit_all(write_files(project, {"TAG": "v7\n", "python/setup.py": setup_py(script)}))
     git(project, "tag", "v7")
     assert build(project / "python", target).exists()
+
+
+@pytest.mark.extended
+def test_a_build_that_needs_a_library_which_the_sandbox_hides_runs_without_it(project, target, tmp_path):
+    library = shutil.copy(_ctypes.__file__, tmp_path / "libhidden.so")
+    write_files(project, {"setup.py": setup_py(f"import ctypes\nctypes.CDLL('{library}')")})
+    assert build(project, target).exists()
+
+
+@pytest.mark.extended
+def test_a_git_url_is_built_with_its_submodules_also_if_setup_py_updates_them(project, target, tmp_path):
+    (tmp_path / "site").mkdir()
+    script = "import os\nassert not os.system('git submodule update --init && test -f lib/part.txt')"
+    with served(tmp_path / "site") as url:
+
+        def publish(checkout):
+            commit_all(checkout)
+            git(tmp_path / "site", "clone", "--bare", checkout, f"{checkout.name}.git")
+            git(tmp_path / "site" / f"{checkout.name}.git", "update-server-info")
+            return f"{url}/{checkout.name}.git"
+
+        git(write_files(project, {"setup.py": setup_py(script)}), "init")
+        git(project, "submodule", "add", publish(write_files(tmp_path / "part", {"part.txt": ""})), "lib")
+        with open_source(f"git+{publish(project)}#egg=toy") as source:
+            assert build_wheel(source, target).exists()
+            assert not saved_needs(Workspace(source, target, in_place=False).needs_file)  # at the first try
+
+
+@pytest.mark.extended
+def test_cmake_gets_its_download_and_compiles_for_the_targets_gpu(project, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    site = tmp_path / "site"
+    shutil.make_archive(str(site / "size"), "zip", write_files(site / "size", {"size.h": "#define SIZE 1\n"}))
+    with served(site) as url:
+        files = {
+            "pyproject.toml": SCIKIT_BUILD,
+            "CMakeLists.txt": FETCHING.format(url=url),
+            "add.cu": '#include "size.h"\n__global__ void add(int *x) { *x += SIZE; }',
+        }
+        wheel = build(write_files(project, files), new_target(tmp_path / "environment"))
+    assert [str(arch) for arch in read_archive(wheel).binaries[0].code.archs] == ["sm_90"]
+    assert "0 left" in caplog.text
 
 
 @pytest.mark.extended
