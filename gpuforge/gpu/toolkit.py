@@ -65,6 +65,7 @@ class Toolkit:
     runtime_library: str = ""  # its file's name, up to .so
     runtimes_share_state: bool = False  # whether two copies of it in one process know each other's handles
     runtime_wheel: str = ""  # how the name of its runtime's wheel starts, whose version is the toolkit's
+    release_wheels: tuple[str, ...] = ()  # likewise, of all its wheels that have the toolkit's version
     torch_library: str = ""  # the file that only a torch for these GPUs has
     torch_build: str = ""  # how the build string of conda-forge's pytorch for them starts, if it has one
     torch_version_name: str = ""  # the variable in torch/version.py that has its release

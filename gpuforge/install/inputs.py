@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from importlib.metadata import distributions
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from gpuforge.gpu.registry import vendors
 from gpuforge.toolchain.target import Target
 from gpuforge.util.digest import digest
@@ -76,3 +78,19 @@ def installed_release(name: str, target: Target) -> str:
     found = next(iter(distributions(name=name, path=list(map(str, target.import_path)))), None)
     version = found.version if found else ""
     return version.partition(".")[0] if name == "numpy" else version
+
+
+def toolkit_ceilings(requirements: Sequence[Requirement], target: Target) -> list[str]:
+    """Return constraints that hold the toolkit's own wheels, among those required, to the target's release.
+
+    The newest ones might compile code that the driver refuses, and would become the environment's toolkit.
+    """
+    if not (target.vendor and target.toolkit_release):
+        return []
+    major, minor = target.toolkit_release
+    names = (requirement.name for requirement in requirements)
+    return [
+        f"{name}<{major}.{minor + 1}"
+        for name in names
+        if name.startswith(target.vendor.toolkit.release_wheels)
+    ]

@@ -24,6 +24,7 @@ from gpuforge.gpu.frameworks import framework_of, is_vendor_package
 from gpuforge.install.candidates import Candidate
 from gpuforge.install.catalog import Pin
 from gpuforge.install.choosing import Chooser, Conflict
+from gpuforge.install.inputs import toolkit_ceilings
 from gpuforge.install.specs import UNNAMED, Request, parse_request
 from gpuforge.install.torch_release import why_not_for_torch
 from gpuforge.pypi.fetch import public_url
@@ -154,6 +155,11 @@ class Planner:
                 raise Conflict(f"{candidate.name} {candidate.version} does not fit: {reason}", needed)
         bounds = [requirement for _, requirement in self._chooser.installed_bounds()]
         constraints = [f"{bound.name}{bound.specifier}" for bound in (*bounds, *self._constraints)]
+        built = [new for new in self._chosen.values() if new.origin != "prebuilt"]
+        absent = [
+            need for new in built for need in new.requires if need.name not in self._environment.installed
+        ]
+        constraints += toolkit_ceilings(absent, self._environment.target)
         while True:
             self._follow_addresses()
             pins = self._pins()

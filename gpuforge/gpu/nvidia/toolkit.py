@@ -38,6 +38,7 @@ TOOLKIT = Toolkit(
     runtime_library="libcudart",
     runtimes_share_state=True,  # the driver holds it
     runtime_wheel="nvidia-cuda-runtime",
+    release_wheels=("nvidia-cuda-runtime", "nvidia-cuda-nvrtc", "nvidia-cuda-cupti", "nvidia-nvjitlink"),
     torch_library="libtorch_cuda.so",
     torch_build="cuda",
     torch_version_name="cuda",
