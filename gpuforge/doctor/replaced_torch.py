@@ -1,12 +1,13 @@
 """Blames torch, and not each extension, where several extensions were built for another torch."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuforge.conda.specs import spec_name
 from gpuforge.conda.version_ranges import VersionRange
 from gpuforge.facts import Artifact
-from gpuforge.loader.packages import TORCH, install
+from gpuforge.loader.packages import TORCH, install, rebuild
 from gpuforge.util.finding import Cause, Finding, Remedy
 from gpuforge.util.text import first_few
 
@@ -26,9 +27,12 @@ def blaming_torch(findings: Sequence[Finding], artifacts: Sequence[Artifact]) ->
     names = first_few(extensions)
     cause = Cause("torch-mismatch", f"{torch.label} is not the torch that {names} were built for")
     advice = f"Install the torch that they were built for, or a build of each for {torch.label}."
+    owners = [old for old in artifacts if old.label in extensions]
+    if all(old.kind == "wheel" and old.version for old in owners):
+        advice += f" `{shlex.join(rebuild(owners))}` finds or builds those."
     other_torch = Remedy(install=specs) if specs else Remedy(other_release=torch.name)
     fix = f"Run `{install(torch, *specs)}`." if specs else advice
-    others = [f"{old.name}!={old.version.partition('+')[0]}" for old in artifacts if old.label in extensions]
+    others = [f"{old.name}!={old.version.partition('+')[0]}" for old in owners]
     remedies = (other_torch, Remedy(install=tuple(others)), Remedy(advice=advice))
     return [
         replace(finding, cause=cause, fix=fix, remedies=remedies) if finding in errors else finding

@@ -3,8 +3,10 @@
 import json
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from gpuforge.facts import Artifact
+from gpuforge.facts.built_for import BuiltFor, read_built_for
 
 
 def direct_url(artifact: Artifact) -> str:
@@ -22,3 +24,16 @@ def is_from_source(artifact: Artifact) -> bool:
     """Return whether a wheel was built from a folder or a repository, which no release may replace."""
     url = direct_url(artifact)
     return bool(url) and not url.endswith(".whl")
+
+
+def source_of(artifact: Artifact) -> str:
+    """Return the folder, repository or archive that an installed wheel was built from, if recorded."""
+    if not artifact.environment:
+        return ""
+    address = direct_url(artifact)
+    if not is_from_source(artifact):
+        # A saved wheel is installed from a folder of wheels, and only gpuforge's record knows its repository.
+        recorded = (read_built_for(Path(artifact.path)) or BuiltFor()).source
+        return recorded if recorded.startswith("git+") else ""
+    is_path = address.startswith("file:") and "#" not in address
+    return unquote(urlsplit(address).path) if is_path else address

@@ -40,6 +40,7 @@ class Candidate:
     wheel: Wheel | None = None
     source: Source | None = None
     editable: bool = False
+    is_outranked: bool = False  # asked for this version, an installer would take another wheel
     direct_url: dict[str, object] = field(default_factory=dict)  # for one that did not come from an index
 
     @property

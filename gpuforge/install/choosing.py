@@ -1,7 +1,7 @@
 """Chooses the release of one package, and notes why each better one was skipped."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -122,7 +122,8 @@ class Chooser:
                 if other.is_local and not other.file_name.endswith("-any.whl"):
                     self._skip(other, f"{wheels[0].file_name} comes first")
             self.skipped.pop(wheels[0].url, None)
-            return self.candidates.of_wheel(wheels[0])
+            first = next(wheel for wheel in release.wheels if wheel.version == wheels[0].version)
+            return replace(self.candidates.of_wheel(wheels[0]), is_outranked=first != wheels[0])
         # A wheel is tied to one torch, but its other requirements are those of the sources too.
         needed = [spec for wheel in release.wheels for spec in self._needed.get(wheel.url, ())]
         if not release.sdist or any(Requirement(spec).name != "torch" for spec in needed):
@@ -139,7 +140,7 @@ class Chooser:
         """Return whether a wheel was refused, or can be without its binaries being fetched."""
         if wheel.url in self.refused:
             return True
-        torch, label = self.environment.target.torch, labelled_release(wheel.file_name)
+        torch, label = self.environment.torch, labelled_release(wheel.file_name)
         if not self.has_allowed_hash(wheel):
             self.refuse(wheel, "its hash is not in the requirements file")
         elif torch and label and (reason := other_release(label, torch)) and not _has_stable_abi(wheel):

@@ -37,6 +37,7 @@ class Environment:
         own = [folder for folder in folders if folder.is_relative_to(self.prefix)]
         self.sites = [folder for folder in own if re.fullmatch(r"(site|dist)-packages", folder.name)]
         self._folders = folders
+        self.torch = target.torch.version if target.torch else ""
 
     def check_writable(self) -> None:
         """Raise BadInput unless packages may be installed here."""
@@ -95,7 +96,7 @@ class Environment:
                 if any(remedy.framework == framework.name for remedy in finding.remedies):
                     return finding.message
         for artifact in subjects:
-            if problem := why_not_for_torch(artifact, self.target.torch, needs_proof=False):
+            if problem := why_not_for_torch(artifact, self.torch, needs_proof=False):
                 return problem
         return next(iter(self.faults(subjects).values()), "")
 

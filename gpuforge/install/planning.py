@@ -19,7 +19,7 @@ from gpuforge.advice.wheel_files import Wheel
 from gpuforge.advice.wheel_solves import FRAMEWORKS
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.facts import Artifact
-from gpuforge.facts.origins import direct_url, is_from_source
+from gpuforge.facts.origins import source_of
 from gpuforge.gpu.frameworks import framework_of, is_vendor_package
 from gpuforge.install.candidates import Candidate
 from gpuforge.install.catalog import Pin
@@ -122,8 +122,10 @@ class Planner:
     def _from_its_origin(self, request: Request) -> Request:
         """Return the request for the repository or the folder that a broken package was built from."""
         for artifact in self._environment.records.named(request.name):
-            if is_from_source(artifact) and self._environment.meets(request.requirement):
-                return replace(request, address=direct_url(artifact), editable=bool(artifact.project))
+            if (source := source_of(artifact)) and self._environment.meets(request.requirement):
+                return replace(
+                    request, address=parse_request(source).address, editable=bool(artifact.project)
+                )
         return request
 
     def _from_address(self, request: Request) -> Candidate:
@@ -285,9 +287,7 @@ class Planner:
             if not (candidate.wheel and artifact.binaries):
                 continue
             needs_proof = candidate.origin == "prebuilt" and not candidate.direct_url
-            fault = faults.get(artifact) or why_not_for_torch(
-                artifact, self._environment.target.torch, needs_proof
-            )
+            fault = faults.get(artifact) or why_not_for_torch(artifact, self._environment.torch, needs_proof)
             if fault:
                 self._refuse(candidate, candidate.wheel, fault)
                 has_refused = True

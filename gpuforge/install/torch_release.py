@@ -13,8 +13,7 @@ from gpuforge.facts import Artifact
 from gpuforge.facts.built_for import read_built_for
 from gpuforge.loader.packages import TORCH
 from gpuforge.pypi.installed import valid_requirements
-from gpuforge.toolchain.target import Torch
-from gpuforge.util.versions import show
+from gpuforge.util.versions import dotted
 
 _LABEL = re.compile(r"(?<![a-oq-z])(?:torch|pt)_?([12])\.?(\d\d?)")  # as in +cu12torch2.4 and +pt24cu121
 UNDECLARED = "it uses torch's C++ ABI, and does not say for which release"
@@ -26,8 +25,8 @@ def labelled_release(text: str) -> str:
     return f"{match[1]}.{match[2]}" if match else ""
 
 
-def why_not_for_torch(artifact: Artifact, torch: Torch | None, needs_proof: bool) -> str:
-    """Return why a package on torch's C++ ABI is not for this torch, or nothing.
+def why_not_for_torch(artifact: Artifact, torch: str, needs_proof: bool) -> str:
+    """Return why a package on torch's C++ ABI is not for that version of torch, or nothing.
 
     With `needs_proof`, it is not enough that nothing speaks against it.
     """
@@ -40,9 +39,9 @@ def why_not_for_torch(artifact: Artifact, torch: Torch | None, needs_proof: bool
     return other_release(built_for, torch)
 
 
-def other_release(built_for: str, torch: Torch) -> str:
+def other_release(built_for: str, torch: str) -> str:
     """Return a sentence if that release is not this torch's, or else nothing."""
-    installed = show(release_of(torch.version)[:2])
+    installed = dotted(release_of(torch)[:2])
     if built_for == installed:
         return ""
     return f"it was built for torch {built_for}, and the environment has {installed}"
@@ -63,5 +62,5 @@ def _declared_release(artifact: Artifact) -> str:
             if len(release) < 2 or clause.operator not in ("==", "===", "~=", ">="):
                 continue
             if f"{release[0]}.{release[1] + 1}" not in requirement.specifier:
-                return show(release)
+                return dotted(release)
     return ""

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib.metadata import distributions
+from itertools import takewhile
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -44,7 +45,7 @@ class Transaction:
         self._saved: dict[Path, Path] = {}
         self._watched: list[Path] = []
         self._before: set[Path] = set()  # all that was in the watched folders
-        self._new: list[Path] = []  # what may appear outside them
+        self._new: set[Path] = set()  # what may appear outside them
 
     def __enter__(self) -> "Transaction":
         return self
@@ -81,6 +82,7 @@ class Transaction:
         if not self._backup:
             self._watched = [*environment.sites, prefix / "bin", *prefix.glob("local/bin")]
             self._before = {*_walk(self._watched), *prefix.iterdir()}
+            self._new.add(prefix / ".lock")  # uv's
             self._backup = Path(tempfile.mkdtemp(prefix=".gpuforge-undo-", dir=site.parent))
         files = {*(prefix / "bin").glob("*")}  # a new wheel's scripts may take any of these names
         for name in replaced:
@@ -111,7 +113,7 @@ class Transaction:
             if file in self._saved or file in self._new or (is_watched and file not in self._before):
                 continue
             if not os.path.lexists(file):
-                self._new += [file, *(folder for folder in file.parents if not folder.exists())]
+                self._new |= {file, *takewhile(lambda folder: not folder.exists(), file.parents)}
             elif file.is_symlink() or not file.is_dir():
                 copy = self._backup / str(len(self._saved))
                 try:
@@ -122,7 +124,7 @@ class Transaction:
 
     def _undo(self) -> None:
         for path in sorted({*_walk(self._watched), *self._new} - self._before, reverse=True):
-            with suppress(FileNotFoundError):
+            with suppress(OSError):  # whatever is left, the saved files must go back
                 if path.is_dir() and not path.is_symlink():
                     path.rmdir()
                 else:
@@ -170,8 +172,7 @@ def _install(added: Sequence[Candidate], environment: Environment, catalog: Cata
             (scratch / wheel.file_name).symlink_to(wheel.path)
             local.append(line)
             continue
-        # Only its hash or its address tells a wheel from the others of its version.
-        if candidate.direct_url or (candidate.known_metadata and not wheel.sha256):
+        if candidate.direct_url or candidate.is_outranked:
             line = f"{wheel.name} @ {catalog.reader.with_login(wheel.url)}"
         remote.append(f"{line} --hash=sha256:{wheel.sha256}" if wheel.sha256 else line)
     again = [f"--reinstall-package={new.name}" for new in added if new.name in environment.installed]

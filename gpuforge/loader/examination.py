@@ -70,7 +70,7 @@ def examine_environment(
 
     It is examined as if the archives `added` had taken the place of the packages `dropped`.
     """
-    survey = _survey(prefix, installed, system, added, dropped)
+    survey, files = _survey(prefix, installed, system, added, dropped)
     artifacts = survey.packages.artifacts
     selection = select_builds(survey.packages)
     result = _examine(survey, artifacts, selection.unselected, has_gpu)
@@ -88,7 +88,7 @@ def examine_environment(
     if (driver := survey.python.find(name)) and checks.is_stub(driver.library):
         result.add(None, checks.stub_finding(name, driver.library, driver.origin, driver.route, system))
     result.paths = [
-        *survey.files.tried,
+        *files.tried,
         *(artifact.project for artifact in artifacts if artifact.project),
     ]
     return result
@@ -103,7 +103,7 @@ def examine_only(
     dropped: Sequence[Artifact] = (),
 ) -> Examination:
     """Return the faults in loading just the `subjects`, in an environment as for `examine_environment`."""
-    survey = _survey(prefix, installed, system, added, dropped)
+    survey, _ = _survey(prefix, installed, system, added, dropped)
     selection = select_builds(survey.packages)
     result = _examine(survey, subjects, selection.unselected)
     for artifact, finding in selection.findings:
@@ -117,7 +117,7 @@ def _survey(
     system: System,
     added: Sequence[Artifact],
     dropped: Sequence[Artifact],
-) -> Survey:
+) -> tuple[Survey, Installed]:
     artifacts = [*(artifact for artifact in installed if artifact not in dropped), *added]
     if added or dropped:
         files: Installed = Changed(
@@ -125,7 +125,7 @@ def _survey(
         )
     else:
         files = Installed(prefix, artifacts, system.is_this_machine, system.library_path)
-    return Survey(files, system, Packages(artifacts, system.processor))
+    return Survey(files, system, Packages(artifacts, system.processor)), files
 
 
 def examine_packages(

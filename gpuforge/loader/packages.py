@@ -16,6 +16,7 @@ from gpuforge.conda.version_ranges import VersionRange
 from gpuforge.facts import Artifact
 from gpuforge.facts.environments import outside_folders, site_folders
 from gpuforge.facts.modules import module_files
+from gpuforge.facts.origins import source_of
 from gpuforge.gpu.frameworks import is_vendor_package
 
 TORCH = ("torch", "pytorch", "libtorch")
@@ -226,8 +227,13 @@ def other_build(artifact: Artifact, wanted: str) -> str:
     advice = f"Install a build of {artifact.name} {wanted}."
     if artifact.kind == "conda":
         return f"{advice} `{upgrade(artifact)}` may find one."
-    flags = ("--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation", "--no-binary")
-    spec = f"{artifact.name}=={artifact.version.partition('+')[0]}"
-    return (
-        f"{advice} If its source is published, `{install(artifact, *flags, artifact.name, spec)}` makes one."
-    )
+    return f"{advice} `{shlex.join(rebuild([artifact]))}` finds or builds one."
+
+
+def rebuild(artifacts: Sequence[Artifact]) -> tuple[str, ...]:
+    """Return the `gpuforge install` that replaces wheels, from the sources that they were built from."""
+    words = ["gpuforge", "install"]
+    for artifact in artifacts:
+        words += ["-e", artifact.project] if artifact.project else [source_of(artifact) or artifact.name]
+    prefix = artifacts[0].environment
+    return (*words, "-p", prefix) if prefix else tuple(words)

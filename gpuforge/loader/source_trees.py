@@ -1,5 +1,6 @@
 """Fits a finding's fix to a package that Python imports from its source tree."""
 
+import shlex
 from dataclasses import replace
 
 from gpuforge.facts import Artifact
@@ -13,10 +14,10 @@ def with_rebuild(finding: Finding, artifact: Artifact) -> Finding:
     kept = tuple(
         remedy for remedy in finding.remedies if name not in (*remedy.reinstall, remedy.other_release)
     )
-    if kept == finding.remedies and f"{name}=={artifact.version.partition('+')[0]}" not in finding.fix:
+    reinstalls = (f"{name}=={artifact.version.partition('+')[0]}", "`gpuforge install ")
+    if kept == finding.remedies and not any(way in finding.fix for way in reinstalls):
         return finding
     advice = f"Delete the build folder of {name} in {artifact.project}, and build it again"
-    if artifact.version:  # it has a record, so pip installed it
-        command = packages.install(artifact, "--no-deps", "--no-build-isolation", "-e", artifact.project)
-        advice += f" with `{command}`"
+    if artifact.version:  # it has a record, so an installer put it there
+        advice += f" with `{shlex.join(packages.rebuild([artifact]))}`"
     return replace(finding, fix=f"{advice}.", remedies=(Remedy(advice=f"{advice}."), *kept))

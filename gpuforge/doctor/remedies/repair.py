@@ -4,6 +4,8 @@ import logging
 import os
 import shlex
 import shutil
+import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -57,7 +59,7 @@ def _runnable(commands: Commands) -> Commands:
     """Return the commands, with gpuforge's own uv or micromamba in place of one that is not on PATH."""
     runnable = []
     for installer, *arguments in commands:
-        if "/" not in installer and not shutil.which(installer):
+        if "/" not in installer and installer != "gpuforge" and not shutil.which(installer):
             installer = program("uv" if installer == "uv" else "micromamba")
         runnable.append((installer, *arguments))
     return tuple(runnable)
@@ -87,6 +89,10 @@ def _save_versions(prefix: Path, plan: FixPlan) -> Path:
 def _run(plan: FixPlan, undo: str) -> None:
     for command in plan.commands:
         _log.info("running %s", redact(shlex.join(command)))
+        if command[0] == "gpuforge":  # it shows a build's progress, and undoes its own failure
+            if subprocess.run([sys.executable, "-P", "-m", *command], stdout=2).returncode:
+                raise GpuforgeError(f"{shlex.join(command)} failed", "Its own message is above.")
+            continue
         try:
             done = capture(command, os.environ | {"PIP_NO_INPUT": "1"})
             problem = "\n".join((done.stderr or done.stdout).splitlines()[-_LINES_SHOWN:])

@@ -15,12 +15,15 @@ from gpuforge.doctor.remedies.trial import Trial
 from gpuforge.doctor.remedies.wheels import WheelSolver, is_of_toolkit
 from gpuforge.doctor.results import FixPlan, PackageChange
 from gpuforge.facts import Artifact
+from gpuforge.facts.built_for import read_built_for
 from gpuforge.facts.environments import importable_packages, outside_folders
-from gpuforge.facts.origins import is_from_source
-from gpuforge.loader.packages import TORCH, Packages, uses_uv
+from gpuforge.facts.origins import is_from_source, source_of
+from gpuforge.gpu.frameworks import framework_of
+from gpuforge.loader.packages import TORCH, Packages, is_pixi_environment, rebuild, uses_uv
 from gpuforge.util.finding import Finding, Remedy
 from gpuforge.util.secrets import redact
 from gpuforge.util.text import first_few
+from gpuforge.util.versions import show
 
 _CHEAP = 200 << 20  # what may be downloaded to confirm a remedy that a rule is sure of
 _BUDGET, _THOROUGH_BUDGET = 400 << 20, 4 << 30  # for all the releases that are read
@@ -58,6 +61,8 @@ class Search:
         lead = errors[0]
         if outcome := self._without_outside_folder(errors):
             return outcome
+        if plan := self._built_again(errors):
+            return Outcome(f"Run `{redact(plan.command)}`. {plan.caveat}", redact(plan.command), plan)
         for move_others in (False, True):
             for remedy in lead.remedies:
                 if remedy.shell:
@@ -77,6 +82,40 @@ class Search:
             advice = ["Keep these packages in separate environments." if "`" in lead.fix else lead.fix]
         reasons = "; ".join(dict.fromkeys((*self._refuted, *self._doubts)))
         return Outcome(f"{' '.join(advice)} No release was found that fixes it: {reasons}.")
+
+    def _built_again(self, errors: Sequence[Finding]) -> FixPlan | None:
+        """Return the plan that has `gpuforge install` fit extensions to this torch, if they have sources."""
+        labels = {error.package for error in errors}
+        owners = [old for old in self._packages.artifacts if old.label in labels]
+        if (
+            not owners
+            or not all(map(_is_about_torch, errors))
+            or is_pixi_environment(Path(self._trial.prefix))
+        ):
+            return None
+        for old in owners:
+            is_ours = old.kind == "wheel" and old.version and Path(old.path).parent not in self._outside
+            if not (is_ours and any(binary.torch_abi for binary in old.binaries)) or framework_of(old.name):
+                return None
+        prebuilt = [old for old in owners if not (source_of(old) or self._wheels.has_sdist(old.name))]
+        others = (f"{old.name}!={old.version.partition('+')[0]}" for old in prebuilt)
+        if prebuilt == owners or not all(map(self._wheels.offers, others)):
+            return None
+        changes = tuple(PackageChange(old.name, old.version, old.version) for old in owners)
+        command = (*rebuild(owners), *self._machine_flags(owners))
+        names = first_few([old.name for old in owners])
+        caveat = f"It builds {names} again, unless a wheel for this torch exists."
+        return FixPlan(errors[0].summary, changes, (command,), (), caveat)
+
+    def _machine_flags(self, extensions: Sequence[Artifact]) -> list[str]:
+        """Return the flags for a described machine or, with no GPU, for those that the extensions serve."""
+        machine = self._trial.machine
+        if machine.gpus and self._trial.system.is_this_machine:
+            return []
+        records = filter(None, (read_built_for(Path(old.path)) for old in extensions))
+        gpus = list(map(str, machine.gpus)) or [arch for record in records for arch in record.architectures]
+        flags = ["--gpu", ",".join(dict.fromkeys(gpus))] if gpus else []
+        return [*flags, "--driver", show(machine.driver)] if machine.gpus and machine.driver else flags
 
     def _without_outside_folder(self, errors: Sequence[Finding]) -> Outcome | None:
         """Return the command that drops a folder from Python's path, if the copy that it hides is sound."""
@@ -310,6 +349,16 @@ class Search:
         return WheelSolver(
             Path(self._trial.prefix), self._packages, self._trial.machine, with_uv, self._scratch
         )
+
+
+def _is_about_torch(error: Finding) -> bool:
+    """Return whether the error is that a package does not suit the installed torch."""
+    if error.rule == "broken-requirement":
+        return error.requirement in TORCH
+    # Where torch lacks a vendor's library altogether, it is torch that must change.
+    if any(remedy.framework for remedy in error.remedies):
+        return False
+    return error.rule in ("torch-mismatch", "runtime-version")
 
 
 def _in_short(plan: FixPlan) -> str:

@@ -5,6 +5,7 @@ has counts like any other, and the environment's Python is never run.
 """
 
 import re
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
@@ -16,7 +17,7 @@ from packaging.version import Version
 
 from gpuforge.advice.frameworks import Release, newest_that_runs, toolkit_major
 from gpuforge.advice.wheel_files import Wheel
-from gpuforge.advice.wheel_solves import FRAMEWORKS, WheelChecker, belongs_to, name_in
+from gpuforge.advice.wheel_solves import FRAMEWORKS, WheelChecker, belongs_to, name_in, resolve_releases
 from gpuforge.doctor.remedies.changes import Candidate, Changes
 from gpuforge.errors import BadInput
 from gpuforge.facts import Artifact
@@ -60,6 +61,11 @@ class WheelSolver:
     def offers(self, spec: str) -> bool:
         alone = WheelChecker(options=[*self._options, "--no-deps"])
         return not isinstance(alone.resolve((spec,), self._machine, self._python), str)
+
+    def has_sdist(self, name: str) -> bool:
+        """Return whether an index has the project's sources. No setup.py runs to find out."""
+        options = ["--no-deps", "--no-binary=:all:", f"--python={sys.executable}", *self._options]
+        return not isinstance(resolve_releases([name], [*options, f"--python-version={self._python}"]), str)
 
     def not_offered(self, wanted: str) -> str:
         # A source archive is never built to find out, and an installer may well succeed with one.

@@ -185,7 +185,7 @@ def test_an_extension_gets_torchs_libraries_with_no_run_path(env):
         ),
         (GET_DEVICE, "torch==2.8.*", "Run `ENV-pip install 'torch==2.8.*'`"),
         (OLD_STRING, "torch", "a torch with the pre-cxx11 string ABI"),
-        (OLD_STRING, "torch", "--no-build-isolation --no-binary ext ext==1.0`"),
+        (OLD_STRING, "torch", "`gpuforge install ext -p "),
     ],
 )
 def test_an_extension_for_another_torch_is_named(env, symbol, requires, expected):

@@ -1,0 +1,234 @@
+"""`install` with the real uv, on toy wheels and projects."""
+
+import json
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpuforge import api
+from gpuforge.conda.tools import program
+from gpuforge.install.specs import parse_request, read_wanted
+from tests.gpuforge.install.toy_index import BOTH, NEW, OLD, ToyIndex
+from tests.server import served
+from tests.support import GPUFORGE, commit_all, git, run, wait_until
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(program('uv')).parent}{os.pathsep}{os.environ['PATH']}")
+    settings = {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "", "UV_NO_CONFIG": "1"}
+    for name, value in (settings | {"UV_CACHE_DIR": str(tmp_path / "uv")}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("gpuforge.install.store.KEPT_WHEELS", tmp_path / "kept")
+    return ToyIndex(tmp_path)
+
+
+def reasons(result):
+    return {file.file.rpartition("-py3")[0] or file.file: file.reason for file in result.skipped}
+
+
+@pytest.mark.parametrize(
+    ("text", "requirement", "address"),
+    [
+        ("Flash_Thing[a] >= 1 ; os_name == 'posix'", 'Flash_Thing[a]>=1; os_name == "posix"', ""),
+        ("x[a] @ git+ssh://git@example.com/x.git@v1", "x[a]", "git+ssh://git@example.com/x.git@v1"),
+        ("git+https://example.com/x#egg=x", "x", "git+https://example.com/x#egg=x"),
+        (
+            "https://example.com/x-1%2Bcu12-py3-none-any.whl",
+            "x",
+            "https://example.com/x-1%2Bcu12-py3-none-any.whl",
+        ),
+        ("/usr[dev]", "unnamed-project[dev]", "file:///usr"),
+    ],
+)
+def test_specs_are_read_as_people_type_them(text, requirement, address):
+    request = parse_request(text)
+    assert (str(request.requirement), request.address) == (requirement, address)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("x=1.0", "Write x==1.0"),
+        ("./lost", "no file or folder"),
+        ("-r r.txt", "includes itself"),
+        ("--user", "--user"),
+    ],
+)
+def test_a_bad_line_is_named_with_its_place(tmp_path, line, message):
+    (tmp_path / "r.txt").write_text(f"# first\n{line}\n")
+    with pytest.raises(api.BadInput, match=f"(?s)r.txt, line 2: .*{message}"):
+        read_wanted((), (), [tmp_path / "r.txt"], (), ())
+
+
+@pytest.mark.slow
+class TestPrebuilt:
+    def test_a_requirements_file_is_installed_with_ordinary_records(self, index):
+        index.wheel("app", "1", "helper; extra == 'more'", extras=["more"])
+        for version in "12":
+            index.wheel("helper", version)
+        (index.folder / "pins.txt").write_text("helper<2\n")
+        (index.folder / "inner.txt").write_text(
+            "-f 'the wheels'\napp[more] \\\n ==1  # why\nx; os_name=='nt'"
+        )
+        (index.folder / "r.txt").write_bytes(b"\xef\xbb\xbf-r inner.txt\r\n-c pins.txt\r\n")
+        result = index.install(requirements=index.folder / "r.txt", find_links=())
+        assert index.versions() == {"app-1", "helper-1"} and result.imported == ("app",)
+        assert not list(index.site.glob("*/direct_url.json"))
+        run(sys.executable, "-m", "pip", "--python", index.prefix, "uninstall", "-y", "app", "helper")
+        assert not index.versions()
+
+    def test_a_file_with_another_hash_is_refused(self, index):
+        index.wheel("app", "1")
+        (index.folder / "r.txt").write_text(f"app==1 \\\n  --hash=sha256:{'0' * 64}\n")
+        with pytest.raises(api.GpuforgeError, match="its hash is not in the requirements file"):
+            index.install(requirements=index.folder / "r.txt")
+
+    @pytest.mark.parametrize("is_remote", [False, True])
+    def test_of_one_versions_wheels_the_one_for_this_torch_is_taken(self, index, is_remote):
+        index.given(index.torch("2.11.0"))
+        index.extension("ext", "1+torch2.12", BOTH, "torch")
+        index.extension("ext", "1", BOTH, "torch==2.10.*", build="4-")
+        index.extension("ext", "1", BOTH, "torch>=2", build="3-")
+        index.extension("ext", "1", OLD, "torch==2.11.*", build="2-")
+        index.extension("ext", "1", NEW, "torch==2.11.*", build="1-")
+        with served(index.files) as address:
+            result = index.install("ext", find_links=address if is_remote else index.files)
+        assert "Tag: 1-" in (index.site / "ext-1.dist-info/WHEEL").read_text()
+        why = reasons(result)
+        assert why["ext-1+torch2.12"] == "it was built for torch 2.12, and the environment has 2.11"
+        assert why["ext-1-4"] == "it requires torch==2.10.*, and the environment has 2.11.0"
+        assert "does not say for which release" in why["ext-1-3"]
+        assert "does not have c10::old" in why["ext-1-2"]
+
+    def test_a_healthy_package_stays_and_a_broken_one_is_replaced(self, index):
+        index.given(index.torch("2.11.0"), index.wheel("app", "1"), index.extension("ext", "1", OLD, "torch"))
+        index.wheel("app", "2")
+        index.extension("ext", "2", NEW, "torch==2.11.0")
+        app, ext = index.install("app", "ext").packages
+        assert (app.action, ext.action) == ("leave", "replace") and "another torch" in ext.reason
+        assert index.versions() == {"torch-2.11.0", "app-1", "ext-2"}
+
+    def test_a_conflict_changes_nothing_and_its_command_works(self, index):
+        index.given(index.torch("2.10.0"), index.extension("vision", "1", OLD, "torch==2.10.0"))
+        index.torch("2.11.0")
+        index.extension("vision", "2", NEW, "torch==2.11.0")
+        index.extension("ext", "1", NEW, "torch==2.11.0")
+        before, specs = index.snapshot(), ["ext"]
+        for cause in ("it requires torch==2.11.0", "the installed vision 1 requires torch==2.10.0"):
+            with pytest.raises(api.GpuforgeError, match=cause) as refusal:
+                index.install(*specs)
+            assert index.snapshot() == before
+            words = shlex.split(refusal.value.fix.partition("gpuforge install ")[2])
+            specs = words[: words.index("-p")]
+        index.install(*specs)
+        assert index.versions() == {"torch-2.11.0", "vision-2", "ext-1"}
+
+    def test_a_conflict_further_down_names_the_package_in_the_way(self, index):
+        index.given(index.wheel("base", "1"))
+        index.wheel("base", "2")
+        index.wheel("middle", "1", "base>=2")
+        index.wheel("app", "1", "middle")
+        with pytest.raises(api.GpuforgeError, match=r"(?s)requires base>=2.*install app 'base>=2'"):
+            index.install("app")
+        index.install("app", "base")
+        assert index.versions() == {"app-1", "middle-1", "base-2"}
+
+    def test_a_failed_import_brings_back_all_that_was_replaced(self, index):
+        shared = {"shared/notes.txt": "first"}
+        index.given(index.torch("2.10.0"), index.wheel("app", "1"), index.wheel("other", "1", files=shared))
+        index.evaluate("app", "app")
+        index.torch("2.11.0")
+        files = {
+            "shared/notes.txt": "second",
+            "app-2.data/data/share/app/x": "",
+            "app-2.data/scripts/app": "",
+        }
+        index.wheel("app", "2", code="raise ValueError('no')", files=files)
+        before = index.snapshot()
+        with pytest.raises(api.GpuforgeError, match=r"`import app` raises ValueError in .*: no"):
+            index.install("torch==2.11.0", "app==2")
+        assert index.snapshot() == before
+
+    def test_ctrl_c_leaves_the_environment_as_it_was(self, index):
+        index.given(index.wheel("app", "1"))
+        mark = index.folder / "importing"
+        index.wheel("app", "2", code=f"open({str(mark)!r}, 'w'); import time; time.sleep(100)")
+        before = index.snapshot()
+        command = [*GPUFORGE, "install", "app==2", "-p", index.prefix, "--gpu", "none", "-f", index.files]
+        with subprocess.Popen(command) as process:
+            wait_until(mark.exists, "the import starts")
+            process.send_signal(signal.SIGTERM)
+        assert process.returncode and index.snapshot() == before
+
+    def test_a_missing_driver_is_no_failure_on_a_machine_without_a_gpu(self, index):
+        if api.doctor("", prefix=index.prefix).machine.gpus:
+            pytest.skip("this machine has a GPU")
+        index.wheel("app", "1", code="raise OSError('libcuda.so.1: cannot open shared object file')")
+        assert "without a GPU's driver" in index.install("app", gpus="h100").warnings[0]
+
+    def test_saved_wheels_install_when_the_index_is_out_of_reach(self, index, monkeypatch):
+        index.wheel("app", "1")
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            monkeypatch.delenv("PIP_NO_INDEX")
+            monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+            monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+            flags = ["-p", index.prefix, "--gpu", "none", "--find-links", index.files, "--json"]
+            result = json.loads(run(*GPUFORGE, "install", "app", *flags).stdout)
+            with pytest.raises(api.BadInput, match="an index cannot be reached"):
+                index.install("other")
+        assert result["packages"][0]["origin"] == "prebuilt" and "no network" in result["warnings"][0]
+
+    def test_an_unknown_name_is_bad_input(self, index):
+        with pytest.raises(api.BadInput, match="no index has lost==3 for Python"):
+            index.install("lost==3")
+
+
+@pytest.mark.slow
+class TestSources:
+    def test_torch_goes_first_and_a_source_only_requirement_is_built_against_it(self, index):
+        index.torch("2.11.0")
+        index.wheel("app", "1", "kernels<3")
+        index.wheel("kernels", "1")
+        for version in "23":
+            index.sdist("kernels", version, "torch")
+        assert index.install("app", "torch", dry_run=True).deferred == ("app",) and not index.versions()
+        result = index.install("app", "torch", output=index.folder / "saved")
+        assert index.versions() == {"torch-2.11.0", "app-1", "kernels-2"}
+        assert index.evaluate("kernels", "kernels.BUILT_WITH") == "2.11.0"
+        assert reasons(result) == {"kernels-1": "it is older than 2, which can be built"}
+        assert {path.name.partition("-")[0] for path in result.saved} == {"torch", "app", "kernels"}
+
+    def test_a_conflict_is_found_before_the_build(self, index):
+        index.given(index.torch("2.11.0"))
+        with pytest.raises(api.GpuforgeError, match=r"it requires torch>=3"):
+            index.install(index.project("broken", "1", "torch>=3"))
+
+    def test_a_repository_is_recorded_and_its_wheel_is_kept(self, index):
+        index.given(index.torch("2.11.0"))
+        commit_all(folder := index.project("kernels", "1", "torch"))
+        spec, commit = f"git+{folder.as_uri()}", git(folder, "rev-parse", "HEAD").stdout.strip()
+        assert [index.install(spec).packages[0].origin for _ in range(2)] == ["built", "installed"]
+        pip = [sys.executable, "-m", "pip", "--python", index.prefix]
+        assert f"kernels @ {spec}@{commit}" in run(*pip, "freeze").stdout
+        run(*pip, "uninstall", "-y", "kernels")
+        assert not list(index.site.glob("kernels*"))
+        assert index.install(spec).packages[0].origin == "kept"
+
+    def test_doctor_has_extensions_built_again_after_a_torch_upgrade(self, index, monkeypatch):
+        monkeypatch.delenv("GPUFORGE_DOCTOR_OFFLINE")
+        index.given(index.torch("2.11.0"), index.extension("ext", "1", OLD, "torch"))
+        folder = index.project("ext", "1", "torch")
+        origin = {"url": folder.as_uri(), "dir_info": {}}
+        (index.site / "ext-1.dist-info/direct_url.json").write_text(json.dumps(origin))
+        (fault,) = api.doctor(prefix=index.prefix, gpu="none").faults
+        assert shlex.split(fault.command) == ["gpuforge", "install", str(folder), "-p", str(index.prefix)]
+        assert api.doctor(prefix=index.prefix, gpu="none", fix=True).ok
+        assert index.evaluate("ext", "ext.BUILT_WITH") == "2.11.0"
