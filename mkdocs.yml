@@ -63,6 +63,7 @@ nav:
       - reference/commands.md
       - reference/api.md
       - reference/json.md
+      - reference/install.md
       - reference/rules.md
       - reference/verdicts.md
       - reference/running.md

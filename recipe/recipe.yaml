@@ -525,6 +525,7 @@ outputs:
         - psutil >=6
         - py-rattler >=0.26,<0.27
         - pyproject_hooks >=1.2
+        - python-uv >=0.7
         - pyyaml >=6
         - remotezip >=0.12.3
         - requests >=2.31
