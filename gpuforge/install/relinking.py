@@ -19,7 +19,7 @@ from gpuforge.facts import Artifact, Binary
 from gpuforge.facts.environments import site_folders
 from gpuforge.facts.members import read_members
 from gpuforge.gpu.toolkit import LibraryWheel
-from gpuforge.loader.manylinux import is_manylinux, too_new_versions
+from gpuforge.loader.manylinux import is_manylinux
 from gpuforge.loader.survey import TORCH_LIBRARY
 from gpuforge.toolchain import Toolchain
 from gpuforge.util.cache import cache_folder
@@ -73,13 +73,11 @@ class Relinker:
     def relink(self, linked: Linked) -> None:
         """Give one binary its lasting run path, and copy the libraries that it needs."""
         binary = linked.binary
-        too_new = {version.library for version in too_new_versions(binary, self._target.glibc)}
         folders: list[Path] = []
         renames = []
         for needed in binary.needed:
             name = _COPY_MARK.sub("", Path(needed).name)
-            # libstdc++ is copied too, if a machine with this glibc may have only an older one.
-            is_copied = name in too_new or bool(_COPY_MARK.search(needed))
+            is_copied = _COPY_MARK.search(needed)  # by an earlier editable build
             found = None if is_copied else self._lasting_folders(name, needed, linked)
             if found is None and (original := self._in_toolchain(name)):
                 name, found = self._copy(name, original), [self._site / self._copies.name]
@@ -104,7 +102,7 @@ class Relinker:
         """Return the folders to search for a library, which may be none, or None if it must be copied."""
         if own := [other.place.parent for other in self._own if other.place.name == name]:
             return [linked.place.parent if linked.place.parent in own else own[0]]
-        if is_manylinux(name):
+        if is_manylinux(name):  # a second libstdc++ beside torch's would crash the process
             return []
         torch = self._target.torch
         in_environment = self._is_conda and (self._prefix / "lib" / name).exists()

@@ -1,7 +1,6 @@
 """A built wheel works without the toolchain and the environment that it was built with."""
 
 import shutil
-import zipfile
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -107,16 +106,12 @@ def test_an_extension_requires_its_torch_release_and_shares_torchs_openmp(toolch
     )
 
 
-def test_a_libstdcxx_that_is_too_new_for_such_a_machine_is_copied(toolchain, tmp_path):
-    toolchain.target = replace(toolchain.target, machine=replace(toolchain.target.machine, glibc=(2, 28)))
+def test_libstdcxx_is_never_copied(toolchain, tmp_path):
     versions = "GLIBCXX_3.4.99 { newer; };"
     newer = library(toolchain.prefix / "lib/libstdc++.so.6", defining("newer"), versions=versions)
     library(tmp_path / "tree/ext.so", calling("newer"), newer, rpath=newer.parent)
 
-    zipfile.ZipFile(_portable(tmp_path / "tree", toolchain)).extractall(tmp_path / "unpacked")
-
-    shutil.rmtree(toolchain.prefix)
-    assert _call(tmp_path / "unpacked/ext.so", toolchain.target) == "42"
+    assert _facts(_portable(tmp_path / "tree", toolchain)) == ([], {"ext.so": []})
 
 
 def test_an_editable_install_relinks_what_it_builds_and_nothing_else(toolchain, tmp_path, monkeypatch):
