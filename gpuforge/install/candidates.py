@@ -117,7 +117,7 @@ class Candidates:
         if made and not (made.origin == "kept" and made.wheel and made.wheel.url in refused):
             return made
         try:
-            source = self._cleanup.enter_context(open_source(address, self._target.python))
+            source = self._cleanup.enter_context(open_source(address, self._catalog.flags))
         except BadInput as error:
             if made or not (_NO_NETWORK.search(error.cause) and (last := self.last_kept(spec))):
                 raise

@@ -7,7 +7,7 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -61,15 +61,15 @@ def absolute_spec(spec: str) -> str:
 
 
 @contextmanager
-def fetched(spec: str, python: Path | None = None, index_flags: Sequence[str] = ()) -> Iterator[Release]:
-    """Give the release, in a temporary folder. `python` and `index_flags` are those of `find_sdist`."""
+def fetched(spec: str) -> Iterator[Release]:
+    """Give the release, in a temporary folder."""
     logging.getLogger(__name__).info("Fetching %s...", public_url(spec))
     spec = re.sub(r"(?<=[#&])egg=[^&]*&|[#&]egg=[^&]*$", "", spec)  # pip's old way to give the name
     address, subfolder = [*re.split("[#&]subdirectory=", spec, maxsplit=1), ""][:2]
     with tempfile.TemporaryDirectory(prefix="gpuforge-from-") as name:
         scratch = Path(name).resolve()
         if not _ADDRESS.match(address.removeprefix("git+")):
-            sdist = find_sdist(address, _FORMS, python, index_flags)
+            sdist = find_sdist(address, _FORMS)
             release = replace(_from_archive(sdist.url, sdist.sha256, scratch), version=sdist.version)
         elif _ARCHIVE.search(re.split("[?#]", address)[0]):
             url, _, checksum = address.partition("#sha256=")

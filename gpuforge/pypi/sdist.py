@@ -6,7 +6,6 @@ import re
 import sys
 import tempfile
 import tomllib
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,11 +25,8 @@ class Sdist:
     version: str
 
 
-def find_sdist(text: str, usage: str, python: Path | None = None, index_flags: Sequence[str] = ()) -> Sdist:
-    """Return the newest sdist that meets a requirement. `usage` is the advice for a text that is none.
-
-    The sdist must allow that `python`, by default this one. `index_flags` are uv's, for more indexes.
-    """
+def find_sdist(text: str, usage: str) -> Sdist:
+    """Return the newest sdist that meets a requirement. `usage` is the advice for a text that is none."""
     try:
         requirement = Requirement(text)
     except InvalidRequirement:
@@ -44,9 +40,9 @@ def find_sdist(text: str, usage: str, python: Path | None = None, index_flags: S
             "--no-deps",
             "--no-binary=:all:",
             "--format=pylock.toml",
-            f"--python={python or sys.executable}",
+            f"--python={sys.executable}",
         )
-        done = run_uv("pip", "compile", listing.name, *flags, *pip_indexes(), *index_flags)
+        done = run_uv("pip", "compile", listing.name, *flags, *pip_indexes())
     if done.returncode:
         raise BadInput(
             f"found no sdist of {text}: {' '.join(done.stderr.split())}",

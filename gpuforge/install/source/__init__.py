@@ -1,12 +1,11 @@
 """Builds a wheel from a project's sources, with an environment's own Python and torch."""
 
-from gpuforge.install.source.building import BuildPlan, build_editable, build_wheel, metadata_of, plan
+from gpuforge.install.source.building import build_editable, build_wheel, metadata_of
 from gpuforge.install.source.metadata import Metadata
 from gpuforge.install.source.opening import Source, open_source
 from gpuforge.install.source.progress import Progress, UnitsDone, log_progress
 
 __all__ = [
-    "BuildPlan",
     "Metadata",
     "Progress",
     "Source",
@@ -16,5 +15,4 @@ __all__ = [
     "log_progress",
     "metadata_of",
     "open_source",
-    "plan",
 ]

@@ -111,13 +111,18 @@ def _variables(workspace: Workspace, needs: Needs, toolchain: Toolchain | None, 
     if is_sandboxed(needs):
         variables["HOME"] = str(workspace.home)
         variables = {name: value for name, value in variables.items() if not name.startswith("XDG_")}
+    # Nothing is written into the environment. But uv installs no bytecode, without which torch loads slowly.
+    torch = workspace.target.torch
+    if torch and not any(torch.folder.glob("__pycache__/__init__.*")):
+        variables.update(PYTHONPYCACHEPREFIX=str(workspace.bytecode), PYTHONDONTWRITEBYTECODE="")
+    else:
+        variables["PYTHONDONTWRITEBYTECODE"] = "1"
     return variables | {
         "GPUFORGE_FLAGS": " ".join(needs.flags),
         "CCACHE_STATSLOG": str(workspace.statistics),
         "GPUFORGE_NETWORK": "1" if needs.network else "",
         "GPUFORGE_OVERLAY": str(workspace.overlay),
         "NINJA_STATUS": "[%f/%t] ",
-        "PYTHONDONTWRITEBYTECODE": "1",  # into the environment
         "TMPDIR": str(workspace.temporary),
     }
 

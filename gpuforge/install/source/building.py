@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -44,32 +44,14 @@ _MEMORY_PER_JOB = 3 << 30  # a first guess: most units that include torch's head
 _LOG = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class BuildPlan:
-    """What a build would do."""
-
-    is_native: bool  # whether there is anything to compile
-    uses_gpu: bool  # whether that needs the GPU's toolkit
-    build_requires: tuple[str, ...]
-    jobs: int
-
-
-def plan(source: Source, target: Target) -> BuildPlan:
-    """Return what a build would do. This runs and fetches nothing."""
-    workspace = Workspace(source, target, in_place=False)
-    needs = saved_needs(workspace.needs_file) or first_needs(source, target)
-    compiling_for(target, needs)  # which refuses GPU code for unknown GPUs
-    requirements = build_requirements(build_system(source.folder), needs.requirements, target)
-    requires = tuple(map(str, requirements))
-    return BuildPlan(needs.compilers != "none", needs.compilers == "gpu", requires, _jobs(workspace))
-
-
 def metadata_of(source: Source, target: Target) -> Metadata:
     """Return the project's name, version and requirements, without compiling it.
 
     Where its files do not promise them, this asks the backend, with the toolchain that a setup.py expects.
     """
     if metadata := static_metadata(source):
+        # A plan must not promise a build for GPUs that are not known.
+        compiling_for(target, first_needs(source, target))
         return metadata
     with open_workspace(source, target) as workspace:
         output = workspace.output

@@ -71,15 +71,15 @@ class Source:
 
 
 @contextmanager
-def open_source(spec: str, python: Path | None = None, index_flags: Sequence[str] = ()) -> Iterator[Source]:
+def open_source(spec: str, index_flags: Sequence[str] = ()) -> Iterator[Source]:
     """Give the sources of a requirement, an archive, a git URL or a folder.
 
-    An sdist must allow that `python`. `index_flags` are uv's, such as --index=URL and --find-links=FOLDER.
+    `index_flags` are uv's, and name all the places where its build requirements are looked for.
     """
     if folder := _local_folder(spec):
         yield replace(_from_folder(spec, folder), index_flags=tuple(index_flags))
         return
-    with fetched(absolute_spec(spec), python, index_flags) as release:
+    with fetched(absolute_spec(spec)) as release:
         _check_project(public_url(spec), release.folder)
         top = release.top_folder
         listing = list_source(globs.Source(top, use_gitignore=False), ())

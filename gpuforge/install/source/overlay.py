@@ -10,7 +10,6 @@ from packaging.utils import canonicalize_name
 
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.install.source.metadata import BuildSystem, parse_requirement
-from gpuforge.pypi.sdist import pip_indexes
 from gpuforge.pypi.uv import run_uv
 from gpuforge.toolchain.target import Target
 from gpuforge.util.folders import remove_folder
@@ -67,7 +66,7 @@ def fill_overlay(
         overrides = overlay / ".overrides.txt"
         overrides.write_text("".join(f"{name}; sys_platform == 'never'\n" for name in own), "utf-8")
         flags = [f"--python={target.python}", f"--target={overlay}", f"--overrides={overrides}"]
-        done = run_uv("pip", "install", *flags, *pip_indexes(), *index_flags, "--", *wanted)
+        done = run_uv("pip", "install", *flags, *index_flags, "--", *wanted)
         if done.returncode:
             raise GpuforgeError(
                 f"cannot get what {label} needs to be built: {' '.join(done.stderr.split())}",

@@ -47,6 +47,10 @@ class Workspace:
         return self.folder / "home"
 
     @property
+    def bytecode(self) -> Path:
+        return self.folder / "bytecode"
+
+    @property
     def temporary(self) -> Path:
         return self.folder / "tmp"
 
@@ -80,7 +84,9 @@ class Workspace:
         return self.source.folder if self.in_place else self.source.copy_to(self.copy)
 
     def remove_products(self) -> None:
-        for folder in (self.copy.parent, self.output, self.temporary):
+        # Another release's file may have the same size and time, which is all that Python compares.
+        own_bytecode = self.bytecode / self.folder.relative_to("/")
+        for folder in (self.copy.parent, self.output, self.temporary, own_bytecode):
             remove_folder(folder)
 
     def note(self, text: str) -> None:

@@ -14,9 +14,10 @@ import pytest
 
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.facts.archives import read_archive
-from gpuforge.install.source import backend, build_wheel, metadata_of, open_source, plan
+from gpuforge.install.source import backend, build_wheel, metadata_of, open_source
 from gpuforge.install.source.needs import saved_needs
 from gpuforge.install.source.workspace import Workspace
+from gpuforge.pypi.sdist import pip_indexes
 from gpuforge.toolchain import read_target
 from tests.gpuforge.install.built_wheels import new_target, site, wheel_of
 from tests.server import served
@@ -77,8 +78,8 @@ def project(tmp_path, request):
     return tmp_path / request.node.originalname.removeprefix("test_")
 
 
-def build(folder, target, **options):
-    with open_source(str(folder), **options) as source:
+def build(folder, target):
+    with open_source(str(folder), pip_indexes()) as source:
         return build_wheel(source, target)
 
 
@@ -98,8 +99,7 @@ def test_build_requirements_stay_out_of_the_environment_and_never_replace_its_nu
         "toy.py": "",
     }
     write_files(project, files)
-    with open_source(str(project), index_flags=links) as source:
-        assert not plan(source, target).is_native
+    with open_source(str(project), [*pip_indexes(), *links]) as source:
         assert metadata_of(source, target).requires == ("toy-undeclared",)
         assert (Workspace(source, target, False).overlay / "toy_late.py").exists()
         assert "toy.py" in zipfile.ZipFile(build_wheel(source, target)).namelist()
@@ -195,7 +195,7 @@ def test_a_git_url_is_built_with_its_submodules_also_if_setup_py_updates_them(pr
 
         git(write_files(project, {"setup.py": setup_py(script)}), "init")
         git(project, "submodule", "add", publish(write_files(tmp_path / "part", {"part.txt": ""})), "lib")
-        with open_source(f"git+{publish(project)}#egg=toy") as source:
+        with open_source(f"git+{publish(project)}#egg=toy", pip_indexes()) as source:
             assert build_wheel(source, target).exists()
             assert not saved_needs(Workspace(source, target, in_place=False).needs_file)  # at the first try
 
@@ -255,7 +255,7 @@ class Wait(build_ext):
 from pathlib import Path
 from gpuforge.install.source import build_wheel, open_source
 from gpuforge.toolchain import read_target
-with open_source({str(project)!r}) as source:
+with open_source({str(project)!r}, {pip_indexes()}) as source:
     build_wheel(source, read_target(Path({str(target.prefix)!r}), "none"))
 """
     with open_source(str(project)) as source:
