@@ -139,7 +139,8 @@ class Changed(Installed):
         real = os.path.realpath(path)
         if library := self._added.open(path) or self._added.open(real):
             return library
-        return super().open(path) if self._gone.isdisjoint((real, posixpath.normpath(path))) else None
+        # A run path may lead through a folder that only an added package has.
+        return super().open(real) if self._gone.isdisjoint((real, posixpath.normpath(path))) else None
 
 
 Files = Installed | Unpacked  # each has a prefix, its linked libraries, and `open`

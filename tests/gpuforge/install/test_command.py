@@ -14,7 +14,8 @@ import pytest
 from gpuforge import api
 from gpuforge.conda.tools import program
 from gpuforge.install.specs import parse_request, read_wanted
-from tests.gpuforge.install.toy_index import BOTH, NEW, OLD, ToyIndex
+from tests.gpuforge.environments import calling, defining, library
+from tests.gpuforge.install.toy_index import BOTH, LOADS, NATIVE, NEW, OLD, ToyIndex
 from tests.server import served
 from tests.support import GPUFORGE, commit_all, git, run, wait_until
 
@@ -232,3 +233,18 @@ class TestSources:
         assert shlex.split(fault.command) == ["gpuforge", "install", str(folder), "-p", str(index.prefix)]
         assert api.doctor(prefix=index.prefix, gpu="none", fix=True).ok
         assert index.evaluate("ext", "ext.BUILT_WITH") == "2.11.0"
+
+
+def test_a_new_wheel_finds_an_installed_library_by_its_run_path_alone(index):
+    helper = library(index.folder / "libhelper.so", defining("help"))
+    user = library(
+        index.folder / "_C.so",
+        calling("help") + "void PyInit__C(void) {}",
+        helper,
+        runpath="$ORIGIN/../helper",
+    )
+    index.given(index.wheel("helper", "1", files={"helper/libhelper.so": helper.read_bytes()}, tag=NATIVE))
+    index.wheel(
+        "user", "1", "helper", code=LOADS.format("_C.so"), files={"user/_C.so": user.read_bytes()}, tag=NATIVE
+    )
+    assert index.install("user").imported == ("user",)
