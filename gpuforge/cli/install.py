@@ -55,6 +55,7 @@ _ORIGINS = {
     "kept": "a wheel built earlier",
     "built": "built from its sources",
 }
+_OTHERS = {"add": "+ as required:", "replace": "~ to go with it:", "remove": "- no longer used:"}
 
 
 def install(
@@ -99,17 +100,12 @@ def _lines(result: api.Installation) -> list[str]:
     torch = f", torch {result.torch}" if result.torch else ""
     lines = [f"{result.environment}: Python {result.python}{torch}, {result.machine}"]
     lines += [f"  skipped {file.file}: {file.reason}" for file in result.skipped]
-    is_plain = {
-        step: not step.is_named and step.origin in ("prebuilt", "installed") for step in result.packages
-    }
-    lines += [f"  {_describe(step, result.dry_run)}" for step in result.packages if not is_plain[step]]
-    for action, lead in (
-        ("add", "+ as required:"),
-        ("replace", "~ to go with it:"),
-        ("remove", "- no longer used:"),
-    ):
-        if steps := [step for step in result.packages if is_plain[step] and step.action == action]:
-            lines.append(f"  {lead} {', '.join(f'{step.name} {step.version}' for step in steps)}")
+    main = [step for step in result.packages if step.is_named or step.origin in ("built", "kept")]
+    lines += [f"  {_describe(step, result.dry_run)}" for step in main]
+    for action, lead in _OTHERS.items():
+        others = [step for step in result.packages if step not in main and step.action == action]
+        if others:
+            lines.append(f"  {lead} {first_few([f'{step.name} {step.version}' for step in others])}")
     if result.deferred:
         lines.append(f"  then, against that framework: {', '.join(result.deferred)}")
     if result.saved:

@@ -1,5 +1,6 @@
 """Asks uv what the indexes have, and how requirements resolve against the environment."""
 
+import re
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -43,12 +44,20 @@ class Release:
 
 
 class Catalog:
-    """The indexes and folders that `flags` name, as the target's Python sees them."""
+    """The indexes and folders that `flags` name, as the target's Python sees them.
 
-    def __init__(self, target: Target, flags: Sequence[str], scratch: Path) -> None:
+    `saved` has only the folders among the flags that were `given` for this run.
+    """
+
+    def __init__(
+        self, target: Target, flags: Sequence[str], scratch: Path, given: Sequence[str] = ()
+    ) -> None:
         self._target, self.flags, self._scratch = target, list(flags), scratch
         self.reader = WheelReader([flag.partition("=")[2] for flag in flags if "://" in flag])
         self.metadata = cache(self._metadata)
+        # What the user has saved must not lose to a newer release that would take an hour to build.
+        links = [flag for flag in given if flag.startswith("--find-links=")]
+        self.saved = Catalog(target, ["--no-index", *links], scratch) if links else None
         self._lookup = cache(self._newest_of)
 
     def newest(self, specs: Iterable[str]) -> list[ReleaseFiles]:
@@ -122,7 +131,9 @@ class Catalog:
             if not is_offline():
                 raise
             return error.cause  # a kept wheel may yet serve
-        return [] if isinstance(releases, str) and releases.startswith("its marker") else releases
+        if not isinstance(releases, str):
+            return releases
+        return [] if releases.startswith("its marker") else without_preamble(releases)
 
     def _metadata(self, wheel: Wheel) -> Metadata:
         try:
@@ -131,6 +142,11 @@ class Catalog:
                 return parse_metadata(archive.read(min(names, key=len)).decode(errors="replace"))
         except (OSError, ValueError, BadZipFile) as error:
             raise BadInput(f"{wheel.file_name} is damaged: {error}", "Download or build it again.") from None
+
+
+def without_preamble(message: str) -> str:
+    """Return only the reasoning in uv's message that it has found no solution."""
+    return re.sub(r"^.*?No solution found when resolving dependencies:?( cause:)? *", "", message)
 
 
 def is_offline() -> bool:

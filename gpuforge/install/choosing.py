@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -102,14 +103,16 @@ class Chooser:
         self._skip(wheel, reason)
 
     def _releases(self, name: str, bounds: SpecifierSet, solved: Wheel | None) -> Iterator[Release]:
-        """Yield the newest release, and then a few older ones, starting from the solver's."""
-        releases = self.catalog.releases(name, str(bounds))
-        if newest := next(releases, None):
+        """Yield the newest release and then a few older ones, first of the saved ones and then of all."""
+        for catalog in filter(None, (self.catalog.saved, self.catalog)):
+            releases = catalog.releases(name, str(bounds))
+            if not (newest := next(releases, None)):
+                continue
             yield newest
-            if solved and Version(Version(solved.version).public) < newest.version:
+            if solved and (public := Version(Version(solved.version).public)) < newest.version:
                 # Each release in between would be a download, and fails as the newest does.
-                releases = self.catalog.releases(name, str(bounds & f"<={Version(solved.version).public}"))
-            yield from (release for _, release in zip(range(_RELEASES_TRIED), releases, strict=False))
+                releases = catalog.releases(name, str(bounds & f"<={public}"))
+            yield from islice(releases, _RELEASES_TRIED)
 
     def _from_release(self, release: Release, is_newer: bool) -> Candidate | None:
         """Return the release's best wheel that is not ruled out, or else its sources."""

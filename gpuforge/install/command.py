@@ -141,7 +141,9 @@ class _Run:
 
     def _read_environment(self) -> Chooser:
         target = read_target(self._options.prefix, self._options.gpus, self._options.driver)
-        catalog = Catalog(target, self._wanted.index_flags(target.prefix), self._scratch)
+        catalog = Catalog(
+            target, self._wanted.index_flags(target.prefix), self._scratch, self._wanted.options
+        )
         candidates = Candidates(target, catalog, self._cleanup)
         return Chooser(Environment(target), catalog, candidates, self._wanted.hashes)
 
@@ -156,7 +158,7 @@ class _Run:
 
     def _plan(self) -> tuple[Plan, bool]:
         """Return the next plan, and whether it is the last. One that installs a framework is not."""
-        constraints = self._wanted.constraints
+        constraints = list(filter(self._chooser.environment.applies, self._wanted.constraints))
         while True:
             self._chooser.movable = set()
             try:

@@ -13,7 +13,7 @@ from gpuforge.doctor.remedies.wheels import is_of_toolkit
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.gpu.frameworks import framework_of
 from gpuforge.install.candidates import Candidate
-from gpuforge.install.catalog import Pin
+from gpuforge.install.catalog import Pin, without_preamble
 from gpuforge.install.choosing import Chooser, Conflict
 from gpuforge.install.planning import Plan
 from gpuforge.install.specs import Request
@@ -61,7 +61,7 @@ def plan_frameworks(
         if name not in {*plan.named, *parts, *forced}
     }
     pins |= {name: Pin(new.version, new.requires, ()) for name, new in chosen.items()}
-    bounds = [f"{bound.name}{bound.specifier}" for bound in constraints if environment.applies(bound)]
+    bounds = [f"{bound.name}{bound.specifier}" for bound in constraints]
     releases = chooser.catalog.solve(specs, pins, bounds, ())
     if isinstance(releases, str):
         raise _unsolvable(chooser, specs, releases)
@@ -134,6 +134,9 @@ def _newest_that_runs(
             if release.verdict.kind != "cpu" or "+" not in version:
                 break
             narrowed.specifier &= f"!={version}"  # a build for the CPU sorts above the plain version
+    if release.verdict.kind == "unsolvable":
+        reason = without_preamble(release.verdict.reason)
+        raise BadInput(f"cannot install {wanted}: {reason}", "Check the version and the indexes.")
     raise GpuforgeError(
         f"no build of {wanted} on the indexes runs on {target.machine}: {release.verdict.reason}",
         "Nothing was changed. Allow another version, or give an index with builds for this GPU with --index.",

@@ -17,12 +17,13 @@ from packaging.version import Version
 
 from gpuforge.advice.wheel_files import Wheel
 from gpuforge.advice.wheel_solves import FRAMEWORKS
+from gpuforge.conda import offline
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.facts import Artifact
 from gpuforge.facts.origins import source_of
 from gpuforge.gpu.frameworks import framework_of, is_vendor_package
 from gpuforge.install.candidates import Candidate
-from gpuforge.install.catalog import Pin
+from gpuforge.install.catalog import Pin, is_offline
 from gpuforge.install.choosing import Chooser, Conflict
 from gpuforge.install.inputs import toolkit_ceilings
 from gpuforge.install.specs import UNNAMED, Request, parse_request
@@ -62,7 +63,7 @@ class Planner:
     ) -> None:
         self._chooser, self._environment, self._catalog = chooser, chooser.environment, chooser.catalog
         self._requests, self._forced = requests, forced
-        self._constraints = list(filter(self._environment.applies, constraints))
+        self._constraints = constraints
         self._plan = Plan()
         self._roots: list[Requirement] = []
         self._addresses: dict[str, Request] = {}  # by name
@@ -82,6 +83,7 @@ class Planner:
             self._plan.added = [*self._chosen.values(), *solved]
             if not self._refuse_failing():
                 self._check_what_stays()
+                self._warn_of_unknown_extras(wheels)
                 return self._plan
 
     def _take(self, request: Request) -> None:
@@ -157,6 +159,12 @@ class Planner:
                 raise Conflict(f"{candidate.name} {candidate.version} does not fit: {reason}", needed)
         bounds = [requirement for _, requirement in self._chooser.installed_bounds()]
         constraints = [f"{bound.name}{bound.specifier}" for bound in (*bounds, *self._constraints)]
+        for root in self._roots:
+            if self._catalog.saved and canonicalize_name(root.name) in self._chooser.movable - set(
+                self._chosen
+            ):
+                saved = self._catalog.saved.newest([f"{root.name}{root.specifier}"])
+                constraints += [f"{files.name}<={Version(files.version).public}" for files in saved]
         built = [new for new in self._chosen.values() if new.origin != "prebuilt"]
         absent = [
             need for new in built for need in new.requires if need.name not in self._environment.installed
@@ -225,7 +233,7 @@ class Planner:
             found[name].append(requirement)
             if name in self._chosen:
                 requires = self._chosen[name].requires
-            elif name in wheels:
+            elif name in wheels and (wheels[name].is_local or not is_offline()):
                 requires = valid_requirements(self._catalog.metadata(wheels[name]).requires)
             elif name in self._environment.installed and name not in self._chooser.movable:
                 requires = self._environment.installed[name].requires
@@ -249,7 +257,7 @@ class Planner:
                 (is_behind and (name in self._plan.named or not self._catalog.fitting(newest[name].wheels)))
                 or wheel.url in self._chooser.refused
                 or not self._chooser.has_allowed_hash(wheel)
-            ):
+            ) or (name in self._plan.named and self._catalog.saved):
                 doubtful.add(name)
             elif not _is_pure(wheel) and (name in self._plan.named or wheel.is_local or "+" in wheel.version):
                 doubtful.add(name)  # it may have rivals, whose fate is worth telling
@@ -336,8 +344,19 @@ class Planner:
             if any(binary.torch_abi for binary in binaries) and (fault := self._environment.fault_of(name)):
                 raise Conflict(f"{name} is required, and the installed one does not run: {fault}", [name])
 
+    def _warn_of_unknown_extras(self, wheels: Mapping[str, Wheel]) -> None:
+        for root in (root for root in self._roots if root.extras and not is_offline()):
+            name = canonicalize_name(root.name)
+            known = (
+                self._catalog.metadata(wheels[name]).extras if name in wheels else self._pins()[name].extras
+            )
+            for extra in sorted(
+                set(map(canonicalize_name, root.extras)) - set(map(canonicalize_name, known))
+            ):
+                offline.warn(f"{name} has no extra named {extra}.")
+
     def _unsolvable(self, message: str, pins: Collection[str]) -> GpuforgeError:
-        reason = re.sub(r"^.*?dependencies: |(?: @ )?file://\S*-py3-none-any\.whl| hint: .*", "", message)
+        reason = re.sub(r"(?: @ )?file://\S*-py3-none-any\.whl| hint: .*", "", message)
         words = set(map(str, map(canonicalize_name, re.findall(r"([\w.-]+)[=<>!~]", reason))))
         staying = sorted(words & set(pins) - set(self._chosen))
         cause = f"the requirements cannot be met beside what is installed: {reason}"

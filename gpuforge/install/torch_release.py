@@ -13,7 +13,6 @@ from gpuforge.facts import Artifact
 from gpuforge.facts.built_for import read_built_for
 from gpuforge.loader.packages import TORCH
 from gpuforge.pypi.installed import valid_requirements
-from gpuforge.util.versions import dotted
 
 _LABEL = re.compile(r"(?<![a-oq-z])(?:torch|pt)_?([12])\.?(\d\d?)")  # as in +cu12torch2.4 and +pt24cu121
 UNDECLARED = "it uses torch's C++ ABI, and does not say for which release"
@@ -41,7 +40,7 @@ def why_not_for_torch(artifact: Artifact, torch: str, needs_proof: bool) -> str:
 
 def other_release(built_for: str, torch: str) -> str:
     """Return a sentence if that release is not this torch's, or else nothing."""
-    installed = dotted(release_of(torch)[:2])
+    installed = ".".join(map(str, release_of(torch)[:2]))
     if built_for == installed:
         return ""
     return f"it was built for torch {built_for}, and the environment has {installed}"
@@ -62,5 +61,5 @@ def _declared_release(artifact: Artifact) -> str:
             if len(release) < 2 or clause.operator not in ("==", "===", "~=", ">="):
                 continue
             if f"{release[0]}.{release[1] + 1}" not in requirement.specifier:
-                return dotted(release)
+                return f"{release[0]}.{release[1]}"
     return ""

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
@@ -186,6 +187,15 @@ class TestPrebuilt:
             with pytest.raises(api.BadInput, match="an index cannot be reached"):
                 index.install("other")
         assert result["packages"][0]["origin"] == "prebuilt" and "no network" in result["warnings"][0]
+
+    def test_a_saved_wheel_comes_before_a_newer_release_elsewhere(self, index, monkeypatch):
+        (saved := index.folder / "saved").mkdir()
+        shutil.move(index.wheel("app", "1"), saved)
+        index.wheel("app", "2")
+        index.sdist("app", "3")
+        monkeypatch.setenv("PIP_FIND_LINKS", index.files.as_uri())
+        result = index.install("app[lost]", find_links=saved)
+        assert index.versions() == {"app-1"} and result.warnings == ("app has no extra named lost.",)
 
     def test_an_unknown_name_is_bad_input(self, index):
         with pytest.raises(api.BadInput, match="no index has lost==3 for Python"):
