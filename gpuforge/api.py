@@ -104,8 +104,8 @@ __all__ = [
     "ProjectFacts", "PublishedPackage", "Refresh", "Release", "Remedy", "Repair", "ShellExit", "Sizes",
     "SkippedFile", "Slimmed", "SlimmedFile", "SolvedPackage", "Split", "SplitFile", "SplitOutput", "Started",
     "Unchecked", "Unit", "Verification", "WheelResult", "Workflow", "audit", "bug_report", "build", "ci",
-    "ci_jobs", "clean", "diff", "doctor", "init", "install", "matrix", "publish", "shell", "slim", "split",
-    "verify",
+    "ci_jobs", "clean", "diff", "doctor", "init", "install", "matrix", "publish", "run", "shell", "slim",
+    "split", "verify",
 ]  # fmt: skip
 
 StrPath = str | os.PathLike[str]
