@@ -42,15 +42,17 @@ plugins:
 nav:
   - Home: index.md
   - Tutorials:
+      - tutorials/install-a-package.md
       - tutorials/package-a-library.md
       - tutorials/fix-an-environment.md
   - How-to guides:
+      - how-to/install.md
+      - how-to/run.md
       - how-to/your-library.md
       - how-to/building.md
       - how-to/wheels.md
       - how-to/splitting.md
       - how-to/releasing.md
-      - how-to/run.md
       - how-to/doctor.md
       - how-to/doctor-fix.md
       - how-to/verify.md

@@ -96,23 +96,25 @@ class Chooser:
     def has_allowed_hash(self, file: Wheel, key: str = "") -> bool:
         """Return whether the file is among those that a requirements file lists, if it lists any."""
         allowed = self.hashes.get(key or file.name)
-        return not allowed or (file_digest(file.path) if file.is_local else file.sha256) in allowed
+        return not allowed or _sha256(file) in allowed
 
     def refuse(self, wheel: Wheel, reason: str) -> None:
         self.refused[wheel.url] = reason
         self._skip(wheel, reason)
 
     def _releases(self, name: str, bounds: SpecifierSet, solved: Wheel | None) -> Iterator[Release]:
-        """Yield the newest release and then a few older ones, first of the saved ones and then of all."""
-        for catalog in filter(None, (self.catalog.saved, self.catalog)):
-            releases = catalog.releases(name, str(bounds))
-            if not (newest := next(releases, None)):
-                continue
-            yield newest
-            if solved and (public := Version(Version(solved.version).public)) < newest.version:
-                # Each release in between would be a download, and fails as the newest does.
-                releases = catalog.releases(name, str(bounds & f"<={public}"))
-            yield from islice(releases, _RELEASES_TRIED)
+        """Yield the releases to try. If some are saved, the indexes serve only their versions and sources.
+
+        Any other release of that name may be a stranger's project.
+        """
+        saved = list(_newest_few(self.catalog.saved, name, bounds, solved)) if self.catalog.saved else []
+        yield from saved or _newest_few(self.catalog, name, bounds, solved)
+        for release in saved:
+            records = [read_built_for(wheel.path) for wheel in release.wheels if wheel.is_local]
+            sources = {record.identity for record in records if record}
+            for listed in self.catalog.releases(name, f"=={release.version}"):
+                if not sources or (listed.sdist and _sha256(listed.sdist) in sources):
+                    yield listed
 
     def _from_release(self, release: Release, is_newer: bool) -> Candidate | None:
         """Return the release's best wheel that is not ruled out, or else its sources."""
@@ -183,10 +185,26 @@ class Chooser:
         cause = "\n".join([f"no release of {name}{bounds} fits this environment:", *lines[:_FILES_SHOWN]])
         if needed := next(filter(None, map(self._needed.get, skipped)), None):
             return Conflict(cause, needed)
-        step = "It has no sdist to build, so give its repository as git+URL, or another index with --index."
+        step = "To build it, give its folder, its repository as git+URL, or an index that has its sdist."
         if any(file.reason == UNDECLARED for file in skipped.values()):
             step += " A wheel that you name by its path or URL needs only to load."
         return GpuforgeError(cause, step)
+
+
+def _newest_few(catalog: Catalog, name: str, bounds: SpecifierSet, solved: Wheel | None) -> Iterator[Release]:
+    """Yield the newest release within the bounds, and then a few older ones."""
+    releases = catalog.releases(name, str(bounds))
+    if not (newest := next(releases, None)):
+        return
+    yield newest
+    if solved and (public := Version(Version(solved.version).public)) < newest.version:
+        # Each release in between would be a download, and fails as the newest does.
+        releases = catalog.releases(name, str(bounds & f"<={public}"))
+    yield from islice(releases, _RELEASES_TRIED)
+
+
+def _sha256(file: Wheel) -> str:
+    return file_digest(file.path) if file.is_local else file.sha256
 
 
 def _has_stable_abi(wheel: Wheel) -> bool:

@@ -41,7 +41,7 @@ class Source:
     @property
     def label(self) -> str:
         """What messages and the build's folder call the project before its name is known."""
-        return self.top_folder.name
+        return self.top_folder.name if self.sha256 or self.commit else self.folder.name
 
     def copy_to(self, top: Path) -> Path:
         """Make a new copy at `top`, and return the project's folder in it."""

@@ -197,6 +197,22 @@ class TestPrebuilt:
         result = index.install("app[lost]", find_links=saved)
         assert index.versions() == {"app-1"} and result.warnings == ("app has no extra named lost.",)
 
+    @pytest.mark.parametrize("listed", ["0.1", "1", "2"])
+    def test_a_saved_wheel_that_does_not_fit_gives_way_only_to_its_own_version(
+        self, index, monkeypatch, listed
+    ):
+        (saved := index.folder / "saved").mkdir()
+        index.given(index.torch("2.11.0"))
+        shutil.move(index.extension("kernels", "1+torch2.10", OLD), saved)
+        index.wheel("kernels", listed)
+        monkeypatch.setenv("PIP_FIND_LINKS", index.files.as_uri())
+        if listed == "1":
+            index.install("kernels", find_links=saved)
+            assert "kernels-1" in index.versions()
+        else:
+            with pytest.raises(api.GpuforgeError, match="no release of kernels fits"):
+                index.install("kernels", find_links=saved)
+
     def test_an_unknown_name_is_bad_input(self, index):
         with pytest.raises(api.BadInput, match="no index has lost==3 for Python"):
             index.install("lost==3")
