@@ -22,6 +22,7 @@ from gpuforge.errors import BadInput
 from gpuforge.pypi.sdist import find_sdist
 from gpuforge.util import git
 from gpuforge.util.digest import file_digest
+from gpuforge.util.folders import remove_folder
 from gpuforge.util.process import capture
 from gpuforge.util.secrets import MASK, redact, remember_address
 
@@ -52,6 +53,12 @@ def public_url(url: str) -> str:
     return re.sub(rf"\?[^#]*{re.escape(MASK)}[^#]*", "", redact(url))
 
 
+def short_name(spec: str) -> str:
+    """Return what a message calls a source: an archive's file name, or else the spec with no login."""
+    path = re.split("[?#]", spec := public_url(spec))[0]
+    return unquote(path.rpartition("/")[2]) if "://" in path and _ARCHIVE.search(path) else spec
+
+
 def absolute_spec(spec: str) -> str:
     """Return the spec with a path made a URL, so that it means the same from any folder."""
     spec = re.sub(r"^[\w.-]+\s+@\s+|^[\w.-]+@(?=[\w+]+://)", "", spec.strip())  # as in NAME @ URL
@@ -63,7 +70,7 @@ def absolute_spec(spec: str) -> str:
 @contextmanager
 def fetched(spec: str) -> Iterator[Release]:
     """Give the release, in a temporary folder."""
-    logging.getLogger(__name__).info("Fetching %s...", public_url(spec))
+    logging.getLogger(__name__).info("Fetching %s...", short_name(spec))
     spec = re.sub(r"(?<=[#&])egg=[^&]*&|[#&]egg=[^&]*$", "", spec)  # pip's old way to give the name
     address, subfolder = [*re.split("[#&]subdirectory=", spec, maxsplit=1), ""][:2]
     with tempfile.TemporaryDirectory(prefix="gpuforge-from-") as name:
@@ -165,7 +172,13 @@ def _from_git(address: str, scratch: Path) -> Release:
         )
     run_git("-C", str(top), "checkout", "--quiet", "--detach", commit, step="Try again.")
     submodules = ("submodule", "update", "--quiet", "--init", "--recursive")
-    run_git("-C", str(top), *submodules, step="Check that you can clone each of its submodules.")
+    step = "Check that you can clone each of its submodules."
+    try:
+        run_git("-C", str(top), *submodules, "--depth=1", "--jobs=4", step=step)
+    except BadInput:  # not every server gives a commit without its history
+        git.ask(top, "submodule", "deinit", "--all", "--force")
+        remove_folder(top / ".git/modules")
+        run_git("-C", str(top), *submodules, step=step)
     tag = reference if commits["refs/tags/"] else ""
     return Release(top, top, public_url(url), _version_in(tag), tag=tag, commit=commit)
 
