@@ -13,7 +13,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 
 from gpuforge.conda import offline
 from gpuforge.errors import BadInput
-from gpuforge.pypi.pip_settings import index_options
+from gpuforge.pypi.pip_settings import index_flags
 from gpuforge.util.secrets import remember_address
 
 UNNAMED = "unnamed-project"  # stands for the name that only a project's sources can tell
@@ -67,13 +67,7 @@ class Wanted:
 
     def index_flags(self, prefix: Path) -> list[str]:
         """Return uv's flags for the indexes that were named, and then for those in pip's settings."""
-        flags = index_options(prefix)
-        if any(os.environ.get(name) for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX")):
-            flags = [flag for flag in flags if flag.startswith("--find-links=")]
-        # Only where pip itself mixes indexes may a public package outbid one on a private index.
-        if not any(flag.startswith("--index=") for flag in flags):
-            flags = [flag for flag in flags if not flag.startswith("--index-strategy=")]
-        flags = list(dict.fromkeys([*self.options, *flags]))
+        flags = list(dict.fromkeys([*self.options, *index_flags(prefix)]))
         if "--no-index" in flags and any(flag.startswith("--index=") for flag in self.options):
             flags.remove("--no-index")
         defaults = [flag for flag in flags if flag.startswith("--default-index=")]

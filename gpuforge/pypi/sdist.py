@@ -1,7 +1,5 @@
 """Finds a requirement's source distribution, on the indexes that uv or pip is set to use."""
 
-import configparser
-import os
 import re
 import sys
 import tempfile
@@ -15,6 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from gpuforge.conda.http import open_session
 from gpuforge.errors import BadInput
+from gpuforge.pypi.pip_settings import index_flags
 from gpuforge.pypi.uv import run_uv
 
 
@@ -42,7 +41,7 @@ def find_sdist(text: str, usage: str) -> Sdist:
             "--format=pylock.toml",
             f"--python={sys.executable}",
         )
-        done = run_uv("pip", "compile", listing.name, *flags, *pip_indexes())
+        done = run_uv("pip", "compile", listing.name, *flags, *index_flags())
     if done.returncode:
         raise BadInput(
             f"found no sdist of {text}: {' '.join(done.stderr.split())}",
@@ -52,27 +51,6 @@ def find_sdist(text: str, usage: str) -> Sdist:
     sdist = package["sdist"]
     url = sdist.get("url") or Path(sdist["path"]).resolve().as_uri()
     return Sdist(_by_name(url), sdist.get("hashes", {}).get("sha256", ""), package["version"])
-
-
-def pip_indexes() -> list[str]:
-    """Return uv's flags for the indexes in pip's settings, unless uv's own variables name some."""
-    if any(os.environ.get(name) for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX")):
-        return []
-    user = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    files = [Path("/etc/pip.conf"), Path.home() / ".pip/pip.conf", user / "pip/pip.conf"]
-    chosen = os.environ.get("PIP_CONFIG_FILE", "")
-    settings = configparser.RawConfigParser()
-    try:
-        settings.read([] if chosen == os.devnull else [*files, Path(chosen)])
-    except configparser.Error as error:
-        raise BadInput(f"cannot read pip's settings: {error}", "Correct that file.") from None
-    flags = []
-    for key in ("index-url", "extra-index-url"):
-        variable = f"PIP_{key.upper().replace('-', '_')}"
-        urls = os.environ.get(variable, settings.get("global", key, fallback=""))
-        flags += [f"--{key}={url}" for url in urls.split()]
-    # As pip does, take the newest release on any of them.
-    return [*flags, "--index-strategy=unsafe-best-match"] if flags else []
 
 
 def _by_name(url: str) -> str:

@@ -12,7 +12,7 @@ from gpuforge import api
 from gpuforge.errors import BadInput
 from gpuforge.init.record import InitRecord
 from gpuforge.init.upstream import Upstream
-from gpuforge.pypi.fetch import absolute_spec, fetched
+from gpuforge.pypi.fetch import absolute_spec, fetched, short_name
 from gpuforge.recipes.rust import Rust
 from gpuforge.util.digest import file_digest
 from tests.gpuforge.drafts import draft_of
@@ -87,6 +87,24 @@ def test_a_tag_is_cloned_with_its_submodules(repository, form):
         assert (release.folder / "lib/twice.c").exists()
 
 
+def test_a_submodule_comes_without_its_history(tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
+    library, main = write_files(tmp_path / "library", LIBRARY), write_files(tmp_path / "main", PROJECT)
+    commit_all(library)
+    git(library, "commit", "--allow-empty", "-m", "the one that is used")
+    git(main, "init")
+    git(main, "submodule", "add", library.as_uri(), "lib")
+    commit_all(main)
+    git(library, "commit", "--allow-empty", "-m", "later")
+    with fetched(f"git+{main.as_uri()}") as release:
+        assert git(release.folder / "lib", "log", "--format=%s").stdout == "the one that is used\n"
+
+
+def test_a_message_names_an_archive_by_its_file():
+    assert short_name("https://example.com/ab/cd/toy-1%2Bx.tar.gz#sha256=00") == "toy-1+x.tar.gz"
+    assert short_name("git+https://me:secret@example.com/toy@v1") == "git+https://example.com/toy@v1"
+
+
 def test_a_branch_is_pinned_to_its_commit_and_a_wrong_tag_is_refused(repository, tmp_path):
     commit = git(tmp_path / "main", "rev-parse", "HEAD").stdout.strip()
     with fetched(f"git+{repository}#subdirectory=lib") as release:
@@ -108,6 +126,13 @@ def test_a_requirement_takes_its_sdist_from_the_configured_index(site, monkeypat
     with fetched("twice[fast]<2") as release:
         assert (release.url, release.version) == (f"{url}/twice-1.1.tar.gz", "1.1")
     with pytest.raises(BadInput, match="found no sdist"), fetched("twice>2"):
+        pass
+
+
+def test_unreadable_settings_of_pip_do_not_lead_to_the_public_index(tmp_path, monkeypatch):
+    write_files(tmp_path, {"pip.conf": "index-url = https://example.com/private"})
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    with pytest.raises(BadInput, match=r"pip's settings in /.*pip\.conf"), fetched("twice"):
         pass
 
 
