@@ -5,6 +5,7 @@ repository's config, so in the copy that is a link to a file whose access time s
 """
 
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,9 +68,10 @@ def lend_history(checkout: Path, copy: Path, config: Path) -> History:
 
 
 def _portable_config(path: Path) -> bytes:
-    """Return the settings without those that name the original's folder or hold CI's token."""
+    """Return the settings without those that name the original's folder or hold CI's token or a login."""
     lines = path.read_bytes().splitlines(keepends=True) if path.is_file() else []
-    return b"".join(line for line in lines if not line.strip().startswith((b"worktree", b"extraheader")))
+    text = b"".join(line for line in lines if not line.strip().startswith((b"worktree", b"extraheader")))
+    return re.sub(rb"(https?://)[^/\s]*@", rb"\1", text)
 
 
 def _mark_unread(path: Path) -> None:

@@ -12,7 +12,7 @@ from gpuforge.install.source.metadata import static_metadata
 from gpuforge.install.source.needs import Needs, first_needs
 from gpuforge.install.source.progress import count_units
 from tests.gpuforge.install.built_wheels import new_target
-from tests.support import commit_all, write_files
+from tests.support import commit_all, git, write_files
 
 COMPILES = {"setup.py": "setup(ext_modules=extensions)"}
 
@@ -37,6 +37,13 @@ def test_a_folders_identity_follows_its_sources_and_not_its_products(tmp_path):
     source = opened(write_files(tmp_path, {"siteconf.py": ""}))
     assert Path("siteconf.py") in source.files
     assert len({first, source.identity, opened(write_files(tmp_path, {"k.cu": "//"})).identity}) == 3
+
+
+def test_a_builds_copy_has_no_login_of_the_repository(tmp_path):
+    commit_all(project := write_files(tmp_path / "project", {"setup.py": ""}))
+    git(project, "remote", "add", "origin", "https://Token4Repository@example.com/toy")
+    copy = opened(project).copy_to(tmp_path / "copy")
+    assert git(copy, "remote", "get-url", "origin").stdout == "https://example.com/toy\n"
 
 
 def test_a_folder_with_no_project_names_those_below_it(tmp_path):
