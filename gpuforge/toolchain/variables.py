@@ -31,7 +31,7 @@ def command_variables(
     for_build: bool,
 ) -> dict[str, str]:
     """Return the user's variables, with the toolchain at `prefix` in the place of any other."""
-    users = _without_other_toolchains(base)
+    users = _without_other_toolchains(base, for_build)
     variables = users | {name: value for name, value in settings.items() if name != "PYTHONPATH"}
     if for_build and target.torch and "PYTHONPATH" in settings:
         variables["PYTHONPATH"] = _joined(settings["PYTHONPATH"], users.get("PYTHONPATH"))
@@ -62,7 +62,7 @@ def command_variables(
     return variables
 
 
-def _without_other_toolchains(base: Mapping[str, str]) -> dict[str, str]:
+def _without_other_toolchains(base: Mapping[str, str], for_build: bool) -> dict[str, str]:
     """Return the variables, less those that name a compiler or a toolkit, and less toolkits on paths."""
     names = [_OTHER_COMPILERS, *filter(None, (vendor.patterns.set_variables for vendor in vendors()))]
     if "CONDA_BUILD_SYSROOT" in base:
@@ -76,6 +76,14 @@ def _without_other_toolchains(base: Mapping[str, str]) -> dict[str, str]:
     }
     for name in kept.keys() & {"PATH", "CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH"}:
         kept[name] = _joined(*(entry for entry in kept[name].split(":") if not toolkits.match(entry)))
+    if for_build:
+        # A project's own variable, such as CUDA_INC_DIR, would lead there too, and the sandbox would show it.
+        # The driver may be found through LD_LIBRARY_PATH.
+        kept = {
+            name: value
+            for name, value in kept.items()
+            if name == "LD_LIBRARY_PATH" or not toolkits.match(value)
+        }
     return kept
 
 

@@ -16,13 +16,14 @@ from gpuforge.errors import GpuforgeError
 from gpuforge.install.source.metadata import build_system, setup_text
 from gpuforge.install.source.needs import Needs
 from gpuforge.install.source.workspace import Workspace
-from gpuforge.toolchain import Toolchain
-from gpuforge.util.process import Children
+from gpuforge.toolchain import Target, Toolchain
+from gpuforge.util.process import Children, capture
 
 if TYPE_CHECKING:
     from pyproject_hooks import BuildBackendHookCaller
 
 NO_COMPILER = "/gpuforge-has-fetched-no-compiler"
+SANDBOX_VARIABLE = "GPUFORGE_SANDBOX"
 _RUN_HOOK = Path(__file__).with_name("run_hook.py")
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 _NAMES_A_FOLDER = re.compile(r"\b[A-Z]\w*_(?:DIR|HOME|ROOT|PATH|PREFIX|INCLUDE|LIB)\b")
@@ -45,7 +46,22 @@ def has_sandbox() -> bool:
 
 
 def is_sandboxed(needs: Needs) -> bool:
-    return needs.sandbox and has_sandbox()
+    return needs.sandbox and os.environ.get(SANDBOX_VARIABLE) != "0" and has_sandbox()
+
+
+def sandbox_breaks_environment(workspace: Workspace) -> bool:
+    """Return whether Python or torch loads only outside the sandbox, as a cluster's Python may.
+
+    This runs none of the project's code, so a project cannot talk its way out of the sandbox.
+    """
+    target = workspace.target
+    sandbox = write_sandbox(workspace.folder, _showable(_environment(target)), (), [workspace.temporary])
+    for modules in ("ctypes, zlib", "ssl", *(["torch"] if target.torch else [])):
+        command = [str(target.python), "-B", "-c", f"import {modules}"]
+        inside = capture([str(sandbox), *command], os.environ, "/")
+        if inside.returncode and not capture(command, os.environ, "/").returncode:
+            return True
+    return False
 
 
 @contextmanager
@@ -133,19 +149,19 @@ def _prepend(variables: dict[str, str], name: str, folder: Path) -> None:
 
 def _readable(workspace: Workspace, toolchain: Toolchain | None, variables: Mapping[str, str]) -> list[Path]:
     """Return what the sandbox shows: the environment, the toolchain, and the folders that the user names."""
-    target, source = workspace.target, workspace.source
-    if toolchain:
-        paths = list(toolchain.readable)
-    else:
-        paths = [
-            target.prefix,
-            target.base_prefix,
-            target.python.resolve().parent.parent,
-            *target.import_path,
-        ]
+    source = workspace.source
+    paths = [*_environment(workspace.target), *(toolchain.readable if toolchain else ())]
     # Such as CUTLASS_DIR, if the project reads it and the toolchain has left it as the user set it.
     for name in sorted({*_NAMES_A_FOLDER.findall(setup_text(source.folder)), *_CERTIFICATES}):
         if os.environ.get(name, "").startswith("/") and os.environ[name] == variables.get(name):
             paths.append(Path(os.environ[name]))
-    # The sandbox has its own view of /usr.
-    return [path for path in (*paths, *source.outside_paths()) if path not in (Path("/usr"), Path("/"))]
+    return _showable([*paths, *source.outside_paths()])
+
+
+def _environment(target: Target) -> list[Path]:
+    return [target.prefix, target.base_prefix, target.python.resolve().parent.parent, *target.import_path]
+
+
+def _showable(paths: Sequence[Path]) -> list[Path]:
+    """Return each path once, less /usr: the sandbox has its own view of that."""
+    return [path for path in dict.fromkeys(paths) if path not in (Path("/usr"), Path("/"))]

@@ -129,7 +129,7 @@ def _call(
             return answer, needs, toolchain
     # What was added has not helped, and might stand in the way once the cause is gone.
     workspace.needs_file.unlink(missing_ok=True)
-    raise build_error(workspace)
+    raise build_error(workspace, needs)
 
 
 def _fill_overlay(workspace: Workspace, needs: Needs) -> None:

@@ -13,7 +13,12 @@ from gpuforge.fix.causes import Cause, find_causes
 from gpuforge.fix.search import Provider, find_provider
 from gpuforge.fix.submodules import for_submodules
 from gpuforge.gpu.registry import vendors
-from gpuforge.install.source.backend import NO_COMPILER, is_sandboxed
+from gpuforge.install.source.backend import (
+    NO_COMPILER,
+    SANDBOX_VARIABLE,
+    is_sandboxed,
+    sandbox_breaks_environment,
+)
 from gpuforge.install.source.needs import Compilers, Needs
 from gpuforge.install.source.overlay import missing_torch
 from gpuforge.install.source.workspace import Workspace
@@ -49,10 +54,9 @@ def next_needs(workspace: Workspace, needs: Needs) -> tuple[Needs, str] | None:
     if not workspace.target.torch and any(cause.name == "torch" for cause in causes):
         raise missing_torch(workspace.source.label)
     error = excerpt(workspace.log)
-    if is_sandboxed(needs) and _WANTS_MACHINE.search(error):
-        return replace(
-            needs, sandbox=False
-        ), "it needs a part of this machine, so it runs without the sandbox"
+    if is_sandboxed(needs) and _WANTS_MACHINE.search(error) and sandbox_breaks_environment(workspace):
+        reason = "this environment does not load in the sandbox, so the build runs without it, as with pip"
+        return replace(needs, sandbox=False), reason
     reasons = []
     for cause in causes:
         for changed, reason in _remedies(workspace, needs, cause):
@@ -148,7 +152,7 @@ def _is_part_of_torch(cause: Cause) -> bool:
     return bool(re.match(r"(?i)(lib)?(torch|c10|aten|thc?)(\b|_)", cause.name))
 
 
-def build_error(workspace: Workspace) -> GpuforgeError:
+def build_error(workspace: Workspace, needs: Needs) -> GpuforgeError:
     """Return the error for a build that no further attempt would fix."""
     source, torch = workspace.source, workspace.target.torch
     causes = find_causes(workspace.log)
@@ -165,10 +169,12 @@ def build_error(workspace: Workspace) -> GpuforgeError:
         headline, step = submodules[0].cause, f"First {submodules[0].action}."
     elif torch and torch.backend == CPU and (_WANTS_TOOLKIT.search(error) or "_cuda" in error):
         step = "This environment's torch has no GPU support. Get one that has with `gpuforge install torch`."
-    elif "lets no build download a wheel" in error:
+    elif "lets no build download a wheel" in error or ".whl.refused-by-gpuforge" in error:
         headline, step = "it only downloads a wheel", "Give that wheel's URL, so that it is checked first."
     elif any(cause.kind in _DOWNLOADS for cause in causes):
         headline, step = "a download has failed", "Check the network and the proxy, and run this again."
+    elif is_sandboxed(needs) and _WANTS_MACHINE.search(error):
+        step = f"If the sandbox hides what it lacks, run this with {SANDBOX_VARIABLE}=0."
     elif missing:
         headline = _missing(missing)
         if missing.kind in ("module", "pypi"):

@@ -35,7 +35,7 @@ class Needs:
     requirements: tuple[str, ...] = ()  # Python's, beyond those in pyproject.toml
     flags: tuple[str, ...] = ()  # for every compile
     network: bool = False
-    sandbox: bool = True  # false, if the build needs something of this machine that it hides
+    sandbox: bool = True  # false, if the environment does not load in it
     has_asked: bool = False  # whether `requirements` has those that the backend reports
 
     def save(self, file: Path) -> None:

@@ -5,6 +5,7 @@ It makes downloads fail in the way that projects expect, and has setuptools comp
 
 from __future__ import annotations
 
+import http.client
 import importlib
 import io
 import itertools
@@ -33,6 +34,19 @@ def refuse_downloads(event: str, arguments: tuple[Any, ...]) -> None:
         raise HTTPError(url, 404, f"{url}: gpuforge lets no build download a wheel", Message(), io.BytesIO())
     if not os.environ["GPUFORGE_NETWORK"]:
         raise HTTPError(url, 404, f"{url}: the network is unreachable", Message(), io.BytesIO())
+
+
+def hide_wheels(connection_class: Any) -> None:
+    """Make requests and urllib3 get a 404 for a wheel too, once the build has the network."""
+    original = connection_class.putrequest
+
+    def putrequest(self: Any, method: str, url: str, *arguments: Any, **options: Any) -> Any:
+        parts = urlsplit(url)
+        if parts.path.endswith(".whl"):
+            url = parts._replace(path=f"{parts.path}.refused-by-gpuforge").geturl()
+        return original(self, method, url, *arguments, **options)
+
+    connection_class.putrequest = putrequest
 
 
 def compile_in_worker(source: Any) -> Any:
@@ -76,6 +90,7 @@ def main() -> None:
     # Backends build in temporary folders, and ccache serves the next run only if those have the same names.
     vars(tempfile)["_name_sequence"] = map("{:08}".format, itertools.count())
     sys.addaudithook(refuse_downloads)
+    hide_wheels(http.client.HTTPConnection)
     if os.environ["GPUFORGE_SETUPTOOLS"]:
         importlib.import_module("setuptools")  # which brings its own distutils
         compile_in_parallel(

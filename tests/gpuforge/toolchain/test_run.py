@@ -47,6 +47,11 @@ def test_other_toolchains_stay_out_and_only_a_build_is_told_of_a_gpu(environment
     in_conda = toolchain.variables(users | {"CONDA_BUILD_SYSROOT": "/x"})
     assert "CFLAGS" not in in_conda
     assert in_conda["PYTHONPATH"] == "/cache/startup"
+    users["CUDA_INC_DIR"] = "/usr/local/cuda-11.8/include"
+    assert ["CUDA_INC_DIR" in toolchain.variables(users, is_build) for is_build in (True, False)] == [
+        False,
+        True,
+    ]
 
 
 @pytest.mark.slow

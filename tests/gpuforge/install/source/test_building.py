@@ -17,8 +17,8 @@ from gpuforge.facts.archives import read_archive
 from gpuforge.install.source import backend, build_wheel, metadata_of, open_source
 from gpuforge.install.source.needs import saved_needs
 from gpuforge.install.source.workspace import Workspace
-from gpuforge.pypi.sdist import pip_indexes
-from gpuforge.toolchain import read_target
+from gpuforge.pypi.pip_settings import index_flags
+from gpuforge.toolchain import Torch, read_target, toolchain_for
 from tests.gpuforge.install.built_wheels import new_target, site, wheel_of
 from tests.server import served
 from tests.support import ROOT, commit_all, git, run, wait_until, write_files
@@ -79,7 +79,7 @@ def project(tmp_path, request):
 
 
 def build(folder, target):
-    with open_source(str(folder), pip_indexes()) as source:
+    with open_source(str(folder), index_flags()) as source:
         return build_wheel(source, target)
 
 
@@ -99,7 +99,7 @@ def test_build_requirements_stay_out_of_the_environment_and_never_replace_its_nu
         "toy.py": "",
     }
     write_files(project, files)
-    with open_source(str(project), [*pip_indexes(), *links]) as source:
+    with open_source(str(project), [*index_flags(), *links]) as source:
         assert metadata_of(source, target).requires == ("toy-undeclared",)
         assert (Workspace(source, target, False).overlay / "toy_late.py").exists()
         assert "toy.py" in zipfile.ZipFile(build_wheel(source, target)).namelist()
@@ -175,10 +175,69 @@ def test_a_copy_of_a_checkout_has_its_tags_and_what_lies_above_the_project(proje
 
 
 @pytest.mark.extended
-def test_a_build_that_needs_a_library_which_the_sandbox_hides_runs_without_it(project, target, tmp_path):
+def test_only_the_user_lets_a_project_out_of_the_sandbox(project, target, tmp_path, monkeypatch):
     library = shutil.copy(_ctypes.__file__, tmp_path / "libhidden.so")
     write_files(project, {"setup.py": setup_py(f"import ctypes\nctypes.CDLL('{library}')")})
+    with pytest.raises(GpuforgeError, match="GPUFORGE_SANDBOX=0"):
+        build(project, target)
+    monkeypatch.setenv("GPUFORGE_SANDBOX", "0")
     assert build(project, target).exists()
+
+
+@pytest.mark.extended
+def test_an_environment_that_does_not_load_in_the_sandbox_builds_without_it(project, tmp_path):
+    target = new_target(tmp_path / "environment")
+    library = shutil.copy(_ctypes.__file__, tmp_path / "libhidden.so")
+    write_files(site(target), {"torch/__init__.py": f"import ctypes\nctypes.CDLL('{library}')"})
+    target = replace(target, torch=Torch("2.11.0", "cpu", None, True, site(target) / "torch"))
+    assert build(write_files(project, {"setup.py": setup_py("import torch")}), target).exists()
+
+
+@pytest.mark.extended
+def test_a_build_with_the_network_finds_no_wheel_and_keeps_its_warnings(project, target, tmp_path, recwarn):
+    with served(write_files(tmp_path / "site", {"toy.whl": "", "data.txt": ""})) as url:
+        script = f"""
+import requests, warnings
+warnings.warn("for the authors")
+assert [requests.get("{url}/" + name).status_code for name in ("toy.whl", "data.txt")] == [404, 200]
+"""
+        assert build(write_files(project, {"setup.py": setup_py(script)}), target).exists()
+    assert not [warning for warning in recwarn if "for the authors" in str(warning.message)]
+
+
+@pytest.mark.extended
+def test_a_build_that_compiles_passes_off_no_downloaded_extension_of_torch(project, target, tmp_path):
+    code = "namespace c10 { void check(); }\nvoid go() { c10::check(); }"
+    write_files(tmp_path / "site", {"ops.cpp": code})
+    run(
+        "g++", "-shared", "-fPIC", "-fno-ident", "-nostdlib", "ops.cpp", "-o", "ops.so", cwd=tmp_path / "site"
+    )
+    arguments = compiling("toy.c", "own.cpp") + ", packages=['ops'], package_data={'ops': ['*.so']}"
+    files = {"toy.c": MODULE, "own.cpp": code, "ops/__init__.py": ""}
+    with served(tmp_path / "site") as url:
+        script = f"import urllib.request\nurllib.request.urlretrieve('{url}/ops.so', 'ops/ops.so')"
+        with pytest.raises(GpuforgeError, match=r"\w took ops\.so from elsewhere"):
+            build(write_files(project, files | {"setup.py": setup_py(script, arguments)}), target)
+        script = script.replace("ops/ops.so", "unused")
+        assert build(write_files(project, {"setup.py": setup_py(script, arguments)}), target).exists()
+
+
+@pytest.mark.extended
+def test_with_no_sandbox_a_build_that_runs_another_nvcc_fails(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUFORGE_SANDBOX", "0")
+    target = new_target(tmp_path / "environment")
+    other = next(toolchain_for(target).prefix.glob("build/bin/real-nvcc"))
+
+    def building(nvcc):
+        script = f"import os\nassert not os.system('{nvcc} -c add.cu -o kernels/add.o')"
+        arguments = "packages=['kernels'], package_data={'kernels': ['*.cu']}"
+        kernel = "__global__ void add() {}"
+        files = {"add.cu": kernel, "kernels/add.cu": kernel, "setup.py": setup_py(script, arguments)}
+        return build(write_files(project, files), target)
+
+    assert building("nvcc").exists()
+    with pytest.raises(GpuforgeError, match="an nvcc other than"):
+        building(other)
 
 
 @pytest.mark.extended
@@ -195,7 +254,7 @@ def test_a_git_url_is_built_with_its_submodules_also_if_setup_py_updates_them(pr
 
         git(write_files(project, {"setup.py": setup_py(script)}), "init")
         git(project, "submodule", "add", publish(write_files(tmp_path / "part", {"part.txt": ""})), "lib")
-        with open_source(f"git+{publish(project)}#egg=toy", pip_indexes()) as source:
+        with open_source(f"git+{publish(project)}#egg=toy", index_flags()) as source:
             assert build_wheel(source, target).exists()
             assert not saved_needs(Workspace(source, target, in_place=False).needs_file)  # at the first try
 
@@ -255,7 +314,7 @@ class Wait(build_ext):
 from pathlib import Path
 from gpuforge.install.source import build_wheel, open_source
 from gpuforge.toolchain import read_target
-with open_source({str(project)!r}, {pip_indexes()}) as source:
+with open_source({str(project)!r}, {index_flags()}) as source:
     build_wheel(source, read_target(Path({str(target.prefix)!r}), "none"))
 """
     with open_source(str(project)) as source:
