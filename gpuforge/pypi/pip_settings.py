@@ -4,6 +4,7 @@ import configparser
 import os
 import sys
 from pathlib import Path
+from urllib.parse import unquote
 
 from gpuforge.errors import BadInput
 from gpuforge.util.secrets import remember_address
@@ -33,7 +34,7 @@ def index_options(prefix: Path, is_strict: bool = False) -> list[str]:
     for key, flag in _UV_FLAGS.items():
         for address in settings.get(key, "").split():
             remember_address(address)
-            folder = address.removeprefix("file://")
+            folder = unquote(address.removeprefix("file://")) if address.startswith("file:") else address
             is_lost = folder.startswith("/") and not Path(folder).exists()  # pip only warns of it
             if not is_lost and (key == "find-links" or not has_no_index):
                 options.append(f"{flag}={address}")
