@@ -366,6 +366,9 @@ def install(
     requirements: Paths = (),
     indexes: Paths = (),
     find_links: Paths = (),
+    index_url: str | None = None,
+    no_index: bool = False,
+    upgrade: bool = False,
     output: StrPath | None = None,
     dry_run: bool = False,
 ) -> api.Installation:
@@ -373,6 +376,7 @@ def install(
 
     The environment is `prefix`, or else the active one. The GPUs are this machine's, unless `gpus` names
     others. `requirements` are pip's requirements files, and `output` is a folder to save the wheels in.
+    `index_url`, `no_index` and `upgrade` mean what they do to pip.
 
     Only the packages that are named may be replaced. A conflict or a failure raises `GpuforgeError`, and
     leaves the environment as it was.
@@ -389,6 +393,9 @@ def install(
         driver=_text(driver),
         indexes=_words(indexes),
         find_links=_words(find_links),
+        index_url=index_url,
+        no_index=no_index,
+        upgrade=upgrade,
         output=_optional_path(output),
         dry_run=dry_run,
     )

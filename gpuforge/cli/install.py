@@ -36,8 +36,22 @@ Requirements = Annotated[
 ]
 Indexes = Annotated[
     list[str] | None,
-    typer.Option("--index", metavar="URL", help="An index to search before the usual ones. Repeatable."),
+    typer.Option(
+        "--index",
+        "--extra-index-url",
+        metavar="URL",
+        help="An index to search before the usual ones. Repeatable.",
+    ),
 ]
+IndexUrl = Annotated[
+    str | None, typer.Option("--index-url", "-i", metavar="URL", help="An index to search in place of PyPI.")
+]
+NoIndex = Annotated[bool, typer.Option("--no-index", help="Search only the --find-links.")]
+Upgrade = Annotated[
+    bool, typer.Option("--upgrade", "-U", help="Replace a named package if there is a newer release.")
+]
+# Projects' READMEs give these to pip, against faults that this verb does not have.
+Needless = Annotated[bool, typer.Option("--no-build-isolation", "--no-cache-dir", hidden=True)]
 FindLinks = Annotated[
     list[str] | None,
     typer.Option(
@@ -67,6 +81,10 @@ def install(
     requirement: Requirements = None,
     index: Indexes = None,
     find_links: FindLinks = None,
+    index_url: IndexUrl = None,
+    no_index: NoIndex = False,
+    upgrade: Upgrade = False,
+    needless: Needless = False,
     output: Output = None,
     dry_run: DryRun = False,
     as_json: options.Json = False,
@@ -85,6 +103,9 @@ def install(
         requirements=requirement or (),
         indexes=index or (),
         find_links=find_links or (),
+        index_url=index_url,
+        no_index=no_index,
+        upgrade=upgrade,
         output=output,
         dry_run=dry_run,
     )

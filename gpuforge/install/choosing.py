@@ -138,6 +138,9 @@ class Chooser:
             return None
         if needed and all(wheel.file_name.endswith("-any.whl") for wheel in release.wheels):
             return None
+        # To learn the sources' requirements may take minutes, and the version alone may rule them out.
+        if self._conflicts(release.sdist, Candidate("built", release.sdist.url, wheel=release.sdist)):
+            return None
         candidate = self.candidates.of_sdist(release.sdist, self.refused)
         return None if self._conflicts(release.sdist, candidate) else candidate
 

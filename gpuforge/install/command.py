@@ -11,6 +11,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from gpuforge.conda import offline
 from gpuforge.conda.http import download
@@ -29,7 +30,7 @@ from gpuforge.install.saving import save_index
 from gpuforge.install.source import Progress, log_progress
 from gpuforge.install.specs import Wanted, parse_request, read_wanted
 from gpuforge.install.store import wheel_with_identity
-from gpuforge.install.transaction import Transaction
+from gpuforge.install.transaction import Transaction, take_back_killed
 from gpuforge.loader.packages import remove
 from gpuforge.pypi.fetch import public_url
 from gpuforge.toolchain.target import read_target
@@ -52,15 +53,19 @@ class Options:
     driver: str | None
     indexes: Sequence[str]
     find_links: Sequence[str]
+    index_url: str | None
+    no_index: bool
+    upgrade: bool
     output: Path | None
     dry_run: bool
 
     def command(self, arguments: Sequence[str]) -> str:
         """Return the command line that installs the arguments with these options."""
         pairs = [("-p", self.prefix), ("--gpu", self.gpus), ("--driver", self.driver), ("-o", self.output)]
-        pairs += [("--index", index) for index in self.indexes]
+        pairs += [("--index-url", self.index_url), *(("--index", index) for index in self.indexes)]
         pairs += [("--find-links", folder) for folder in self.find_links]
         flags = [str(word) for flag, value in pairs if value for word in (flag, value)]
+        flags += ["--no-index"] * self.no_index + ["--upgrade"] * self.upgrade
         return shlex.join(["gpuforge", "install", *arguments, *flags])
 
 
@@ -72,6 +77,7 @@ def run_install(options: Options, progress: Progress = log_progress) -> Installa
         wanted = read_wanted(
             options.specs, options.editable, options.requirements, options.indexes, options.find_links
         )
+        wanted.use_index(options.index_url, options.no_index)
         try:
             result = _Run(options, wanted, progress, cleanup).install()
         except Conflict as conflict:
@@ -94,6 +100,7 @@ class _Run:
             file = cache_folder() / "locks" / f"install-{digest(str(target.prefix.resolve()))}.lock"
             file.parent.mkdir(parents=True, exist_ok=True)
             cleanup.enter_context(lock(file, f"waiting for another install into {target.prefix}"))
+            take_back_killed(Environment(target), wanted.arguments)
         self._chooser = self._read_environment()
         applies = self._chooser.environment.applies
         self._requests = [request for request in wanted.requests if applies(request.requirement)]
@@ -102,11 +109,13 @@ class _Run:
         self._steps: dict[str, InstallStep] = {}
         self._skipped: dict[str, SkippedFile] = {}
         self._to_save: list[Path] = []
+        if options.upgrade:
+            self._ask_for_upgrades()
 
     def install(self) -> Installation:
         deferred: list[str] = []
         imported: list[str] = []
-        with Transaction() as transaction:
+        with Transaction(self._wanted.arguments) as transaction:
             while True:
                 plan, is_last = self._plan()
                 if not self._options.dry_run:
@@ -146,6 +155,21 @@ class _Run:
         )
         candidates = Candidates(target, catalog, self._cleanup)
         return Chooser(Environment(target), catalog, candidates, self._wanted.hashes)
+
+    def _ask_for_upgrades(self) -> None:
+        """Let each named package be replaced if an index has a newer release, but never by an older one."""
+        environment = self._chooser.environment
+        for request in self._requests:
+            if not request.address and environment.meets(request.requirement):
+                old = Version(environment.installed[request.name].version).public
+                bounds = [bound for bound in self._wanted.constraints if environment.applies(bound)]
+                specifier = request.requirement.specifier & f">{old}"
+                for bound in bounds:
+                    if canonicalize_name(bound.name) == request.name:
+                        specifier &= bound.specifier
+                if self._chooser.catalog.newest([f"{request.name}{specifier}"]):
+                    self._forced.add(request.name)
+                    self._wanted.constraints.append(Requirement(f"{request.name}>={old}"))
 
     def _installed_from_addresses(self) -> set[str]:
         """Return the installed packages that came from a folder or a repository that is named again."""

@@ -54,8 +54,8 @@ class Environment:
 
     def applies(self, requirement: Requirement, extra: str = "") -> bool:
         """Return whether the requirement's marker holds for this Python."""
-        version = self.target.python_version
-        setting = {"extra": extra, "python_version": version, "python_full_version": f"{version}.0"}
+        version, full = self.target.python_version, self.target.python_full_version
+        setting = {"extra": extra, "python_version": version, "python_full_version": full}
         return not requirement.marker or requirement.marker.evaluate(setting)
 
     def meets(self, requirement: Requirement) -> bool:

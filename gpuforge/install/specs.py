@@ -1,5 +1,6 @@
 """Reads what the user asks for: requirements, addresses, paths and requirements files."""
 
+import logging
 import os
 import re
 import shlex
@@ -16,9 +17,11 @@ from gpuforge.errors import BadInput
 from gpuforge.pypi.pip_settings import index_flags
 from gpuforge.util.secrets import remember_address
 
+_log = logging.getLogger(__name__)
 UNNAMED = "unnamed-project"  # stands for the name that only a project's sources can tell
 _URL = re.compile(r"[\w+]+://|file:|git@[\w.-]+:")
 _FILE = re.compile(r"\.(whl|tar(\.(gz|bz2|xz))?|tgz|zip)$")
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _FORMS = "Give NAME, NAME==VERSION, git+URL, a folder such as ./project, a wheel or an sdist."
 _SHORT_OPTIONS = {
     "-r": "--requirement",
@@ -65,10 +68,20 @@ class Wanted:
     options: list[str] = field(default_factory=list)  # uv's, for the indexes
     arguments: list[str] = field(default_factory=list)  # those that ask for the packages on a command line
 
+    def use_index(self, url: str | None, no_index: bool) -> None:
+        """Put another index in PyPI's place, or use none."""
+        if url:
+            self.options.insert(0, f"--default-index={_location(url, Path())}")
+        if no_index:
+            self.options.append("--no-index")
+
     def index_flags(self, prefix: Path) -> list[str]:
         """Return uv's flags for the indexes that were named, and then for those in pip's settings."""
         flags = list(dict.fromkeys([*self.options, *index_flags(prefix)]))
-        if "--no-index" in flags and any(flag.startswith("--index=") for flag in self.options):
+        indexes = ("--index=", "--default-index=")
+        if "--no-index" in self.options:
+            flags = [flag for flag in flags if not flag.startswith(indexes)]
+        elif "--no-index" in flags and any(flag.startswith(indexes) for flag in self.options):
             flags.remove("--no-index")
         defaults = [flag for flag in flags if flag.startswith("--default-index=")]
         return [flag for flag in flags if flag not in defaults[1:]]
@@ -87,7 +100,10 @@ def read_wanted(
     wanted = Wanted(arguments=list(specs))
     wanted.options += [f"--index={_location(index, Path())}" for index in indexes]
     wanted.options += [f"--find-links={_location(folder, Path())}" for folder in find_links]
-    wanted.requests += map(parse_request, specs)
+    for spec in specs:
+        wanted.requests.append(parse_request(spec))
+        if "/" not in spec and not wanted.requests[-1].address and _is_project(Path(spec)):
+            _log.info("%s is taken for a name on the indexes. For the folder, write ./%s", spec, spec)
     for spec in editables:
         wanted.requests.append(_editable(spec))
         wanted.arguments += ["-e", spec]
@@ -100,6 +116,7 @@ def read_wanted(
 def parse_request(text: str) -> Request:
     """Return the request in one argument, or in one line of a requirements file."""
     text = text.strip()
+    _refuse_lookalike(text)
     if named := re.match(r"([\w.-]+)\s*(\[[^]]*\])?\s*@\s*(?=[\w+]+://|file:|[.~]*/)", text):
         name, extras, address = named[1], named[2] or "", text[named.end() :]
     elif _URL.match(text) or _is_path(re.split(r"[;\[]", text)[0].strip()):
@@ -124,6 +141,22 @@ def parse_request(text: str) -> Request:
                 f"{file} is not named as a wheel must be", "Give the file back its original name."
             ) from None
     return Request(text, _requirement(";".join([f"{name or UNNAMED}{extras}", *marker]), text), address)
+
+
+def _refuse_lookalike(text: str) -> None:
+    """Raise BadInput for a file that is no package. On an index, its name could be a stranger's."""
+    path = Path(text)
+    if "://" in text or os.path.isdir(text):  # noqa: PTH112 (it raises nothing for a long line)
+        return
+    if path.name in _PROJECT_FILES:
+        folder = shlex.quote(os.path.join(".", os.path.dirname(text)))  # noqa: PTH118, PTH120 (they keep ./)
+        raise BadInput(f"{text} is only one file of a project", f"Give its folder: {folder}")
+    if re.search(r"\.txt$|requirements[\w.-]*\.in$", path.name):
+        raise BadInput(f"{text} is not a package", f"For a requirements file, write -r {shlex.quote(text)}")
+
+
+def _is_project(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in _PROJECT_FILES)  # noqa: PTH113 (as above)
 
 
 def _is_path(text: str) -> bool:

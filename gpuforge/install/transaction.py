@@ -9,7 +9,7 @@ import shutil
 import signal
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib.metadata import distributions
@@ -19,6 +19,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from gpuforge.advice.wheel_files import Wheel
+from gpuforge.conda import offline
 from gpuforge.errors import GpuforgeError
 from gpuforge.install.candidates import Candidate
 from gpuforge.install.catalog import Catalog, is_offline
@@ -32,15 +33,21 @@ from gpuforge.util.text import first_few
 
 _log = logging.getLogger(__name__)
 _AT_ONCE = 8  # wheels whose lists of files are fetched
+_BACKUP = ".gpuforge-undo-"
+_JOURNAL = "journal.json"
 
 
 class Transaction:
     """Takes back its changes if its block ends with an exception.
 
-    Each file that may be overwritten or deleted is first linked into a folder in the environment.
+    Each file that may be overwritten or deleted is first linked into a folder in the environment. A journal
+    there lets `take_back_killed` do the same for a process that could not.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self._arguments = list(arguments)
+        self._planned: set[Path] = set()  # the wheels' files and folders that were not there before
+        self._versions: dict[str, list[str]] = {}  # by name: the old and the new one
         self._backup: Path | None = None
         self._saved: dict[Path, Path] = {}
         self._watched: list[Path] = []
@@ -55,8 +62,9 @@ class Transaction:
             return
         with _uninterrupted():
             if kind:
-                self._undo()
+                _undo({*_walk(self._watched), *self._new} - self._before, self._saved)
                 _log.info("The environment is as it was before.")
+            (self._backup / _JOURNAL).unlink(missing_ok=True)
             shutil.rmtree(self._backup)
 
     def apply(self, plan: Plan, environment: Environment, catalog: Catalog) -> None:
@@ -83,7 +91,7 @@ class Transaction:
             self._watched = [*environment.sites, prefix / "bin", *prefix.glob("local/bin")]
             self._before = {*_walk(self._watched), *prefix.iterdir()}
             self._new.add(prefix / ".lock")  # uv's
-            self._backup = Path(tempfile.mkdtemp(prefix=".gpuforge-undo-", dir=site.parent))
+            self._backup = Path(tempfile.mkdtemp(prefix=_BACKUP, dir=site.parent))
         files = {*(prefix / "bin").glob("*")}  # a new wheel's scripts may take any of these names
         for name in replaced:
             for old in environment.records.named(name) if name in environment.installed else ():
@@ -104,7 +112,24 @@ class Transaction:
         files |= {
             cached for folder in {file.parent for file in files} for cached in folder.glob("__pycache__/*")
         }
-        self._save(file for file in files if file.is_relative_to(prefix))
+        files = {file for file in files if file.is_relative_to(prefix)}
+        self._save(files)
+        folders = {
+            folder for parent in {file.parent for file in files} for folder in (parent, *parent.parents)
+        }
+        self._planned |= {path for path in files | folders if not os.path.lexists(path)}
+        for name in replaced:
+            old = environment.installed.get(name)
+            new = [wheel.version for wheel in wheels if wheel.name == name]
+            self._versions.setdefault(name, []).extend([old.version, *new] if old else new)
+        journal = {
+            "arguments": self._arguments,
+            "prefix": str(prefix),
+            "versions": self._versions,
+            "planned": list(map(str, self._planned)),
+            "saved": {str(file): copy.name for file, copy in self._saved.items()},
+        }
+        write_file(self._backup / _JOURNAL, json.dumps(journal).encode())
 
     def _save(self, files: Iterable[Path]) -> None:
         assert self._backup
@@ -122,14 +147,50 @@ class Transaction:
                     shutil.copy2(file, copy, follow_symlinks=False)
                 self._saved[file] = copy
 
-    def _undo(self) -> None:
-        for path in sorted({*_walk(self._watched), *self._new} - self._before, reverse=True):
-            with suppress(OSError):  # whatever is left, the saved files must go back
-                if path.is_dir() and not path.is_symlink():
-                    path.rmdir()
-                else:
-                    path.unlink()
-        for file, copy in self._saved.items():
+
+def take_back_killed(environment: Environment, arguments: Sequence[str]) -> None:
+    """Undo what a killed install of the same arguments has left, so that it is done and checked again.
+
+    The packages of another install may have been in use since, so they stay.
+    """
+    for backup in (found for site in environment.sites[:1] for found in site.parent.glob(f"{_BACKUP}*")):
+        journal = json.loads((backup / _JOURNAL).read_bytes()) if (backup / _JOURNAL).exists() else None
+        # A copy of the environment, or a version that someone has installed since, is not ours to change.
+        is_untouched = (
+            journal
+            and journal["prefix"] == str(environment.prefix)
+            and all(
+                environment.installed[name].version in versions
+                for name, versions in journal["versions"].items()
+                if name in environment.installed
+            )
+        )
+        if journal and is_untouched:
+            if journal["arguments"] != list(arguments):
+                names = first_few(sorted(journal["versions"]))
+                offline.warn(f"An install was killed while it changed {names}. Run it again to finish it.")
+                continue
+            _log.info("taking back the changes of an install that was killed")
+            planned = set(map(Path, journal["planned"]))
+            saved = {Path(file): backup / copy for file, copy in journal["saved"].items()}
+            folders = {path.parent / "__pycache__" for path in (*planned, *saved)}
+            folders |= {path for path in planned if path.suffix == ".dist-info"}
+            with _uninterrupted():
+                _undo({*planned, *folders, *_walk(folders)} - set(saved), saved)
+        (backup / _JOURNAL).unlink(missing_ok=True)
+        shutil.rmtree(backup)
+
+
+def _undo(added: Iterable[Path], saved: Mapping[Path, Path]) -> None:
+    """Delete the added files and the folders that this empties, and move the saved copies back."""
+    for path in sorted(added, reverse=True):
+        with suppress(OSError):  # whatever is left, the saved files must go back
+            if path.is_dir() and not path.is_symlink():
+                path.rmdir()
+            else:
+                path.unlink()
+    for file, copy in saved.items():
+        if os.path.lexists(copy):  # an undo that was killed has moved some already
             file.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(copy, file)
 

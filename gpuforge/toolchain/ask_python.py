@@ -12,6 +12,7 @@ facts = {
     "prefix": sys.prefix,
     "base_prefix": sys.base_prefix,
     "version": "{}.{}".format(*sys.version_info),
+    "full_version": "{}.{}.{}".format(*sys.version_info),
     "abiflags": sys.abiflags,
     "headers": sysconfig.get_path("include"),
     "path": [folder for folder in sys.path if os.path.isdir(folder)],  # noqa: PTH112 (pathlib is slow to load)

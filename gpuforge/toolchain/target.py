@@ -46,6 +46,7 @@ class Target:
     prefix: Path
     python: Path
     python_version: str  # such as 3.11
+    python_full_version: str  # such as 3.11.7
     python_abi: str  # such as cp311 or cp313t
     python_headers: Path  # where that Python expects Python.h, which may be missing
     base_prefix: Path  # where it is installed
@@ -105,6 +106,7 @@ def read_target(prefix: Path | None = None, gpus: str | None = None, driver: str
         prefix=Path(facts["prefix"]),
         python=python,
         python_version=facts["version"],
+        python_full_version=facts["full_version"],
         python_abi=f"cp{facts['version'].replace('.', '')}{facts['abiflags']}",
         python_headers=Path(facts["headers"]),
         base_prefix=Path(facts["base_prefix"]),

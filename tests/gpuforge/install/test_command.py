@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shlex
 import shutil
 import signal
@@ -61,12 +62,22 @@ def test_specs_are_read_as_people_type_them(text, requirement, address):
         ("./lost", "no file or folder"),
         ("-r r.txt", "includes itself"),
         ("--user", "--user"),
+        ("requirements.txt", "write -r requirements.txt"),
+        ("lib/setup.py", r"Give its folder: \./lib"),
     ],
 )
 def test_a_bad_line_is_named_with_its_place(tmp_path, line, message):
     (tmp_path / "r.txt").write_text(f"# first\n{line}\n")
     with pytest.raises(api.BadInput, match=f"(?s)r.txt, line 2: .*{message}"):
         read_wanted((), (), [tmp_path / "r.txt"], (), ())
+
+
+def test_an_index_url_takes_the_place_of_the_one_in_pips_settings(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", "https://example.com/usual")
+    wanted = read_wanted(["x"], (), (), (), ())
+    wanted.use_index("https://example.com/own", no_index=False)
+    defaults = [flag for flag in wanted.index_flags(tmp_path) if flag.startswith("--default-index")]
+    assert defaults == ["--default-index=https://example.com/own"]
 
 
 @pytest.mark.slow
@@ -168,6 +179,43 @@ class TestPrebuilt:
             wait_until(mark.exists, "the import starts")
             process.send_signal(signal.SIGTERM)
         assert process.returncode and index.snapshot() == before
+
+    def test_after_a_kill_the_same_command_does_it_all_again(self, index):
+        index.given(index.wheel("app", "1"))
+        mark, again = index.folder / "importing", index.folder / "again"
+        code = f"import os, time\nopen({str(mark)!r}, 'w')\n"
+        code += f"for _ in range(900): os.path.exists({str(again)!r}) or time.sleep(0.1)\nraise KeyError"
+        index.wheel("app", "2", "helper", code=code)
+        index.wheel("helper", "1")
+        before = index.snapshot()
+        command = [*GPUFORGE, "install", "app==2", "-p", index.prefix, "--gpu", "none", "-f", index.files]
+        with subprocess.Popen(command) as process:
+            wait_until(mark.exists, "the import starts")
+            process.kill()
+        again.touch()
+        assert "killed while it changed app" in index.install("helper").warnings[0]
+        (own := index.site / "own.pth").touch()
+        with pytest.raises(api.GpuforgeError, match="KeyError"):
+            index.install("app==2")
+        own.unlink()
+        (index.prefix / ".lock").unlink(missing_ok=True)
+        assert index.snapshot() == before
+
+    def test_a_command_line_written_for_pip_upgrades_only_what_is_behind(self, index, monkeypatch):
+        index.given(index.wheel("app", "1"), index.wheel("other", "1"))
+        index.wheel("app", "2", f"helper; python_full_version == '{platform.python_version()}'")
+        index.wheel("helper", "1")
+        monkeypatch.delenv("PIP_NO_INDEX")
+        flags = ["-p", index.prefix, "-f", index.files, "--json", "-U", "--no-build-isolation", "--no-index"]
+        result = json.loads(run(*GPUFORGE, "install", "app", "other", "--no-cache-dir", *flags).stdout)
+        actions = {step["name"]: step["action"] for step in result["packages"]}
+        assert actions == {"app": "replace", "other": "leave", "helper": "add"}
+
+    def test_sources_that_an_installed_package_rules_out_are_not_opened(self, index):
+        index.given(index.wheel("app", "1", "helper>=2"), index.wheel("helper", "2"))
+        index.sdist("helper", "1").write_bytes(b"no archive")
+        with pytest.raises(api.GpuforgeError, match="the installed app 1 requires helper>=2"):
+            index.install("helper<2")
 
     def test_a_missing_driver_is_no_failure_on_a_machine_without_a_gpu(self, index):
         if api.doctor("", prefix=index.prefix).machine.gpus:
