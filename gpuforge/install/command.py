@@ -32,7 +32,7 @@ from gpuforge.install.specs import Wanted, parse_request, read_wanted
 from gpuforge.install.store import wheel_with_identity
 from gpuforge.install.transaction import Transaction, take_back_killed
 from gpuforge.loader.packages import remove
-from gpuforge.pypi.fetch import public_url
+from gpuforge.pypi.fetch import public_url, short_name
 from gpuforge.toolchain.target import read_target
 from gpuforge.util.cache import cache_folder
 from gpuforge.util.digest import digest
@@ -223,7 +223,8 @@ class _Run:
                 for file in self._chooser.skipped.values():
                     if file.name == candidate.name:
                         _log.info("skipping %s: %s", file.file, file.reason)
-                _log.info("building %s %s from %s", candidate.name, candidate.version, candidate.location)
+                source = short_name(candidate.location)
+                _log.info("building %s %s from %s", candidate.name, candidate.version, source)
                 self._chooser.candidates.build(candidate, self._progress)
             plan, _ = self._plan()
         return plan

@@ -20,14 +20,15 @@ _READ_BY_TOOLS = (
 )  # fmt: skip
 # These say where a build runs and how fast, or the toolchain sets them whatever the user has.
 _WITHOUT_EFFECT = re.compile(
-    r"(\w*_)?(JOBS|THREADS|PARALLEL_LEVEL|VERBOSE|VISIBLE_DEVICES|PROXY)|(CONDA|SLURM|PIP|UV|GPUFORGE)_\w+"
+    r"(\w*_)?(JOBS|PARALLEL_LEVEL|VERBOSE|VISIBLE_DEVICES|PROXY)|(CONDA|SLURM|PIP|UV|GPUFORGE)_\w+"
+    r"|(\w*_)?(NVCC|BUILD|COMPILE|OMP_NUM|MKL_NUM)_THREADS"  # any other may be a kernel's block size
     r"|(CUDA|ROCM|HIP)_(HOME|PATH|ROOT)|(LD_LIBRARY_|PYTHON)?PATH|CC|CXX|NVCC|CUDACXX|CUDAHOSTCXX"
     r"|HOME|USER|PWD|SHELL|TERM|LANG|HOSTNAME|TMPDIR|VIRTUAL_ENV"
 )
 _BUILD_FILE = re.compile(
     r"[^/]*\.(py|toml|cfg)|(.*/)?(CMakeLists\.txt|Makefile|meson\.build)|.*\.cmake|.*(build|setup).*\.(py|sh)"
 )
-_VARIABLE = re.compile(r"(?:[\"']|\$[({]?|ENV\{)([A-Z][A-Z0-9_]+)(?=[\"')}:\s{])")
+_VARIABLE = re.compile(r"(?:[\"']|\$?ENV\{|\$[({]?)([A-Z][A-Z0-9_]+)(?=[\"')}:\s{])")
 
 
 def target_digest(target: Target) -> str:

@@ -5,9 +5,11 @@ the build has shown: which variables the project reads, and which installed pack
 """
 
 import json
+import os
 import re
 import shutil
 import tempfile
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -87,7 +89,11 @@ def wheel_with_identity(identity: str, target: Target) -> Path | None:
 def keep(wheel: Path, source: Source, target: Target) -> Path:
     """Copy a portable wheel into the store, and return its path there."""
     store = cache_folder() / KEPT_WHEELS
-    variables = variables_read(source.folder, parse_wheel_filename(wheel.name)[0])
+    name = parse_wheel_filename(wheel.name)[0]
+    # A project in a subfolder may run the CMakeLists.txt above it.
+    variables = sorted(
+        {item for top in {source.folder, source.top_folder} for item in variables_read(top, name)}
+    )
     entry = _Entry(wheel.name, file_digest(wheel), source.identity, variables, settings_digest(variables))
     folder = store / f"{target_digest(target)}{digest(asdict(entry))}"
     kept = folder / wheel.name
@@ -124,7 +130,8 @@ def _note_request(wheel: Path, source: Source) -> None:
         specs.append(f"git+{source.url}@{source.commit}" + (f"#{subfolder[0]}" if subfolder else ""))
     for spec in specs:
         with suppress(OSError):  # the cache may be someone else's
-            wheel.with_name(_note_name(spec)).touch()
+            (note := wheel.with_name(_note_name(spec))).touch()
+            os.utime(note, ns=(time.time_ns(),) * 2)  # the kernel's own clock for files is too coarse
 
 
 def _note_name(spec: str) -> str:

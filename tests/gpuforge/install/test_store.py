@@ -53,12 +53,27 @@ def test_a_wheel_that_was_built_again_takes_the_place_of_the_first(target, sourc
 
 @pytest.mark.parametrize(
     ("variable", "matters"),
-    [("WITH_FP8", True), ("CXXFLAGS", True), ("TOY_DEBUG", True), ("MAX_JOBS", False), ("RANK", False)],
+    [
+        ("WITH_FP8", True),
+        ("CXXFLAGS", True),
+        ("TOY_DEBUG", True),
+        ("MAX_JOBS", False),
+        ("RANK", False),
+        ("TOY_BLOCK_THREADS", True),
+        ("NVCC_THREADS", False),
+    ],
 )
 def test_a_variable_counts_if_the_build_may_read_it(target, source, tmp_path, monkeypatch, variable, matters):
     keep(wheel_of(tmp_path / "tree"), source, target)
     monkeypatch.setenv(variable, "17")
     assert (kept_wheel(source, target) is None) == matters
+
+
+def test_a_variable_counts_if_a_build_file_above_the_project_reads_it(target, source, tmp_path, monkeypatch):
+    write_files(tmp_path, {"CMakeLists.txt": "set(FP4 $ENV{WITH_FP4})"})
+    keep(wheel_of(tmp_path / "tree"), replace(source, top_folder=tmp_path), target)
+    monkeypatch.setenv("WITH_FP4", "1")
+    assert not kept_wheel(source, target)
 
 
 def test_it_needs_the_numpy_and_the_conda_libraries_that_it_was_built_with(target, source, tmp_path):
