@@ -82,6 +82,7 @@ def test_an_index_url_takes_the_place_of_the_one_in_pips_settings(tmp_path, monk
 
 @pytest.mark.slow
 class TestPrebuilt:
+    @pytest.mark.extended
     def test_a_requirements_file_is_installed_with_ordinary_records(self, index):
         index.wheel("app", "1", "helper; extra == 'more'", extras=["more"])
         for version in "12":
@@ -143,6 +144,7 @@ class TestPrebuilt:
         index.install(*specs)
         assert index.versions() == {"torch-2.11.0", "vision-2", "ext-1"}
 
+    @pytest.mark.extended
     def test_a_conflict_further_down_names_the_package_in_the_way(self, index):
         index.given(index.wheel("base", "1"))
         index.wheel("base", "2")

@@ -142,6 +142,7 @@ def test_a_setup_py_that_prefers_a_download_compiles(project, target, tmp_path, 
     assert read_archive(wheel).binaries and "downloaded.py" not in zipfile.ZipFile(wheel).namelist()
 
 
+@pytest.mark.extended
 def test_a_build_that_must_download_gets_the_network_but_passes_off_no_binary(project, target, tmp_path):
     site = write_files(tmp_path / "site", {"table.py": "SIZE = 1"})
     shutil.copy("/bin/true", site / "prebuilt.so")
