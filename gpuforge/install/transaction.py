@@ -119,9 +119,9 @@ class Transaction:
         }
         self._planned |= {path for path in files | folders if not os.path.lexists(path)}
         for name in replaced:
-            old = environment.installed.get(name)
+            before = environment.installed.get(name)
             new = [wheel.version for wheel in wheels if wheel.name == name]
-            self._versions.setdefault(name, []).extend([old.version, *new] if old else new)
+            self._versions.setdefault(name, []).extend([before.version, *new] if before else new)
         journal = {
             "arguments": self._arguments,
             "prefix": str(prefix),
