@@ -36,10 +36,10 @@ def is_foreign(name: str, head: bytes) -> bool:
     return head.startswith(_MACH_O) and not name.endswith(".class")  # Java's files start as universal ones do
 
 
-def read_binary(path: str, file: Region) -> Binary:
+def read_binary(path: str, file: Region, with_code: bool = True) -> Binary:
     """Return the facts of an ELF file, a static library or a kernel file.
 
-    Raises Unreadable if it is damaged.
+    Raises Unreadable if it is damaged. `with_code` is whether a linked file's GPU code is read.
     """
     binary = Binary(path, size=file.size)
     head = file.peek(0, MAGIC_BYTES)
@@ -49,7 +49,7 @@ def read_binary(path: str, file: Region) -> Binary:
                 if member.peek(0, len(_ELF)) == _ELF:
                     _read_elf(member, binary)
         elif head.startswith(_ELF):
-            _read_elf(file, binary)
+            _read_elf(file, binary, with_code)
         elif head.startswith(_SPIRV):
             binary.kind = "kernel"
             # A GPU runtime's own helpers run wherever it does.
@@ -81,7 +81,7 @@ def _archive_members(file: Region) -> Iterator[Region]:
         at += 60 + int(size) + int(size) % 2
 
 
-def _read_elf(file: Region, binary: Binary) -> None:
+def _read_elf(file: Region, binary: Binary, with_code: bool = True) -> None:
     """Add one ELF file's facts to `binary`: a bare kernel's GPU, or else its linking and GPU code."""
     headers, sections = read_headers(file)
     contents = [section.content(file) for section in sections.headers]
@@ -101,7 +101,8 @@ def _read_elf(file: Region, binary: Binary) -> None:
         read_mark(file, binary.code)
     names = contents[sections.names] if contents else file
     named = [_section(header, data, names) for header, data in zip(sections.headers, contents, strict=True)]
-    read_gpu_code(file, named, binary)
+    if with_code or binary.kind != "linked":
+        read_gpu_code(file, named, binary)
     for section in named:
         if section.name == ".rodata" and section.content.size <= _MOST_SEARCHED and binary.dynamic:
             constants = section.content.peek(0, _MOST_SEARCHED)

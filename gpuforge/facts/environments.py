@@ -48,11 +48,15 @@ def importable_packages(
 
 
 def read_environment(
-    prefix: Path, wanted: Callable[[str], bool] = lambda name: True, before: Sequence[Path] = ()
+    prefix: Path,
+    wanted: Callable[[str], bool] = lambda name: True,
+    before: Sequence[Path] = (),
+    lazily: bool = False,
 ) -> Iterator[Artifact]:
     """Yield conda's packages, then pip's, then the compiled ones that only lie on Python's path.
 
     Only the files whose names are `wanted` are opened. `before` are folders that Python searches first.
+    `lazily` is as for `read_members`.
     """
     prefix = prefix.resolve()
     sites = site_folders(prefix)
@@ -63,7 +67,7 @@ def read_environment(
         for folder in editable.path_entries(file)
     ]
     folders = list(dict.fromkeys((*before, *sites, *last)))
-    recorded = list(_recorded_packages(prefix, folders, wanted))
+    recorded = list(_recorded_packages(prefix, folders, wanted, lazily))
     files = {name for artifact in recorded for name in artifact.members}
     loose = [
         artifact
@@ -99,7 +103,7 @@ def _add_sources(artifact: Artifact, sources: dict[str, Path], prefix: Path) -> 
 
 
 def _recorded_packages(
-    prefix: Path, folders: Sequence[Path], wanted: Callable[[str], bool]
+    prefix: Path, folders: Sequence[Path], wanted: Callable[[str], bool], lazily: bool
 ) -> Iterator[Artifact]:
     """Yield the packages that conda has a record of, and those with a .dist-info in one of the folders."""
     conda_digests: dict[str, str] = {}
@@ -115,7 +119,7 @@ def _recorded_packages(
                 continue
             else:
                 _describe_wheel(artifact, path, prefix)
-            read_members(artifact, prefix, artifact.digests, wanted)
+            read_members(artifact, prefix, artifact.digests, wanted, lazily)
             artifact.damaged = [name for name in artifact.unread if is_changed(artifact, name)]
         except (
             OSError,

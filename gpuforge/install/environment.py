@@ -71,7 +71,9 @@ class Environment:
     def packages(self) -> Packages:
         """The installed packages with their binaries."""
         skipped = (*NEVER_BINARY, ".a")
-        artifacts = read_environment(self.prefix, lambda name: not name.endswith(skipped), self._outside)
+        artifacts = read_environment(
+            self.prefix, lambda name: not name.endswith(skipped), self._outside, lazily=True
+        )
         return Packages(list(artifacts), platform.machine())
 
     def read_only(self, names: Sequence[str]) -> list[Artifact]:

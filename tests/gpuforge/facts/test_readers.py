@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 from gpuforge import api
 from gpuforge.conda import unpacking
 from gpuforge.conda.package import Package, read_info
-from gpuforge.facts import archives
+from gpuforge.facts import Artifact, archives
 from gpuforge.facts.elf import read_binary
+from gpuforge.facts.members import read_members
 from gpuforge.util.region import Region, Unreadable
 from tests.gpuforge.binaries import KERNEL, audit, cli, conda, tar, wheel
 from tests.support import run
@@ -243,3 +244,14 @@ def test_a_table_of_many_empty_entries_is_refused_instead_of_walked(samples, off
     data = samples[0][:offset] + struct.pack("<HH", 0, 0xFEFF) + samples[0][offset + 4 :]
     with pytest.raises(Unreadable, match=message):
         read(data)
+
+
+def test_code_that_is_read_lazily_is_the_same_and_is_unknown_if_the_file_has_gone(compilers):
+    Path("libk.so").write_bytes(compilers.cuda("sm_80"))
+    artifact = Artifact("folder", "file")
+    for lazily in (False, True, True):
+        read_members(artifact, Path.cwd(), ["libk.so"], lazily=lazily)
+    eager, early, late = artifact.binaries
+    assert early.code.archs and vars(eager).items() <= vars(early).items()
+    Path("libk.so").unlink()
+    assert late.needed == eager.needed and late.code.unknown and not late.code.archs
