@@ -115,13 +115,16 @@ def _explain_missing_library(name: str, owner: Artifact, survey: Survey) -> Expl
     namesakes = (library for library in survey.libraries if stem_and_major(library.soname)[0] == stem)
     installed = next((library for library in namesakes if library.owner), None)
     is_runtime = any(stem == vendor.toolkit.runtime_library for vendor in vendors())
-    if installed and installed.owner and major != stem_and_major(installed.soname)[1] and not absent:
+    # A package for another torch also lacks that torch's toolkit, and to install it would not help.
+    wanted = _unmet_torch(owner, survey)
+    is_other_major = installed and major != stem_and_major(installed.soname)[1]
+    if installed and installed.owner and is_other_major and (wanted or not absent):
         message = f"it needs {name}, but the environment has {_library_label(installed, survey)}"
         fix = packages.other_build(owner, f"for {installed.soname}")
         summary = f"{owner.label} was built for another release of {installed.owner.name}"
         cause = Cause(f"other-major:{owner.name}", summary)
         supplier = Remedy(other_release=installed.owner.name)
-        if wanted := _unmet_torch(owner, survey):  # the library came with a torch that the owner refuses
+        if wanted:  # the library came with a torch that the owner refuses
             cause, supplier = _other_torch(owner, survey), Remedy(install=wanted)
         remedies = (Remedy(other_release=owner.name), supplier)
         rule = "runtime-version" if is_runtime else rule

@@ -358,7 +358,8 @@ def _is_about_torch(error: Finding) -> bool:
     # Where torch lacks a vendor's library altogether, it is torch that must change.
     if any(remedy.framework for remedy in error.remedies):
         return False
-    return error.rule in ("torch-mismatch", "runtime-version")
+    is_cause = error.cause is not None and error.cause.key.startswith("torch-mismatch:")
+    return is_cause or error.rule in ("torch-mismatch", "runtime-version")
 
 
 def _in_short(plan: FixPlan) -> str:

@@ -310,6 +310,22 @@ class TestSources:
         assert api.doctor(prefix=index.prefix, gpu="none", fix=True).ok
         assert index.evaluate("ext", "ext.BUILT_WITH") == "2.11.0"
 
+    @pytest.mark.parametrize("stem", ["libcudart", "libcublas"])
+    def test_doctor_does_not_ask_for_the_earlier_torchs_toolkit(self, index, monkeypatch, stem):
+        monkeypatch.delenv("GPUFORGE_DOCTOR_OFFLINE")
+        old, new = (library(index.folder / f"{stem}.so.{major}") for major in (12, 13))
+        module = library(index.folder / "_C.so", calling(BOTH) + "void PyInit__C(void) {}", old)
+        needs = ("torch==2.10.*", "toolkit-12")
+        index.given(
+            index.torch("2.11.0", "toolkit-13"),
+            index.wheel("toolkit-13", "1", files={f"toolkit_13/{new.name}": new.read_bytes()}, tag=NATIVE),
+            index.wheel("ext", "1", *needs, files={"ext/_C.so": module.read_bytes()}, tag=NATIVE),
+        )
+        origin = {"url": index.project("ext", "1", "torch").as_uri(), "dir_info": {}}
+        (index.site / "ext-1.dist-info/direct_url.json").write_text(json.dumps(origin))
+        (fault,) = api.doctor(prefix=index.prefix, gpu="none").faults
+        assert fault.command.startswith("gpuforge install ")
+
 
 def test_a_new_wheel_finds_an_installed_library_by_its_run_path_alone(index):
     helper = library(index.folder / "libhelper.so", defining("help"))
