@@ -30,10 +30,12 @@ def write_sandbox(
     shown: Iterable[str],
     caches: Sequence[Path],
     network: bool = False,
+    links: Iterable[tuple[str, str]] = (),
 ) -> Path:
     """Write a program that runs its arguments where only `folder` and the `caches` can be changed.
 
-    In the place of the `shown` folders, it shows the build's host environment.
+    In the place of the `shown` folders, it shows the build's host environment. Each of the `links` is a
+    path, and where that leads.
     """
     temporary, script = folder / "sandbox/tmp", folder / "sandbox/bin/run"
     for path in (temporary, script.parent, caches[0]):
@@ -42,6 +44,8 @@ def write_sandbox(
     if network:
         command.append("--share-net")
         readable = [*readable, *(Path("/etc", name) for name in _NETWORK_FILES)]
+    for link, target in links:
+        command += ["--symlink", target, link]
     for path in readable:
         command += ["--ro-bind-try", str(path), str(path)]
     for path in (folder, *caches):

@@ -78,6 +78,8 @@ class Toolkit:
     wheel_prefixes: tuple[str, ...] = ()  # pip packages whose versions are tied to one release
     shim: Shim | None = None
     system_folder: str = ""  # where the vendor's installer puts it, if that is laid out as an environment is
+    # Paths at which build files expect it, each with the variable that says where it really is.
+    expected_at: Mapping[str, str] = field(default_factory=dict)
     # The release that each of its runtime's newer functions came with.
     function_releases: Mapping[str, Version] = field(default_factory=dict)
     # Packages of static libraries, each with some bytes that show that a binary holds a copy.

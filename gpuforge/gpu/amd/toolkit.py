@@ -75,6 +75,7 @@ TOOLKIT = Toolkit(
     shim=_SHIM,
     system_folder="/opt/rocm",
     function_releases=FUNCTIONS,
+    expected_at={"/opt/rocm": "ROCM_PATH"},
     wheel_label="rocm{major}.{minor}",
     machine_libraries=r"lib(amdhip64|amd_\w+|hsa-runtime64|hip\w+|roc(?!ksdb)[\w-]+|rccl|MIOpen)\.so[.\d]*",
 )

@@ -54,6 +54,7 @@ TOOLKIT = Toolkit(
     packages=_packages,
     wheel_prefixes=("nvidia-", "jax-"),
     static_runtimes={"cuda-cudart-static": b"/cudart.shm."},
+    expected_at={"/usr/local/cuda": "CUDA_HOME"},
     wheel_label="cu{major}{minor}",
     library_wheel=library_wheel,
 )

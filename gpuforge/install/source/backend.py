@@ -93,7 +93,9 @@ def open_backend(
                 writable = [Path(answers), folder, *(toolchain.writable if toolchain else ())]
                 if workspace.in_place:
                     writable.append(workspace.source.top_folder)
-                command.insert(0, str(write_sandbox(workspace.folder, readable, (), writable, needs.network)))
+                links = _toolkit_links(toolchain, variables)
+                sandbox = write_sandbox(workspace.folder, readable, (), writable, needs.network, links)
+                command.insert(0, str(sandbox))
             status = children.run(command, variables | dict(extra_environ or {}), workspace.log, folder)
             if status:
                 if status in (-9, 128 + 9):
@@ -141,6 +143,13 @@ def _variables(workspace: Workspace, needs: Needs, toolchain: Toolchain | None, 
         "NINJA_STATUS": "[%f/%t] ",
         "TMPDIR": str(workspace.temporary),
     }
+
+
+def _toolkit_links(toolchain: Toolchain | None, variables: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Return the links that lead a hard-coded path, such as /usr/local/cuda, to the toolchain."""
+    vendor = toolchain.target.vendor if toolchain else None
+    expected = vendor.toolkit.expected_at if vendor else {}
+    return [(path, variables[name]) for path, name in expected.items() if variables.get(name)]
 
 
 def _prepend(variables: dict[str, str], name: str, folder: Path) -> None:

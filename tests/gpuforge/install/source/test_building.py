@@ -224,6 +224,20 @@ def test_a_build_that_compiles_passes_off_no_downloaded_extension_of_torch(proje
 
 
 @pytest.mark.extended
+def test_a_hard_coded_nvcc_is_the_toolchains(project, tmp_path):
+    command = "/usr/local/cuda/bin/nvcc -shared -Xcompiler -fPIC add.cu -o toy/add.so"
+    script = f"import os\nassert not os.system('{command}')"
+    arguments = "packages=['toy'], package_data={'toy': ['*.so']}"
+    files = {
+        "add.cu": "__global__ void add() {}",
+        "toy/__init__.py": "",
+        "setup.py": setup_py(script, arguments),
+    }
+    wheel = build(write_files(project, files), new_target(tmp_path / "environment"))
+    assert read_archive(wheel).binaries[0].code
+
+
+@pytest.mark.extended
 def test_with_no_sandbox_a_build_that_runs_another_nvcc_fails(project, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUFORGE_SANDBOX", "0")
     target = new_target(tmp_path / "environment")
