@@ -9,10 +9,10 @@ import shutil
 import signal
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from importlib.metadata import distributions
+from importlib.metadata import Distribution, distributions
 from itertools import takewhile
 from pathlib import Path
 
@@ -49,6 +49,8 @@ class Transaction:
         self._planned: set[Path] = set()  # the wheels' files and folders that were not there before
         self._versions: dict[str, list[str]] = {}  # by name: the old and the new one
         self._backup: Path | None = None
+        self._sites: list[Path] = []
+        self._records: list[str] = []  # the .dist-info folders that were there before
         self._saved: dict[Path, Path] = {}
         self._watched: list[Path] = []
         self._before: set[Path] = set()  # all that was in the watched folders
@@ -62,7 +64,8 @@ class Transaction:
             return
         with _uninterrupted():
             if kind:
-                _undo({*_walk(self._watched), *self._new} - self._before, self._saved)
+                others = _installed_since(self._sites, self._records, self._versions)[1]
+                _undo({*_walk(self._watched), *self._new} - self._before, self._saved, others)
                 _log.info("The environment is as it was before.")
             (self._backup / _JOURNAL).unlink(missing_ok=True)
             shutil.rmtree(self._backup)
@@ -88,6 +91,8 @@ class Transaction:
         """Note what the environment has, and save the files that are about to change."""
         prefix, site = environment.prefix, environment.sites[0]
         if not self._backup:
+            self._sites = environment.sites
+            self._records = [record.name for record in _records_in(self._sites)]
             self._watched = [*environment.sites, prefix / "bin", *prefix.glob("local/bin")]
             self._before = {*_walk(self._watched), *prefix.iterdir()}
             self._new.add(prefix / ".lock")  # uv's
@@ -126,6 +131,7 @@ class Transaction:
             "arguments": self._arguments,
             "prefix": str(prefix),
             "versions": self._versions,
+            "records": self._records,
             "planned": list(map(str, self._planned)),
             "saved": {str(file): copy.name for file, copy in self._saved.items()},
         }
@@ -175,23 +181,48 @@ def take_back_killed(environment: Environment, arguments: Sequence[str]) -> None
             saved = {Path(file): backup / copy for file, copy in journal["saved"].items()}
             folders = {path.parent / "__pycache__" for path in (*planned, *saved)}
             folders |= {path for path in planned if path.suffix == ".dist-info"}
+            ours, others = _installed_since(environment.sites, journal["records"], journal["versions"])
             with _uninterrupted():
-                _undo({*planned, *folders, *_walk(folders)} - set(saved), saved)
+                _undo({*planned, *ours, *folders, *_walk(folders)} - set(saved), saved, others)
         (backup / _JOURNAL).unlink(missing_ok=True)
         shutil.rmtree(backup)
 
 
-def _undo(added: Iterable[Path], saved: Mapping[Path, Path]) -> None:
+def _records_in(sites: Iterable[Path]) -> list[Path]:
+    return [record for site in sites for record in site.glob("*.dist-info")]
+
+
+def _installed_since(
+    sites: Iterable[Path], earlier: Collection[str], names: Collection[str]
+) -> tuple[set[Path], set[Path]]:
+    """Return the files of the packages whose records are new: those with these names, and the others.
+
+    The user may run pip during a long build, or after a kill.
+    """
+    ours: set[Path] = set()
+    others: set[Path] = set()
+    for record in _records_in(sites):
+        if record.name not in earlier:
+            files = ours if canonicalize_name(record.name.partition("-")[0]) in names else others
+            with suppress(OSError, ValueError, TypeError):  # a kill may have left half a record
+                listed = Distribution.at(record).files or ()
+                files.update(Path(os.path.normpath(record.parent / file)) for file in listed)
+    return ours, others
+
+
+def _undo(added: set[Path], saved: Mapping[Path, Path], spared: set[Path]) -> None:
     """Delete the added files and the folders that this empties, and move the saved copies back."""
-    for path in sorted(added, reverse=True):
+    for path in sorted(added - spared, reverse=True):
         with suppress(OSError):  # whatever is left, the saved files must go back
             if path.is_dir() and not path.is_symlink():
                 path.rmdir()
             else:
                 path.unlink()
     for file, copy in saved.items():
-        if os.path.lexists(copy):  # an undo that was killed has moved some already
+        if file not in spared and os.path.lexists(copy):  # an undo that was killed has moved some already
             file.parent.mkdir(parents=True, exist_ok=True)
+            if file.is_symlink():  # to a folder, it would take the copy in
+                file.unlink()
             shutil.move(copy, file)
 
 
