@@ -369,6 +369,7 @@ def install(
     index_url: str | None = None,
     no_index: bool = False,
     upgrade: bool = False,
+    no_deps: bool = False,
     output: StrPath | None = None,
     dry_run: bool = False,
 ) -> api.Installation:
@@ -376,7 +377,7 @@ def install(
 
     The environment is `prefix`, or else the active one. The GPUs are this machine's, unless `gpus` names
     others. `requirements` are pip's requirements files, and `output` is a folder to save the wheels in.
-    `index_url`, `no_index` and `upgrade` mean what they do to pip.
+    `index_url`, `no_index`, `upgrade` and `no_deps` mean what they do to pip.
 
     Only the packages that are named may be replaced. A conflict or a failure raises `GpuforgeError`, and
     leaves the environment as it was.
@@ -396,6 +397,7 @@ def install(
         index_url=index_url,
         no_index=no_index,
         upgrade=upgrade,
+        no_deps=no_deps,
         output=_optional_path(output),
         dry_run=dry_run,
     )

@@ -50,6 +50,7 @@ NoIndex = Annotated[bool, typer.Option("--no-index", help="Search only the --fin
 Upgrade = Annotated[
     bool, typer.Option("--upgrade", "-U", help="Replace a named package if there is a newer release.")
 ]
+NoDeps = Annotated[bool, typer.Option("--no-deps", help="Install only the named packages.")]
 # Projects' READMEs give these to pip, against faults that this verb does not have.
 Needless = Annotated[bool, typer.Option("--no-build-isolation", "--no-cache-dir", hidden=True)]
 FindLinks = Annotated[
@@ -84,6 +85,7 @@ def install(
     index_url: IndexUrl = None,
     no_index: NoIndex = False,
     upgrade: Upgrade = False,
+    no_deps: NoDeps = False,
     needless: Needless = False,
     output: Output = None,
     dry_run: DryRun = False,
@@ -106,6 +108,7 @@ def install(
         index_url=index_url,
         no_index=no_index,
         upgrade=upgrade,
+        no_deps=no_deps,
         output=output,
         dry_run=dry_run,
     )

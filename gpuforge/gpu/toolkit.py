@@ -80,6 +80,8 @@ class Toolkit:
     system_folder: str = ""  # where the vendor's installer puts it, if that is laid out as an environment is
     # Paths at which build files expect it, each with the variable that says where it really is.
     expected_at: Mapping[str, str] = field(default_factory=dict)
+    # Scripts that answer for the target's GPUs in a build, each named as the program that it replaces.
+    program_shims: tuple[Path, ...] = ()
     # The release that each of its runtime's newer functions came with.
     function_releases: Mapping[str, Version] = field(default_factory=dict)
     # Packages of static libraries, each with some bytes that show that a binary holds a copy.

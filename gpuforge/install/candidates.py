@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urldefrag, urlsplit
 
 from packaging.requirements import Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
 
 from gpuforge.advice.wheel_files import Wheel
 from gpuforge.conda import offline
@@ -17,9 +19,16 @@ from gpuforge.errors import BadInput
 from gpuforge.facts.built_for import BuiltFor, read_built_for
 from gpuforge.install import store
 from gpuforge.install.catalog import Catalog, local_wheel
-from gpuforge.install.editable import editable_wheel
 from gpuforge.install.results import Origin
-from gpuforge.install.source import Metadata, Progress, Source, build_wheel, metadata_of, open_source
+from gpuforge.install.source import (
+    Metadata,
+    Progress,
+    Source,
+    build_editable,
+    build_wheel,
+    metadata_of,
+    open_source,
+)
 from gpuforge.install.specs import Request
 from gpuforge.pypi.fetch import public_url
 from gpuforge.pypi.installed import valid_requirements
@@ -102,8 +111,9 @@ class Candidates:
         """Build the sources. From then on, asking for them gives the wheel."""
         source = candidate.source
         assert source
+        self._check_python(candidate)
         if candidate.editable:
-            path = editable_wheel(source, self._target, progress)
+            path = build_editable(source, self._target, progress)
         else:
             built = build_wheel(source, self._target, progress)
             path = store.keep(built, source, self._target)
@@ -111,6 +121,17 @@ class Candidates:
         for address, made in self._made.items():
             if made.source is source:
                 self._made[address] = replace(made, wheel=wheel, known_metadata=self._catalog.metadata(wheel))
+
+    def _check_python(self, candidate: Candidate) -> None:
+        """Raise if the sources are for another Python. uv would say so only after the build."""
+        bounds = candidate.known_metadata.requires_python if candidate.known_metadata else ""
+        python = self._target.python_full_version
+        with suppress(InvalidSpecifier, InvalidVersion):  # pip ignores such bounds too
+            if bounds and not SpecifierSet(bounds).contains(Version(python).base_version):
+                raise BadInput(
+                    f"{candidate.name} {candidate.version} requires Python {bounds}, and this is {python}",
+                    "Use an environment with such a Python, or another release.",
+                )
 
     def _of_sources(self, address: str, spec: str, refused: Collection[str], editable: bool) -> Candidate:
         made = self._made.get(address)

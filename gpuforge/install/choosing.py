@@ -13,6 +13,7 @@ from gpuforge.advice.wheel_files import Wheel
 from gpuforge.conda import offline
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.facts.built_for import read_built_for
+from gpuforge.gpu.frameworks import is_vendor_package
 from gpuforge.install.candidates import Candidate, Candidates
 from gpuforge.install.catalog import Catalog, Release, is_offline
 from gpuforge.install.environment import Environment
@@ -40,6 +41,7 @@ class Chooser:
     catalog: Catalog
     candidates: Candidates
     hashes: Mapping[str, Collection[str]]
+    no_deps: bool = False
     movable: set[str] = field(default_factory=set)
     refused: dict[str, str] = field(default_factory=dict)  # by URL: why a wheel does not run here
     skipped: dict[str, SkippedFile] = field(default_factory=dict)  # by URL
@@ -61,10 +63,26 @@ class Chooser:
             return kept
         raise self._nothing_fits(name, bounds)
 
+    def requirements_of(self, candidate: Candidate) -> tuple[Requirement, ...]:
+        """Return the requirements that count.
+
+        With --no-deps, a wheel of our own still gets the toolkit's libraries, which it was linked to load.
+        """
+        if not self.no_deps:
+            return candidate.requires
+        wheel = candidate.wheel
+        if not (wheel and wheel.is_local and read_built_for(wheel.path)):
+            return ()
+        return tuple(
+            need
+            for need in candidate.requires
+            if is_vendor_package(need.name) and canonicalize_name(need.name) not in self.environment.installed
+        )
+
     def conflict_of(self, candidate: Candidate) -> tuple[str, list[str]]:
         """Return how a candidate clashes with the packages that must stay, and what to name to allow it."""
         installed = self.environment.installed
-        for requirement in filter(self.environment.applies, candidate.requires):
+        for requirement in filter(self.environment.applies, self.requirements_of(candidate)):
             name = canonicalize_name(requirement.name)
             if name in installed and name not in self.movable and not self.environment.meets(requirement):
                 spec = f"{name}{requirement.specifier}"

@@ -37,6 +37,7 @@ from gpuforge.toolchain.target import read_target
 from gpuforge.util.cache import cache_folder
 from gpuforge.util.digest import digest
 from gpuforge.util.locks import lock
+from gpuforge.util.text import first_few
 
 _log = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ class Options:
     index_url: str | None
     no_index: bool
     upgrade: bool
+    no_deps: bool
     output: Path | None
     dry_run: bool
 
@@ -65,7 +67,8 @@ class Options:
         pairs += [("--index-url", self.index_url), *(("--index", index) for index in self.indexes)]
         pairs += [("--find-links", folder) for folder in self.find_links]
         flags = [str(word) for flag, value in pairs if value for word in (flag, value)]
-        flags += ["--no-index"] * self.no_index + ["--upgrade"] * self.upgrade
+        switches = {"--no-index": self.no_index, "--upgrade": self.upgrade, "--no-deps": self.no_deps}
+        flags += [flag for flag, is_on in switches.items() if is_on]
         return shlex.join(["gpuforge", "install", *arguments, *flags])
 
 
@@ -154,7 +157,7 @@ class _Run:
             target, self._wanted.index_flags(target.prefix), self._scratch, self._wanted.options
         )
         candidates = Candidates(target, catalog, self._cleanup)
-        return Chooser(Environment(target), catalog, candidates, self._wanted.hashes)
+        return Chooser(Environment(target), catalog, candidates, self._wanted.hashes, self._options.no_deps)
 
     def _ask_for_upgrades(self) -> None:
         """Let each named package be replaced if an index has a newer release, but never by an older one."""
@@ -190,6 +193,8 @@ class _Run:
                 is_last = not plan.added
                 if is_last:
                     plan = Planner(self._chooser, self._requests, constraints, self._forced).plan()
+                elif self._options.no_deps:
+                    self._check_all_are_named(plan)
                 self._check_owners(plan)
                 return plan, is_last
             except NeedsTorch as need:
@@ -204,6 +209,14 @@ class _Run:
                     raise
                 self._forced |= names
                 self._requests += map(parse_request, conflict.needed)
+
+    def _check_all_are_named(self, plan: Plan) -> None:
+        """Raise if a framework would bring packages that --no-deps forbids."""
+        if others := sorted({new.name for new in plan.added} - self._named):
+            raise BadInput(
+                f"{first_few(sorted(plan.named))} does not run without {first_few(others)}",
+                "Nothing was changed. Install it first, without --no-deps.",
+            )
 
     def _check_owners(self, plan: Plan) -> None:
         """Raise if the plan would write over a package of conda's."""
@@ -268,7 +281,8 @@ class _Run:
             for step in self._steps.values()
             if step.action in ("add", "replace") and (step.is_named or step.origin != "prebuilt")
         ]
-        return check_imports(Environment(self._chooser.environment.target), names) if names else []
+        environment = Environment(self._chooser.environment.target)
+        return check_imports(environment, names, self._options.no_deps) if names else []
 
 
 def wheels_to_save(plan: Plan, chooser: Chooser, scratch: Path) -> list[Path]:

@@ -4,13 +4,16 @@ import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from gpuforge.conda import offline
 from gpuforge.doctor.running.blame import ABOUT_THE_GPU
 from gpuforge.doctor.running.observation import Interpreter, ProcessReport
 from gpuforge.doctor.running.operations import VARIABLES
 from gpuforge.errors import GpuforgeError
+from gpuforge.facts import Artifact
 from gpuforge.facts.modules import main_names
+from gpuforge.facts.origins import source_of
 from gpuforge.gpu.frameworks import is_vendor_package
 from gpuforge.gpu.registry import versioned_driver
 from gpuforge.install.environment import Environment
@@ -20,7 +23,7 @@ _SECONDS = 600  # a first import may compile, or read gigabytes from a slow disk
 _AT_ONCE = 4
 
 
-def check_imports(environment: Environment, names: Sequence[str]) -> list[str]:
+def check_imports(environment: Environment, names: Sequence[str], no_deps: bool) -> list[str]:
     """Import the packages, and return the modules that loaded. Raise if one fails."""
     jobs = {}
     for artifact in environment.read_only(names):
@@ -45,8 +48,10 @@ def check_imports(environment: Environment, names: Sequence[str]) -> list[str]:
             offline.warn(
                 f"{module} cannot be imported without a GPU's driver, so that was not tried to the end."
             )
+        elif no_deps and (missing := _missing_module(seen)) and missing not in main_names(artifact):
+            offline.warn(f"{module} cannot be imported until {missing} is installed (--no-deps).")
         else:
-            raise GpuforgeError(f"`import {module}` {_failure(seen)}", _next_step(seen, artifact.name))
+            raise GpuforgeError(f"`import {module}` {_failure(seen)}", _next_step(seen, artifact))
     return imported
 
 
@@ -58,12 +63,21 @@ def _failure(seen: ProcessReport) -> str:
     return f"raises {error.kind}{place}: {error.text}"
 
 
-def _next_step(seen: ProcessReport, name: str) -> str:
+def _missing_module(seen: ProcessReport) -> str:
+    """Return the top-level module that the import has not found, or nothing."""
     error = seen.errors[0] if seen.errors else None
     if error and error.kind == "ModuleNotFoundError":
-        missing = (error.module or error.name).partition(".")[0]
+        return (error.module or error.name).partition(".")[0]
+    return ""
+
+
+def _next_step(seen: ProcessReport, artifact: Artifact) -> str:
+    name, source = artifact.name, source_of(artifact)
+    if (missing := _missing_module(seen)) and missing not in main_names(artifact):
         return f"{name} may need {missing} without saying so. Name the package that has it as well."
-    return f"Try another version of {name}. `gpuforge doctor --run` checks the rest of the environment."
+    is_folder = source and Path(source).is_dir()
+    step = f"Correct that in {source}, and run this again" if is_folder else f"Try another version of {name}"
+    return f"{step}. `gpuforge doctor --run` checks the rest of the environment."
 
 
 def _lacks_only_a_gpu(seen: ProcessReport) -> bool:

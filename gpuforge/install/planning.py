@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -72,8 +73,10 @@ class Planner:
 
     def plan(self) -> Plan:
         """Return a plan in which every wheel loads and runs. It may hold sources that are not built yet."""
-        for request in self._requests:
+        for request in sorted(self._requests, key=lambda request: not request.address):
             self._take(request)
+        if self._chooser.no_deps:  # the solver would follow their requirements
+            self._left_out |= self._chooser.movable
         self._plan.left = sorted(self._plan.named - self._chooser.movable)
         while True:
             wheels = self._solve()
@@ -89,6 +92,9 @@ class Planner:
     def _take(self, request: Request) -> None:
         """Add a request, and decide whether an installed package of its name stays."""
         name, requirement = request.name, request.requirement
+        if name in self._addresses and not request.address:  # a bare name only adds extras and bounds to that
+            self._roots.append(Requirement(f"{name}[{','.join(requirement.extras)}]{requirement.specifier}"))
+            return
         is_healthy = self._environment.meets(requirement) and not self._fault(name)
         if name in self._environment.installed and not request.address and not is_healthy:
             request = self._from_its_origin(request)
@@ -109,15 +115,13 @@ class Planner:
         if not package or (name in FRAMEWORKS):  # those were judged before all else
             return ""
         fault = self._environment.fault_of(name)
-        for requirement in filter(self._environment.applies, package.requires):
-            torch = self._environment.installed.get("torch")
-            if (
-                not fault
-                and torch
-                and requirement.name == "torch"
-                and not self._environment.meets(requirement)
-            ):
-                fault = f"it requires torch{requirement.specifier}, and the environment has {torch.version}"
+        torch = self._environment.installed.get("torch")
+        if torch and not fault and not self._chooser.no_deps:
+            for requirement in filter(self._environment.applies, package.requires):
+                if requirement.name == "torch" and not self._environment.meets(requirement):
+                    fault = (
+                        f"it requires torch{requirement.specifier}, and the environment has {torch.version}"
+                    )
         self._plan.reasons[name] = fault
         return fault
 
@@ -125,6 +129,11 @@ class Planner:
         """Return the request for the repository or the folder that a broken package was built from."""
         for artifact in self._environment.records.named(request.name):
             if (source := source_of(artifact)) and self._environment.meets(request.requirement):
+                if source.startswith("/") and not Path(source).exists():
+                    raise BadInput(
+                        f"{request.name} must be built again, and its sources at {source} are gone",
+                        "Give their new place. Or uninstall it, to get a release from the indexes.",
+                    )
                 return replace(
                     request, address=parse_request(source).address, editable=bool(artifact.project)
                 )
@@ -167,7 +176,10 @@ class Planner:
                 constraints += [f"{files.name}<={Version(files.version).public}" for files in saved]
         built = [new for new in self._chosen.values() if new.origin != "prebuilt"]
         absent = [
-            need for new in built for need in new.requires if need.name not in self._environment.installed
+            need
+            for new in built
+            for need in self._chooser.requirements_of(new)
+            if need.name not in self._environment.installed
         ]
         constraints += toolkit_ceilings(absent, self._environment.target)
         while True:
@@ -207,10 +219,13 @@ class Planner:
                         and canonicalize_name(requirement.name) not in environment.installed
                     )
                 ]
+                if self._chooser.no_deps:
+                    requires = []
                 pins[name] = Pin(package.version, list(map(_without_url, requires)), package.extras)
         for name, candidate in self._chosen.items():
             extras = candidate.known_metadata.extras if candidate.known_metadata else ()
-            pins[name] = Pin(candidate.version, list(map(_without_url, candidate.requires)), extras)
+            requires = list(map(_without_url, self._chooser.requirements_of(candidate)))
+            pins[name] = Pin(candidate.version, requires, extras)
         return pins
 
     def _follow_addresses(self) -> None:
@@ -232,11 +247,11 @@ class Planner:
             name: str = canonicalize_name(requirement.name)
             found[name].append(requirement)
             if name in self._chosen:
-                requires = self._chosen[name].requires
+                requires = self._chooser.requirements_of(self._chosen[name])
             elif name in wheels and (wheels[name].is_local or not is_offline()):
                 requires = valid_requirements(self._catalog.metadata(wheels[name]).requires)
             elif name in self._environment.installed and name not in self._chooser.movable:
-                requires = self._environment.installed[name].requires
+                requires = () if self._chooser.no_deps else self._environment.installed[name].requires
             else:
                 continue
             for extra in {"", *requirement.extras}:
@@ -334,7 +349,7 @@ class Planner:
         needed = {
             canonicalize_name(need.name)
             for new in self._chosen.values()
-            for need in new.requires
+            for need in self._chooser.requirements_of(new)
             if self._environment.applies(need)
         }
         for name in sorted(needed & set(self._environment.installed) - self._chooser.movable):

@@ -163,7 +163,10 @@ class Relinker:
 
     def _is_temporary(self, folder: Path) -> bool:
         """Return whether a folder is the toolchain's or the build's."""
-        return folder.is_relative_to(cache_folder()) and not folder.is_relative_to(self._prefix)
+        cache = cache_folder()
+        # Either of the cache and the environment may lie within the other.
+        is_environments = self._prefix.is_relative_to(cache) and folder.is_relative_to(self._prefix)
+        return folder.is_relative_to(cache) and not is_environments
 
     @cached_property
     def _is_conda(self) -> bool:

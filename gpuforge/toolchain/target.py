@@ -58,7 +58,6 @@ class Target:
     architectures: tuple[Arch, ...]
     # Why no GPU code can be built, as a cause and a next step. It matters only to a build that has some.
     obstacle: tuple[str, str] | None = None
-    driver_is_assumed: bool = False
 
     @property
     def glibc(self) -> Version:
@@ -90,8 +89,7 @@ def read_target(prefix: Path | None = None, gpus: str | None = None, driver: str
     machine, listed = _read_machine(gpus, driver, torch)
     vendor = _choose_vendor(machine, torch)
     release = _installed_release(vendor, torch, Path(facts["prefix"]), import_path) if vendor else None
-    driver_is_assumed = bool(machine.driven_gpus and not machine.driver and not driver)
-    if driver_is_assumed:
+    if machine.driven_gpus and not machine.driver and not driver:
         machine = replace(machine, driver=_assumed_driver(machine.driven_gpus, release))
     wanted = [arch for arch in listed or machine.gpus if vendor and arch.backend == vendor.backend]
     if vendor and not release:
@@ -117,7 +115,6 @@ def read_target(prefix: Path | None = None, gpus: str | None = None, driver: str
         toolkit_release=release,
         architectures=architectures,
         obstacle=obstacle,
-        driver_is_assumed=driver_is_assumed,
     )
 
 

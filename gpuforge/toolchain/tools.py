@@ -47,14 +47,6 @@ class Toolchain:
         return f"{self.compilers}, for {architectures}" if architectures else self.compilers
 
     @property
-    def readable(self) -> tuple[Path, ...]:
-        """What a sandbox must show, the target's environment included."""
-        target = self.target
-        folders = (self.prefix, target.prefix, target.base_prefix, target.python_headers, *target.import_path)
-        # The sandbox has its own view of /usr, without the machine's headers and toolkits.
-        return tuple(path for path in dict.fromkeys(folders) if path not in (Path("/usr"), Path("/")))
-
-    @property
     def writable(self) -> tuple[Path, ...]:
         return (compiler_cache(), self.prefix / "build/nvcc-architectures")
 

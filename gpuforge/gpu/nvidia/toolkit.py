@@ -1,6 +1,7 @@
 """CUDA as conda-forge packages it, and as projects ask for it."""
 
 import re
+from pathlib import Path
 
 from gpuforge.gpu.nvidia.hardware import NEWEST_GCC
 from gpuforge.gpu.nvidia.wheels import library_wheel
@@ -55,6 +56,7 @@ TOOLKIT = Toolkit(
     wheel_prefixes=("nvidia-", "jax-"),
     static_runtimes={"cuda-cudart-static": b"/cudart.shm."},
     expected_at={"/usr/local/cuda": "CUDA_HOME"},
+    program_shims=(Path(__file__).with_name("nvidia-smi.sh"),),
     wheel_label="cu{major}{minor}",
     library_wheel=library_wheel,
 )

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shutil
 import socket
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from gpuforge.install.source.metadata import build_system, setup_text
 from gpuforge.install.source.needs import Needs
 from gpuforge.install.source.workspace import Workspace
 from gpuforge.toolchain import Target, Toolchain
+from gpuforge.util.folders import remove_folder
 from gpuforge.util.process import Children, capture
 
 if TYPE_CHECKING:
@@ -119,6 +121,7 @@ def _variables(workspace: Workspace, needs: Needs, toolchain: Toolchain | None, 
     """Return the toolchain's variables, with the overlay in front and the limit on jobs."""
     if toolchain:
         variables = toolchain.variables(os.environ)
+        _prepend(variables, "PATH", _write_shims(workspace, toolchain))
     else:
         # A build that wants a compiler after all must fail, and not take the machine's.
         variables = {**os.environ, **dict.fromkeys(("CC", "CXX", "CUDACXX", "CUDA_HOME"), NO_COMPILER)}
@@ -145,6 +148,16 @@ def _variables(workspace: Workspace, needs: Needs, toolchain: Toolchain | None, 
     }
 
 
+def _write_shims(workspace: Workspace, toolchain: Toolchain) -> Path:
+    """Return a folder with the programs that report the target's GPUs in place of this machine's."""
+    folder, vendor = workspace.folder / "shims", toolchain.target.vendor
+    remove_folder(folder)
+    folder.mkdir()
+    for script in vendor.toolkit.program_shims if vendor else ():
+        shutil.copyfile(script, folder / script.stem).chmod(0o755)
+    return folder
+
+
 def _toolkit_links(toolchain: Toolchain | None, variables: Mapping[str, str]) -> list[tuple[str, str]]:
     """Return the links that lead a hard-coded path, such as /usr/local/cuda, to the toolchain."""
     vendor = toolchain.target.vendor if toolchain else None
@@ -159,7 +172,9 @@ def _prepend(variables: dict[str, str], name: str, folder: Path) -> None:
 def _readable(workspace: Workspace, toolchain: Toolchain | None, variables: Mapping[str, str]) -> list[Path]:
     """Return what the sandbox shows: the environment, the toolchain, and the folders that the user names."""
     source = workspace.source
-    paths = [*_environment(workspace.target), *(toolchain.readable if toolchain else ())]
+    paths = _environment(workspace.target)
+    if toolchain:
+        paths += [toolchain.prefix, workspace.target.python_headers]
     # Such as CUTLASS_DIR, if the project reads it and the toolchain has left it as the user set it.
     for name in sorted({*_NAMES_A_FOLDER.findall(setup_text(source.folder)), *_CERTIFICATES}):
         if os.environ.get(name, "").startswith("/") and os.environ[name] == variables.get(name):

@@ -16,7 +16,8 @@ from gpuforge.builders.environment import compiler_cache
 from gpuforge.errors import BadInput
 from gpuforge.install.portable import make_portable
 from gpuforge.install.source.backend import HookFailed, open_backend
-from gpuforge.install.source.checks import check_wheel
+from gpuforge.install.source.checks import check_editable, check_wheel
+from gpuforge.install.source.editable import built_in_place, exposed_by, libraries_in
 from gpuforge.install.source.failures import build_error, next_needs, ran_out_of_memory
 from gpuforge.install.source.metadata import (
     Metadata,
@@ -74,15 +75,21 @@ def build_wheel(source: Source, target: Target, progress: Progress = log_progres
         return _take(wheel, workspace)
 
 
-def build_editable(
-    source: Source, target: Target, progress: Progress = log_progress
-) -> tuple[Path, Toolchain | None]:
-    """Build in the user's folder. Return the editable wheel (PEP 660), and its toolchain if it has one."""
+def build_editable(source: Source, target: Target, progress: Progress = log_progress) -> Path:
+    """Build in the user's folder, and return the editable wheel (PEP 660) that leads to it."""
     with open_workspace(source, target, in_place=True) as workspace:
-        name, _, toolchain = _call(
+        before = libraries_in(source.folder)
+        name, needs, toolchain = _call(
             workspace, lambda hooks: hooks.build_editable(str(workspace.output)), progress
         )
-        return _take(workspace.output / name, workspace), toolchain
+        wheel, after = workspace.output / name, libraries_in(source.folder)
+        changed = {file for file, time in after.items() if before.get(file) != time}
+        exposed = exposed_by(wheel)
+        check_editable(wheel, workspace, needs, exposed, after, changed)
+        if toolchain:
+            in_place = list(built_in_place(exposed, changed, target))
+            wheel = make_portable(wheel, target, toolchain, str(source.folder), source.identity, in_place)
+        return _take(wheel, workspace)
 
 
 def _take(wheel: Path, workspace: Workspace) -> Path:

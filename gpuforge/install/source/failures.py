@@ -161,6 +161,8 @@ def build_error(workspace: Workspace, needs: Needs) -> GpuforgeError:
     beside = f"torch {torch.version}" if torch else f"Python {workspace.target.python_version}"
     headline = ""
     step = f"Check that this release of it supports {beside} and these GPUs, or try another."
+    if not (source.sha256 or source.commit):
+        step = f"Correct that in {source.folder}, and run this again. The build is for {beside}."
     if ran_out_of_memory(workspace):
         headline, step = "one compiler alone ran out of memory", "Run this with more memory."
     elif "No space left on device" in error:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from importlib.metadata import distributions
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -10,6 +9,7 @@ from packaging.utils import canonicalize_name
 
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.install.source.metadata import BuildSystem, parse_requirement
+from gpuforge.pypi.installed import Installed, read_installed
 from gpuforge.pypi.uv import run_uv
 from gpuforge.toolchain.target import Target
 from gpuforge.util.folders import remove_folder
@@ -22,7 +22,7 @@ _NEW_SETUPTOOLS = "77"
 
 def build_requirements(system: BuildSystem, found: Iterable[str], target: Target) -> list[Requirement]:
     """Return the declared requirements and those `found`, as far as they apply to the target's Python."""
-    python = {"python_version": target.python_version, "python_full_version": f"{target.python_version}.99"}
+    python = {"python_version": target.python_version, "python_full_version": target.python_full_version}
     requirements = [parse_requirement(text) for text in (*system.requires, *found)]
     requirements = [item for item in requirements if not item.marker or item.marker.evaluate(python)]
     if system.is_setuptools:
@@ -44,7 +44,7 @@ def fill_overlay(
     overlay: Path, requirements: Sequence[Requirement], target: Target, label: str, index_flags: Sequence[str]
 ) -> None:
     """Make the overlay hold the requirements that the environment does not meet, and nothing else."""
-    installed = _installed_versions(target)
+    installed = read_installed(target.import_path)
     own = [name for name in _ENVIRONMENTS_OWN if name in installed or name == "torch"]
     names = [canonicalize_name(requirement.name) for requirement in requirements]
     if "torch" in names and not target.torch:
@@ -75,17 +75,7 @@ def fill_overlay(
     record.write_text(contents, "utf-8")
 
 
-def _is_met(requirement: Requirement, version: str | None) -> bool:
-    if version is None or requirement.extras or requirement.url:
+def _is_met(requirement: Requirement, package: Installed | None) -> bool:
+    if package is None or requirement.extras or requirement.url:
         return False
-    return requirement.specifier.contains(version, prereleases=True)
-
-
-def _installed_versions(target: Target) -> dict[str, str]:
-    """Return the version of each distribution that the environment's Python would find first."""
-    versions: dict[str, str] = {}
-    for distribution in distributions(path=[str(folder) for folder in target.import_path]):
-        metadata = distribution.metadata
-        if metadata and "Name" in metadata:
-            versions.setdefault(canonicalize_name(metadata["Name"]), metadata["Version"])
-    return versions
+    return requirement.specifier.contains(package.version, prereleases=True)

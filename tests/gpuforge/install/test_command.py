@@ -16,6 +16,7 @@ import pytest
 from gpuforge import api
 from gpuforge.conda.tools import program
 from gpuforge.install.specs import parse_request, read_wanted
+from gpuforge.pypi.uv import run_uv
 from tests.gpuforge.environments import calling, defining, library
 from tests.gpuforge.install.toy_index import BOTH, LOADS, NATIVE, NEW, OLD, ToyIndex
 from tests.server import served
@@ -203,6 +204,56 @@ class TestPrebuilt:
         (index.prefix / ".lock").unlink(missing_ok=True)
         assert index.snapshot() == before
 
+    @pytest.mark.parametrize("is_killed", [False, True])
+    def test_an_undo_spares_what_the_user_has_installed_meanwhile(self, index, is_killed):
+        def tool(version):
+            wheel = index.wheel("tool", version, files={f"tool-{version}.data/scripts/tool": version})
+            assert not run_uv("pip", "install", "--python", index.prefix, wheel).returncode
+
+        tool("1")
+        mark, again = index.folder / "importing", index.folder / "again"
+        code = f"import os, time\nopen({str(mark)!r}, 'w')\n"
+        code += f"for _ in range(900): os.path.exists({str(again)!r}) or time.sleep(0.1)\nraise KeyError"
+        index.wheel("app", "1", code=code)
+        command = [*GPUFORGE, "install", "app", "-p", index.prefix, "--gpu", "none", "-f", index.files]
+        with subprocess.Popen(command) as process:
+            wait_until(mark.exists, "the import starts")
+            tool("2")
+            if is_killed:
+                process.kill()
+            again.touch()
+        if is_killed:
+            with pytest.raises(api.GpuforgeError, match="KeyError"):
+                index.install("app")
+        assert index.versions() == {"tool-2"} and (index.site / "tool/__init__.py").exists()
+        assert (index.prefix / "bin/tool").read_text() == "2"
+
+    @pytest.mark.parametrize("order", [1, -1])
+    def test_a_name_beside_its_address_does_not_fetch_the_indexs_release(self, index, order):
+        index.given(index.wheel("app", "1"))
+        own = shutil.move(index.wheel("app", "2"), index.folder)
+        index.wheel("app", "3")
+        index.install(*[own, "app"][::order])
+        assert index.versions() == {"app-2"}
+
+    def test_no_deps_installs_only_the_named_and_still_reads_their_binaries(self, index):
+        index.given(index.torch("2.11.0"), index.wheel("base", "1"), index.wheel("old", "1", "helper"))
+        index.wheel("helper", "1")
+        index.wheel("app", "1", "helper", "base>=2", code="import helper")
+        index.extension("ext", "1", NEW, "torch==2.11.*", "helper")
+        index.extension("ext", "2", OLD, "torch==2.10.*")
+        result = index.install("app", "ext", "old", no_deps=True)
+        assert index.versions() == {"torch-2.11.0", "base-1", "old-1", "app-1", "ext-1"}
+        assert result.warnings == ("app cannot be imported until helper is installed (--no-deps).",)
+
+    def test_no_deps_takes_a_framework_only_with_all_its_parts_named(self, index):
+        index.torch("2.11.0", "helper")
+        index.wheel("helper", "1")
+        with pytest.raises(api.BadInput, match="torch does not run without helper"):
+            index.install("torch", no_deps=True)
+        index.install("torch", "helper", no_deps=True)
+        assert index.versions() == {"torch-2.11.0", "helper-1"}
+
     def test_a_command_line_written_for_pip_upgrades_only_what_is_behind(self, index, monkeypatch):
         index.given(index.wheel("app", "1"), index.wheel("other", "1"))
         index.wheel("app", "2", f"helper; python_full_version == '{platform.python_version()}'")
@@ -287,6 +338,29 @@ class TestSources:
         index.given(index.torch("2.11.0"))
         with pytest.raises(api.GpuforgeError, match=r"it requires torch>=3"):
             index.install(index.project("broken", "1", "torch>=3"))
+
+    def test_a_folder_that_fails_is_to_be_corrected(self, index):
+        folder = index.project("broken", "1")
+        with pytest.raises(api.GpuforgeError) as failure:
+            index.install(folder)
+        assert failure.value.fix.startswith(f"Correct that in {folder}")
+
+    @pytest.mark.extended
+    def test_a_folder_is_built_without_its_requirements_and_blamed_for_its_import(self, index):
+        index.given(index.torch("2.11.0"))
+        folder = index.project("kernels", "1", "torch>=3", "lost")
+        assert index.install(folder, no_deps=True).imported == ("kernels",)
+        (backend := folder / "backend.py").write_text(backend.read_text().replace("BUILT_WITH =", "1 /"))
+        with pytest.raises(api.GpuforgeError, match="raises TypeError") as failure:
+            index.install(folder, no_deps=True)
+        assert failure.value.fix.startswith(f"Correct that in {folder}")
+
+    def test_sources_for_another_python_are_not_built(self, index):
+        folder = index.project("broken", "1")
+        with (folder / "pyproject.toml").open("a") as file:
+            file.write('[project]\nname = "broken"\nversion = "1"\nrequires-python = "<3"\n')
+        with pytest.raises(api.BadInput, match="broken 1 requires Python <3"):
+            index.install(folder)
 
     def test_a_repository_is_recorded_and_its_wheel_is_kept(self, index):
         index.given(index.torch("2.11.0"))

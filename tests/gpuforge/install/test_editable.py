@@ -1,5 +1,7 @@
 """The edit loop of `install -e`, with the real toolchain and backend."""
 
+from uuid import uuid4
+
 import pytest
 
 from gpuforge.util.cache import cache_folder
@@ -39,7 +41,8 @@ def test_a_python_edit_needs_no_command_and_a_native_one_compiles_one_unit(tmp_p
     write_files(project, {"looped/__init__.py": "from looped import c\nvalue = c.value * 10"})
     assert value() == "10"
 
-    write_files(project, {"v.c": "int value(void) { return 2; }"})
+    # The compiler cache must not know this edit from an earlier run.
+    write_files(project, {"v.c": f"int value(void) {{ return 2; }} int run_{uuid4().hex};"})
     install()
     assert value() == "20"
     logs = cache_folder().glob("builds/looped-*/compiles.log")

@@ -9,9 +9,10 @@ from packaging.requirements import Requirement
 
 from gpuforge.facts.built_for import read_built_for
 from gpuforge.facts.folders import read_path
-from gpuforge.install import editable
 from gpuforge.install.inputs import toolkit_ceilings
 from gpuforge.install.portable import make_portable
+from gpuforge.install.source import building
+from gpuforge.install.source.needs import Needs
 from gpuforge.install.transaction import record_origin
 from gpuforge.pypi.uv import run_uv
 from gpuforge.toolchain import Torch
@@ -106,6 +107,15 @@ def test_an_extension_requires_its_torch_release_and_shares_torchs_openmp(toolch
     )
 
 
+def test_a_cache_within_the_environment_does_not_count_as_lasting(toolchain, tmp_path, monkeypatch):
+    cache = toolchain.target.prefix / "cache"
+    monkeypatch.setattr("gpuforge.install.relinking.cache_folder", lambda: cache)
+    toolchain.library_folders = [cache / "lib"]
+    library(tmp_path / "tree/ext.so", "", library(cache / "lib/libhelper.so.1"), rpath=cache / "lib")
+
+    assert _facts(_portable(tmp_path / "tree", toolchain))[1]["ext.so"] == ["$ORIGIN/toy.libs"]
+
+
 def test_libstdcxx_is_never_copied(toolchain, tmp_path):
     versions = "GLIBCXX_3.4.99 { newer; };"
     newer = library(toolchain.prefix / "lib/libstdc++.so.6", defining("newer"), versions=versions)
@@ -122,14 +132,15 @@ def test_an_editable_install_relinks_what_it_builds_and_nothing_else(toolchain, 
     vendored = library(project / "toy/libvendored.so", rpath="/opt/theirs")
     before, extension = vendored.read_bytes(), project / "toy/ext.so"
 
-    def build(*_):
+    def build(workspace, *_):
+        workspace.reset()
         if not extension.exists():
             library(extension, calling("helper"), helper, rpath=helper.parent)
-        return wheel_of(tmp_path / "tree"), toolchain
+        return shutil.move(wheel_of(tmp_path / "tree"), workspace.output), Needs("host"), toolchain
 
-    monkeypatch.setattr(editable, "build_editable", build)
+    monkeypatch.setattr(building, "_call", build)
     for _ in range(2):  # the second build leaves the relinked extension as it is
-        wheel = editable.editable_wheel(source_of(project, ".", "abc"), target)
+        wheel = building.build_editable(source_of(project, ".", "abc"), target)
         assert not run_uv("pip", "install", "--reinstall", "--python", target.python, wheel).returncode
         origin = {"url": project.as_uri(), "dir_info": {"editable": True}}
         record_origin(wheel.name.partition("-")[0], origin, target)

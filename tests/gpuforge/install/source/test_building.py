@@ -14,7 +14,8 @@ import pytest
 
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.facts.archives import read_archive
-from gpuforge.install.source import backend, build_wheel, metadata_of, open_source
+from gpuforge.facts.built_for import read_built_for
+from gpuforge.install.source import backend, build_editable, build_wheel, metadata_of, open_source
 from gpuforge.install.source.needs import saved_needs
 from gpuforge.install.source.workspace import Workspace
 from gpuforge.pypi.pip_settings import index_flags
@@ -300,14 +301,32 @@ def test_a_missing_library_is_fetched(project, target):
 
 
 @pytest.mark.extended
-def test_a_build_that_leaves_its_kernels_out_fails(project, tmp_path):
+@pytest.mark.parametrize("builder", [build_wheel, build_editable])
+def test_a_build_that_leaves_its_kernels_out_fails(project, tmp_path, builder):
     files = {
         "toy.c": MODULE,
         "add.cu": "__global__ void add() {}",
         "setup.py": setup_py(arguments=compiling("toy.c")),
     }
-    with pytest.raises(GpuforgeError, match=r"kernels such as add\.cu, and its build compiled none"):
-        build(write_files(project, files), new_target(tmp_path / "environment"))
+    with (
+        open_source(str(write_files(project, files)), index_flags()) as source,
+        pytest.raises(GpuforgeError, match=r"kernels such as add\.cu, and its build compiled none"),
+    ):
+        builder(source, new_target(tmp_path / "environment"))
+
+
+@pytest.mark.extended
+def test_a_setup_py_that_asks_nvidia_smi_hears_of_the_targets_gpu(project, tmp_path):
+    script = """import os
+major, minor = os.popen("nvidia-smi --query-gpu=compute_cap --format=csv,noheader").read().strip().split(".")
+assert (major, minor) == ("9", "0")
+assert not os.system(f"nvcc -arch=sm_{major}{minor} -shared -Xcompiler -fPIC add.cu -o toy/add.so")
+"""
+    files = {"add.cu": "__global__ void add() {}", "toy/__init__.py": ""}
+    files["setup.py"] = setup_py(script, "packages=['toy'], package_data={'toy': ['*.so']}")
+    with open_source(str(write_files(project, files)), index_flags()) as source:
+        wheel = build_editable(source, new_target(tmp_path / "environment"))
+    assert read_built_for(wheel).architectures == ("sm_90",)
 
 
 @pytest.mark.extended
