@@ -2,11 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib.metadata import distributions
 from pathlib import Path
-
-from packaging.requirements import Requirement
 
 from gpuforge.gpu.registry import vendors
 from gpuforge.toolchain.target import Target
@@ -81,17 +79,13 @@ def installed_release(name: str, target: Target) -> str:
     return version.partition(".")[0] if name == "numpy" else version
 
 
-def toolkit_ceilings(requirements: Sequence[Requirement], target: Target) -> list[str]:
-    """Return constraints that hold the toolkit's own wheels, among those required, to the target's release.
+def toolkit_ceilings(target: Target, installed: Collection[str]) -> list[str]:
+    """Return constraints that hold the toolkit's own wheels, unless installed, to the target's release.
 
     The newest ones might compile code that the driver refuses, and would become the environment's toolkit.
     """
     if not (target.vendor and target.toolkit_release):
         return []
     major, minor = target.toolkit_release
-    names = (requirement.name for requirement in requirements)
-    return [
-        f"{name}<{major}.{minor + 1}"
-        for name in names
-        if name.startswith(target.vendor.toolkit.release_wheels)
-    ]
+    names = [name + ending for name in target.vendor.toolkit.release_wheels for ending in ("", f"-cu{major}")]
+    return [f"{name}<{major}.{minor + 1}" for name in names if name not in installed]

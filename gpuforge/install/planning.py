@@ -181,7 +181,9 @@ class Planner:
             for need in self._chooser.requirements_of(new)
             if need.name not in self._environment.installed
         ]
-        constraints += toolkit_ceilings(absent, self._environment.target)
+        # One of the vendor's libraries may bring the runtime in turn, with no bound.
+        if any(is_vendor_package(need.name) for need in absent):
+            constraints += toolkit_ceilings(self._environment.target, self._environment.installed)
         while True:
             self._follow_addresses()
             pins = self._pins()

@@ -5,7 +5,6 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from packaging.requirements import Requirement
 
 from gpuforge.facts.built_for import read_built_for
 from gpuforge.facts.folders import read_path
@@ -60,8 +59,8 @@ def test_it_loads_in_another_environment_once_the_first_and_the_cache_are_gone(t
 
     requirements, run_paths = _facts(wheel)
     assert requirements == ["nvidia-cuda-runtime-cu12>=12.0.107,<13"]
-    wanted = list(map(Requirement, [*requirements, "nvidia-curand-cu12"]))
-    assert toolkit_ceilings(wanted, toolchain.target) == ["nvidia-cuda-runtime-cu12<12.9"]
+    ceilings = toolkit_ceilings(toolchain.target, installed={"nvidia-cuda-nvrtc-cu12"})
+    assert "nvidia-cuda-runtime-cu12<12.9" in ceilings and "nvidia-cuda-nvrtc-cu12<12.9" not in ceilings
     assert run_paths["ext.so"] == ["$ORIGIN/../toy.libs", "$ORIGIN/../nvidia/cuda_runtime/lib", "$ORIGIN/lib"]
     assert not any("cudart" in name for name in run_paths)
     second = new_target(tmp_path / "second")
