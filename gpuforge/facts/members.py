@@ -15,10 +15,15 @@ from gpuforge.util.region import Region, Unreadable
 class _LazyBinary(Binary):
     """A linked file whose GPU code is read on first use. In a toolkit's libraries that takes seconds."""
 
-    def __init__(self, binary: Binary, file: Path) -> None:
-        vars(self).update(vars(binary))
-        del self.code
-        self._file = file
+    _file: Path
+
+    @classmethod
+    def of(cls, binary: Binary, file: Path) -> Binary:
+        # The constructor stays the dataclass's, since `dataclasses.replace` calls it.
+        lazy = cls(**vars(binary))
+        del lazy.code
+        lazy._file = file
+        return lazy
 
     @cached_property
     def code(self) -> GpuCode:  # type: ignore[override]
@@ -78,4 +83,4 @@ def _read_member(artifact: Artifact, name: str, path: str, size: int, lazily: bo
         elif is_binary(head):
             binary = read_binary(name, Region(stream.fileno(), 0, size), with_code=not lazily)
             is_lazy = lazily and binary.kind == "linked"
-            artifact.binaries.append(_LazyBinary(binary, Path(path)) if is_lazy else binary)
+            artifact.binaries.append(_LazyBinary.of(binary, Path(path)) if is_lazy else binary)

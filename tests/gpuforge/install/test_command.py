@@ -9,12 +9,16 @@ import signal
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from gpuforge import api
 from gpuforge.conda.tools import program
+from gpuforge.facts import Artifact
+from gpuforge.facts.members import read_members
+from gpuforge.gpu.code import GpuCode
 from gpuforge.install.specs import parse_request, read_wanted
 from gpuforge.pypi.uv import run_uv
 from tests.gpuforge.environments import calling, defining, library
@@ -414,3 +418,13 @@ def test_a_new_wheel_finds_an_installed_library_by_its_run_path_alone(index):
         "user", "1", "helper", code=LOADS.format("_C.so"), files={"user/_C.so": user.read_bytes()}, tag=NATIVE
     )
     assert index.install("user").imported == ("user",)
+
+
+def test_a_binary_that_is_read_lazily_can_be_judged_unit_by_unit(tmp_path):
+    library(tmp_path / "libtoy.so")
+    eager, lazy = Artifact("", "file"), Artifact("", "file")
+    read_members(eager, tmp_path, ["libtoy.so"])
+    read_members(lazy, tmp_path, ["libtoy.so"], lazily=True)
+    unit = GpuCode()
+    copy = replace(lazy.binaries[0], code=unit)
+    assert copy.code is unit and copy.needed == eager.binaries[0].needed
