@@ -132,7 +132,8 @@ def _ignored_file(failed: FailedBuild, name: str) -> str:
 
 
 def _advice_without_provider(failed: FailedBuild, name: str) -> str:
-    known = known_provider("header", name) or known_provider("cmake", name) or known_provider("library", name)
+    listed = (known_provider(kind, name, failed.backend) for kind in ("header", "cmake", "library"))
+    known = next(filter(None, listed), None)
     if known and known.name not in failed.plan.names:
         return f"add a channel that has {known.name}: {failed.channel_names} has none that fits"
     return f"add the package that has it; no likely one in {failed.channel_names} does"

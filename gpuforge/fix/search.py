@@ -57,9 +57,10 @@ def find_provider(
     from gpuforge.conda import solver  # slow to load, and a build that passes never gets here
 
     index = solver.Index(channels, subdir)
+    backend = next((_TOOLKITS[package] for package in map(spec_name, pins) if package in _TOOLKITS), "")
     pins = [pin for pin in pins if index.query([pin])]
     lacking = []
-    for package, file_pattern in _candidates(kind, name):
+    for package, file_pattern in _candidates(kind, name, backend):
         if not index.query([package]):
             continue
         spec = f"{package} {series}.*" if series and index.query([f"{package} {series}.*"]) else package
@@ -126,10 +127,10 @@ def _upper_bound(index: "Index", package: str, file_pattern: str) -> str:
     return "<" + ".".join([*shared, str(int(differing) + 1)])
 
 
-def _candidates(kind: str, name: str) -> Iterator[tuple[str, str]]:
+def _candidates(kind: str, name: str, backend: str) -> Iterator[tuple[str, str]]:
     """Yield each package to try, with a pattern for the file that would prove it."""
     file_pattern = _file_pattern(kind, name)
-    if known := _known(kind, name):
+    if known := _known(kind, name, backend):
         if kind == "soname":
             yield re.sub(r"-dev(el)?$", "", known.name), file_pattern
         elif kind in ("cmake", "pypi"):
@@ -147,11 +148,11 @@ def _candidates(kind: str, name: str) -> Iterator[tuple[str, str]]:
             yield package, file_pattern
 
 
-def _known(kind: str, name: str) -> KnownPackage | None:
+def _known(kind: str, name: str, backend: str) -> KnownPackage | None:
     """Return the package that known_packages.toml names for the file."""
     if kind == "soname":
-        return known_provider("library", name.removeprefix("lib").partition(".so")[0])
-    return known_provider(kind, name)
+        return known_provider("library", name.removeprefix("lib").partition(".so")[0], backend)
+    return known_provider(kind, name, backend)
 
 
 def _stems(kind: str, name: str) -> list[str]:

@@ -78,7 +78,7 @@ class Prober:
 
     def providers(self, backend: str) -> Providers:
         if backend not in self._providers:
-            self._providers[backend] = Providers(self._channels, self._pins(backend))
+            self._providers[backend] = Providers(self._channels, self._pins(backend), backend)
         return self._providers[backend]
 
     def attempt(
@@ -281,7 +281,7 @@ def _of_other_toolkits(observation: Observation, backend: str) -> list[str]:
     """Return the headers, libraries and compilers that a build lacks, and only another back end has."""
     names = []
     for kind, name in observation.missing_files:
-        if (known := known_provider(kind, name)) and known.backend not in ("", backend):
+        if (known := known_provider(kind, name, backend)) and known.backend not in ("", backend):
             names.append(name if kind == "header" else f"lib{name}")
     log = "" if observation.passed else observation.log.read_text("utf-8", "replace")
     for other, patterns in PATTERNS.items():

@@ -61,12 +61,13 @@ def given(spec: str) -> Requirement:
 class Providers:
     """Finds the packages that a variant's build lacks, by the table and then in the channels."""
 
-    def __init__(self, channels: Sequence[str], pins: Sequence[str]) -> None:
+    def __init__(self, channels: Sequence[str], pins: Sequence[str], backend: str = "") -> None:
+        self._backend = backend
         self._search = cache(lambda kind, name: find_provider(kind, name, channels, "", pins))
 
     def find(self, kind: str, name: str) -> list[Requirement]:
         """Return the packages for a header, a library or the like, or none if no likely one has it."""
-        if kind in ("header", "library") and (known := known_provider(kind, name)):
+        if kind in ("header", "library") and (known := known_provider(kind, name, self._backend)):
             return requirements_of(known)
         if kind == "cmake" and (known := known_provider("cmake", name)):
             return requirements_of(known)
@@ -84,9 +85,8 @@ class Providers:
         packages += [known_provider("program", name) for name in observation.programs]
         found = [requirement for package in packages for requirement in requirements_of(package)]
         if not observation.passed:
-            found += [
-                need for name in system_headers for need in requirements_of(known_provider("header", name))
-            ]
+            for name in system_headers:
+                found += requirements_of(known_provider("header", name, self._backend))
         return found + self.named_in_log(observation)
 
     def named_in_log(self, observation: Observation) -> list[Requirement]:

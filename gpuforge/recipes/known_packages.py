@@ -34,9 +34,15 @@ def known_packages() -> dict[str, KnownPackage]:
     return packages
 
 
-def known_provider(kind: str, name: str) -> KnownPackage | None:
-    """Return the first package that is listed as having a header, a library or the like."""
-    for package in known_packages().values():
-        if any(fnmatchcase(name.lower(), glob.lower()) for glob in package.provides.get(kind, ())):
-            return package
-    return None
+def known_provider(kind: str, name: str, backend: str = "") -> KnownPackage | None:
+    """Return the first package that is listed as having a header, a library or the like.
+
+    The back end's own packages go first, because two toolkits can have the same file, as with Thrust.
+    """
+    listed = [
+        package
+        for package in known_packages().values()
+        if any(fnmatchcase(name.lower(), glob.lower()) for glob in package.provides.get(kind, ()))
+    ]
+    own = [package for package in listed if backend and package.backend == backend]
+    return next(iter(own or listed), None)

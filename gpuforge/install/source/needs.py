@@ -79,7 +79,7 @@ def _toolkit_libraries(headers: set[str], target: Target) -> tuple[str, ...]:
     lacking = [
         name for name in headers if not any((folder / "include" / name).exists() for folder in folders)
     ]
-    known = filter(None, (known_provider("header", header) for header in lacking))
+    known = filter(None, (known_provider("header", header, target.backend) for header in lacking))
     packages = {package.name for package in known if package.backend == target.backend}
     # Only its large libraries are left out of a toolchain. A failure would show any other package.
     return tuple(

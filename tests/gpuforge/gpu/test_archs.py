@@ -22,6 +22,14 @@ def test_cuda_lists_are_read_as_people_write_them(text, cmake):
     assert parse_cuda(cmake) == parse_cuda(text)
 
 
+@pytest.mark.parametrize(
+    ("target", "before", "first"), [("gfx9-4-generic", (6, 3), (6, 4)), ("gfx1250", (7, 1), (7, 2))]
+)
+def test_an_amd_target_compiles_from_its_first_release_on(target, before, first):
+    span = GfxArch(target).span
+    assert [release in span for release in (before, first, (10, 1))] == [False, True, True]
+
+
 def test_gfx_lists_keep_their_order_and_features():
     parsed = parse_gfx("gfx942:xnack-:sramecc+, GFX90A gfx1100;gfx90a")
     assert AMD.for_cmake(parsed) == "gfx942:sramecc+:xnack-;gfx90a;gfx1100"

@@ -39,6 +39,13 @@ def test_every_missing_header_and_linked_library_gets_its_package():
     assert not unknown
 
 
+@pytest.mark.parametrize(("backend", "package"), [("cuda", "cuda-cccl"), ("rocm", "rocthrust")])
+def test_a_header_that_two_toolkits_have_comes_from_the_variants_own(backend, package):
+    seen = observation(headers=Headers(frozenset(), ("thrust/sort.h",)))
+    needs, _ = Providers([], [], backend).to_compile(seen)
+    assert [(need.name, need.backend) for need in needs] == [(package, backend)]
+
+
 def test_a_variable_for_a_known_packages_folder_gets_the_host_environment():
     options = [Option("environment", name) for name in ("X_NCCL_ROOT", "CUDA_HOME", "FROB_DIR")]
     ((needs, setting),) = located_by_variables(observation(options=options))

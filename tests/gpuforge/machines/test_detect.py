@@ -48,6 +48,23 @@ def test_amd_gpus_come_from_the_kernels_topology(tmp_path, no_nvidia):
     assert "render group" in found.findings[0].fix
 
 
+@pytest.mark.parametrize(
+    ("device", "gpus"),
+    [
+        ("5696", ["intel_gpu_acm_g12"]),
+        ("56b3", ["intel_gpu_acm_g12"]),
+        ("56b1", ["intel_gpu_acm_g11"]),
+        ("0be5", ["intel_gpu_pvc"]),
+        ("e215", ["intel_gpu_bmg_g21"]),
+        ("e223", ["intel_gpu_bmg_g31"]),
+        ("64a0", []),  # integrated graphics
+    ],
+)
+def test_intels_cards_are_told_apart_by_their_pci_device(tmp_path, no_nvidia, device, gpus):
+    found = detect.detect(sysfs(tmp_path, pci=[f"8086 {device} 030000"]))
+    assert list(map(str, found.machine.gpus)) == gpus
+
+
 def test_other_accelerators_and_gpus_with_no_driver_are_named(tmp_path, no_nvidia):
     cards = [
         "8086 0bd5 038000",
