@@ -32,6 +32,7 @@ class Provided:
 
     direct: dict[str, str] = field(default_factory=dict)
     indirect: dict[str, str] = field(default_factory=dict)
+    paths: list[str] = field(default_factory=list)  # of all their files
 
 
 def loadable(paths: Iterable[str]) -> set[str]:

@@ -76,6 +76,7 @@ def _libraries_of(wanted: Iterable[str], graph: _Graph) -> Provided:
                 continue
             seen.add(name)
             depends, files = graph[names[name]]
+            provided.paths.extend(files)
             libraries.update(dict.fromkeys(loadable(file for file in files if ".so" in file), names[name]))
             # A metapackage, such as libstdcxx-ng, stands for what it pulls in.
             is_meta = all(".dist-info/" in file for file in files)

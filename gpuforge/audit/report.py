@@ -3,13 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
-from gpuforge.audit import Context, Fault, NotChecked, Rule, gpu_rules, link_rules, load_rules, package_rules
+from gpuforge.audit import (
+    Context,
+    Fault,
+    NotChecked,
+    Rule,
+    gpu_rules,
+    link_rules,
+    load_rules,
+    package_rules,
+    source_rules,
+)
 from gpuforge.audit.allowances import Allowance
 from gpuforge.facts import Artifact
 from gpuforge.util.finding import Finding
 from gpuforge.util.text import first_few
 
-_DECORATED = [*vars(gpu_rules).values(), *vars(link_rules).values(), *vars(package_rules).values()]
+_MODULES = (gpu_rules, link_rules, package_rules, source_rules)
+_DECORATED = [value for module in _MODULES for value in vars(module).values()]
 RULES = {rule.id: rule for rule in (*_DECORATED, *load_rules.RULES) if isinstance(rule, Rule)}
 # These are about how a package was made. Once it is installed, the loader's rules say whether that matters.
 _WARNINGS_ONCE_INSTALLED = (
@@ -20,7 +31,7 @@ _WARNINGS_ONCE_INSTALLED = (
     "torch-abi",
     "python-abi",
 )
-_READ_NO_BINARY = ("clobber", "file-mode", "size-budget", "uninstallable")
+_READ_NO_BINARY = ("clobber", "file-mode", "missing-header", "size-budget", "uninstallable")
 
 
 @dataclass

@@ -112,6 +112,7 @@ class DetectionPatterns:
     conda_folder: str  # what takes that folder's place in a build
     borrowed_endings: tuple[str, ...] = ()  # other vendors' endings, which its sources often have
     given: tuple[str, ...] = ()  # CMake packages and libraries that its compiler brings along
+    compiler_headers: tuple[str, ...] = ()  # globs for its compiler's, beyond those in packages.toml
     device_link_flags: tuple[str, ...] = ()  # with these, only machine code is kept
     cxx_compilers: tuple[
         str, ...

@@ -80,6 +80,15 @@ PATTERNS = DetectionPatterns(
         "-include",
         "cuda_runtime.h",
     ),
+    compiler_headers=(
+        *(
+            f"cuda_{part}*.h"
+            for part in ("awbarrier", "bf16", "device_runtime", "fp", "occupancy", "pipeline")
+        ),
+        *(f"{part}_{kind}.h" for part in ("device", "driver", "vector") for kind in ("functions", "types")),
+        *("builtin_types.h", "cooperative_groups*", "crt/*", "cuComplex.h", "cudaTypedefs.h", "mma.h"),
+        *("device_launch_parameters.h", "library_types.h", "math_constants.h", "sm_*_intrinsics.h"),
+    ),
     device_link_flags=("-rdc=true", "--relocatable-device-code=true", "-dc", "--device-c"),
     run_time_compiler=("cuda-nvcc ${{ cuda_compiler_version }}.*",),
     switch_word="CUDA|GPU",

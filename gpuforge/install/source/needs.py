@@ -15,12 +15,11 @@ from gpuforge.recipes.known_packages import known_provider
 from gpuforge.toolchain.needs import needs_of
 from gpuforge.toolchain.target import CPU, Target
 from gpuforge.util.cache import cache_json
+from gpuforge.util.source_folders import NOT_BUILT, VENDORED
 
 Compilers = Literal["none", "host", "gpu"]
 GPU_ENDINGS = tuple(vendor.patterns.source_ending for vendor in vendors())
 _NATIVE = (*HOST_ENDINGS, *GPU_ENDINGS, ".h", ".hpp", ".cuh", ".pyx", ".rs", ".f90")
-_NOT_BUILT = re.compile(r"(?i)docs?|examples?|samples?|demos?|tutorials?|tests?|testing|bench(marks?)?")
-_VENDORED = re.compile(r"(?i)(third|3rd)[-_]?party|extern(al)?s?|vendor(ed)?|deps|submodules")
 _INCLUDE = re.compile(rb'(?m)^\s*#\s*include\s*[<"]([\w./+-]+)')
 _MAY_COMPILE = re.compile(
     r"(?i)ext.modules|extension|cmdclass|cmake|skbuild|cffi|subprocess|os\.system|\*\*\w"
@@ -103,7 +102,7 @@ def own_gpu_sources(source: Source) -> list[Path]:
 
 
 def _built_files(source: Source) -> list[Path]:
-    files = [file for file in source.files if not any(map(_NOT_BUILT.fullmatch, _folders(source, file)))]
+    files = [file for file in source.files if not any(map(NOT_BUILT.fullmatch, _folders(source, file)))]
     return [file for file in files if (source.top_folder / file).is_file()]
 
 
@@ -115,7 +114,7 @@ def _folders(source: Source, file: Path) -> tuple[str, ...]:
 
 def _is_vendored(source: Source, file: Path) -> bool:
     submodules = (checkout for checkout in source.checkouts if checkout.parts)
-    return any(map(_VENDORED.fullmatch, _folders(source, file))) or any(map(file.is_relative_to, submodules))
+    return any(map(VENDORED.fullmatch, _folders(source, file))) or any(map(file.is_relative_to, submodules))
 
 
 def _may_compile(source: Source) -> bool:

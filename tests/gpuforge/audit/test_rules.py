@@ -207,6 +207,10 @@ CASES = {
         (None, lambda c: [conda(with_text(c, "XLA_FFI_CallFrame"), constrains=["jaxlib >=0.5"])]),
         (None, lambda c: [conda(with_text(c, "XLA"))]),
     ],
+    "missing-header": [
+        ('includes "a.cuh"', lambda c: [conda({"share/k.cu": b'#include "a.cuh"'})]),
+        (None, lambda c: [conda({"share/k.cu": b'#include "a.cuh"', "share/a.cuh": b""})]),
+    ],
     "size-budget": [
         ("its budget is 100", lambda c: with_budget('"p*" = "100 B"')),
         (None, lambda c: with_budget('pkg = "1 MB"\nother = "100 B"')),
