@@ -24,7 +24,7 @@ from gpuforge.pypi.uv import run_uv
 from tests.gpuforge.environments import calling, defining, library
 from tests.gpuforge.install.toy_index import BOTH, LOADS, NATIVE, NEW, OLD, ToyIndex
 from tests.server import served
-from tests.support import GPUFORGE, commit_all, git, run, wait_until
+from tests.support import GPUFORGE, ROOT, commit_all, git, run, wait_until
 
 
 @pytest.fixture
@@ -379,6 +379,7 @@ class TestSources:
 
     def test_doctor_has_extensions_built_again_after_a_torch_upgrade(self, index, monkeypatch):
         monkeypatch.delenv("GPUFORGE_DOCTOR_OFFLINE")
+        monkeypatch.setenv("PYTHONPATH", str(ROOT))  # for the fix, where gpuforge is not installed
         index.given(index.torch("2.11.0"), index.extension("ext", "1", OLD, "torch"))
         folder = index.project("ext", "1", "torch")
         origin = {"url": folder.as_uri(), "dir_info": {}}
