@@ -165,7 +165,7 @@ def _top_folder(name: str) -> str:
 
 def _toolkit_headers() -> list[str]:
     """Return globs for the headers of the vendors' toolkits, which whoever compiles a kernel must have."""
-    globs = []
+    globs: list[str] = []
     for vendor in vendors():
         globs += vendor.patterns.compiler_headers
         for package in tomllib.loads((vendor.folder / "packages.toml").read_text("utf-8")).values():
