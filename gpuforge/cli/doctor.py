@@ -17,10 +17,6 @@ Name = Annotated[
     str | None,
     typer.Argument(metavar="[PACKAGE]", help="Print the command that installs this package's best build."),
 ]
-Prefix = Annotated[
-    Path | None,
-    typer.Option("--prefix", "-p", metavar="DIR", help="An environment.", show_default="the active one"),
-]
 Save = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Add this machine to a file, for verify --machines.")
 ]
@@ -38,7 +34,7 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="With --fix, do not ask."
 
 def doctor(
     name: Name = None,
-    prefix: Prefix = None,
+    prefix: options.Prefix = None,
     channel: options.Channels = None,
     gpu: options.Gpu = None,
     driver: options.Driver = None,

@@ -16,10 +16,6 @@ Specs = Annotated[
     list[str] | None,
     typer.Argument(metavar="[SPEC]...", help="NAME, NAME==VERSION, git+URL, a folder, a wheel or an sdist."),
 ]
-Prefix = Annotated[
-    Path | None,
-    typer.Option("--prefix", "-p", metavar="DIR", help="An environment.", show_default="the active one"),
-]
 Gpus = Annotated[
     list[str] | None,
     typer.Option(
@@ -75,7 +71,7 @@ _OTHERS = {"add": "+ as required:", "replace": "~ to go with it:", "remove": "- 
 
 def install(
     specs: Specs = None,
-    prefix: Prefix = None,
+    prefix: options.Prefix = None,
     gpu: Gpus = None,
     driver: options.Driver = None,
     editable: Editable = None,

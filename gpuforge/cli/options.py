@@ -54,6 +54,10 @@ TargetPlatform = Annotated[
     str | None, typer.Option(metavar="PLATFORM", help="Such as linux-aarch64.", show_default="this machine's")
 ]
 Update = Annotated[bool, typer.Option("--update", help="Also solve again, to find newer build dependencies.")]
+Prefix = Annotated[
+    Path | None,
+    typer.Option("--prefix", "-p", metavar="DIR", help="An environment.", show_default="the active one"),
+]
 Gpu = Annotated[
     str | None, typer.Option(metavar="NAME", help="sm_90, gfx942, a card such as h100 or mi300x, or none.")
 ]

@@ -1,6 +1,5 @@
 """gpuforge run"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,12 +10,6 @@ from gpuforge.cli import options
 Command = Annotated[
     list[str] | None,
     typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.", show_default=False),
-]
-Environment = Annotated[
-    Path | None,
-    typer.Option(
-        "--prefix", "-p", metavar="ENV", help="A venv or conda environment.", show_default="the active one"
-    ),
 ]
 Libraries = Annotated[
     list[str] | None,
@@ -31,7 +24,7 @@ Libraries = Annotated[
 
 def run(
     command: Command = None,
-    environment: Environment = None,
+    environment: options.Prefix = None,
     gpu: options.Gpu = None,
     driver: options.Driver = None,
     libraries: Libraries = None,

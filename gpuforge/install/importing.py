@@ -48,7 +48,7 @@ def check_imports(environment: Environment, names: Sequence[str], no_deps: bool)
             offline.warn(
                 f"{module} cannot be imported without a GPU's driver, so that was not tried to the end."
             )
-        elif no_deps and (missing := _missing_module(seen)) and missing not in main_names(artifact):
+        elif no_deps and (missing := _missing_requirement(seen, artifact)):
             offline.warn(f"{module} cannot be imported until {missing} is installed (--no-deps).")
         else:
             raise GpuforgeError(f"`import {module}` {_failure(seen)}", _next_step(seen, artifact))
@@ -63,17 +63,18 @@ def _failure(seen: ProcessReport) -> str:
     return f"raises {error.kind}{place}: {error.text}"
 
 
-def _missing_module(seen: ProcessReport) -> str:
-    """Return the top-level module that the import has not found, or nothing."""
+def _missing_requirement(seen: ProcessReport, artifact: Artifact) -> str:
+    """Return the top-level module that the import has not found, unless it is the package's own."""
     error = seen.errors[0] if seen.errors else None
-    if error and error.kind == "ModuleNotFoundError":
-        return (error.module or error.name).partition(".")[0]
-    return ""
+    if not error or error.kind != "ModuleNotFoundError":
+        return ""
+    module = (error.module or error.name).partition(".")[0]
+    return "" if module in main_names(artifact) else module
 
 
 def _next_step(seen: ProcessReport, artifact: Artifact) -> str:
     name, source = artifact.name, source_of(artifact)
-    if (missing := _missing_module(seen)) and missing not in main_names(artifact):
+    if missing := _missing_requirement(seen, artifact):
         return f"{name} may need {missing} without saying so. Name the package that has it as well."
     is_folder = source and Path(source).is_dir()
     step = f"Correct that in {source}, and run this again" if is_folder else f"Try another version of {name}"

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from importlib.metadata import distributions
 from pathlib import Path
 
+from gpuforge.facts.environments import is_environment
 from gpuforge.gpu.registry import vendors
 from gpuforge.toolchain.target import Target
 from gpuforge.util.digest import digest
@@ -53,8 +54,7 @@ def variables_read(project: Path, name: str) -> list[str]:
 
 
 def _may_hold_build_files(folder: Path) -> bool:
-    is_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
-    return not (is_environment or folder.name.startswith(".") or (folder / "CMakeCache.txt").exists())
+    return not (is_environment(folder) or folder.name.startswith(".") or (folder / "CMakeCache.txt").exists())
 
 
 def settings_digest(variables: Sequence[str]) -> str:
