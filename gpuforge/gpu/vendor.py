@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeVar
 from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.code import GpuBinary, GpuCode
 from gpuforge.gpu.hardware import Card, Table
+from gpuforge.gpu.sdk import SdkLayout
 from gpuforge.gpu.toolkit import DetectionPatterns, Toolkit
 from gpuforge.gpu.verdict import Verdict
 from gpuforge.util.finding import Finding
@@ -201,4 +202,8 @@ class Vendor(Protocol[_Arch]):
 
     def newest_gcc(self, release: Version, /) -> int | None:
         """Return the newest gcc that this release of the toolkit accepts, or None if there is no limit."""
+        return None
+
+    def read_sdk(self, folder: Path, /) -> SdkLayout | None:
+        """Return the layout of the toolkit that is installed in a folder, or None if it has none."""
         return None

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from gpuforge.gpu.amd import archs, bundle, detection, hardware, run_rules, slimming, toolkit
+from gpuforge.gpu.amd import archs, bundle, detection, hardware, run_rules, sdk, slimming, toolkit
 from gpuforge.gpu.vendor import Vendor
 
 
@@ -32,6 +32,7 @@ class Amd(Vendor[archs.GfxArch]):
     list_command = "rocminfo"
     detect = staticmethod(detection.detect)
 
+    read_sdk = staticmethod(sdk.read_sdk)
     patterns = toolkit.PATTERNS
     toolkit = toolkit.TOOLKIT
 
