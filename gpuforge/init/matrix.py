@@ -1,6 +1,6 @@
 """The variants that `init` writes: their toolkits, ranks and architectures, and the machines they serve."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -80,14 +80,18 @@ def fit_architectures(
 ) -> Variants:
     """Return the variants, with a back end's lists fitted to what the project compiles for.
 
-    `compiled` is what compiler.sh gave the project's least demanding file under the back end's first variant.
+    `compiled` is what compiler.sh gave the project's least demanding file under the variant that was probed.
     """
     fitted = {name: dict(settings) for name, settings in variants.items()}
     own = {name: settings for name, settings in fitted.items() if backend_of(settings) == backend}
     if backend == "cpu" or not own:
         return fitted
     vendor, first = vendor_of(backend), next(iter(own.values()))
-    offered, gpus = _archs(first), _parse_gpus(first.get(_GPUS, "").split())
+    gpus = _parse_gpus(first.get(_GPUS, "").split())
+    # A project that names no architectures hands back the list of whichever variant was probed.
+    offered = next(
+        (archs for archs in map(_archs, own.values()) if set(archs) == set(compiled)), _archs(first)
+    )
     for name, settings in own.items():
         before = _archs(settings)
         archs = _fitted(settings, offered, compiled, gpus)
@@ -111,6 +115,13 @@ def fit_architectures(
         raise BadInput(f"none of {', '.join(own)} can compile the project", fix)
     _require_sole_variants(fitted)
     return fitted
+
+
+def without(variants: Mapping[str, Settings], names: Collection[str]) -> Variants:
+    """Return the variants less the named ones."""
+    kept = {name: dict(settings) for name, settings in variants.items() if name not in names}
+    _require_sole_variants(kept)
+    return kept
 
 
 def machine_rows(variants: Mapping[str, Settings], vendor: Vendor[Any]) -> list[MachineRow]:

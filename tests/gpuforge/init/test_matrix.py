@@ -124,3 +124,14 @@ def test_sources_for_different_lines_of_gpus_are_all_served():
     commands = [f"clang++ --offload-arch={target} -c {target}.hip" for target in ("gfx942", "gfx1100")]
     served = _least_demanding(observation(calls=list(map(call, commands))), "rocm")
     assert sorted(map(str, served)) == ["gfx1100", "gfx942"]
+
+
+def test_a_probe_of_the_newer_rocm_changes_no_list():
+    notes, variants = [], choose_variants(["rocm"], options(), False, [])
+    compiled = parse_mixed(variants["rocm72"]["rocm_archs"])
+    assert fit_architectures(variants, "rocm", compiled, False, notes) == variants and not notes
+
+
+@pytest.mark.parametrize("target", ["gfx950", "gfx9-4-generic"])
+def test_a_target_that_clang_19_rejects_goes_only_to_rocm_7(target):
+    assert archs(choose_variants(["rocm"], options(gpus=target), False, [])) == {"rocm72": target}
