@@ -103,8 +103,8 @@ class Prober:
                 break  # it has looked for nothing that could turn the back end on
             needs, learnt = (*needs, *more_needs), (*learnt, *more_settings)
             if observation.passed:
-                # Another tool changes nothing in such a build, unless it finds libraries.
-                finds_more = any(not need.is_tool or need.name == "pkg-config" for need in more_needs)
+                # Such a build may have left out a part for want of a tool, but git gives only the version.
+                finds_more = any(need.name != "git" for need in more_needs)
                 may_differ = finds_more or before.sources != self.draft.sources
             else:
                 may_differ = bool(more_needs or more_settings) or before.files() != self.draft.files()
@@ -222,9 +222,13 @@ class Prober:
 
         def new(wanted: Iterable[Requirement]) -> list[Requirement]:
             usable = (need for need in dict.fromkeys(wanted) if need.backend in ("", backend))
-            # A bare name adds nothing to a spec with bounds.
+            # A bare name adds nothing to a spec with bounds. A tool in host is on the PATH too.
             unknown = (
-                need for need in usable if all(need.spec not in (has.spec, has.name) for has in present)
+                need
+                for need in usable
+                if not any(
+                    need.spec in (has.spec, has.name) and has.is_tool <= need.is_tool for has in present
+                )
             )
             return [need for need in unknown if self.installs(need, backend)]
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
 
@@ -82,8 +82,12 @@ class Providers:
         packages += [
             known_provider("module", module) for module in observation.failed_imports if observation.passed
         ]
-        packages += [known_provider("program", name) for name in observation.programs]
+        packages += [known_provider("program", name) for name in sorted(observation.programs)]
         found = [requirement for package in packages for requirement in requirements_of(package)]
+        for name in sorted(observation.missing_host_programs):
+            found += [
+                replace(need, is_tool=False) for need in requirements_of(known_provider("program", name))
+            ]
         if not observation.passed:
             for name in system_headers:
                 found += requirements_of(known_provider("header", name, self._backend))
@@ -140,9 +144,10 @@ def _looked_up(command: Command) -> Iterator[KnownPackage | None]:
     if command.name == "find_package":
         names = command.args[:1]
     elif command.name in ("find_library", "pkg_check_modules", "pkg_search_module"):
-        start = command.args.index("NAMES") if "NAMES" in command.args else 0
-        words = takewhile(lambda word: word not in _AFTER_THE_NAMES, command.args[start + 1 :])
-        names = [re.split(r"[<>=]", word)[0] for word in words if not word.isupper()]
+        names = _searched_names(command)
+    elif command.name == "find_program":
+        providers = (known_provider("program", name) for name in _searched_names(command))
+        yield next((known for known in providers if known and known.tool), None)
     elif command.name in ("fetchcontent_makeavailable", "fetchcontent_populate"):
         yield from (
             known_provider("repository", name) for name in command.args if "_" not in name or name.islower()
@@ -160,3 +165,10 @@ def _looked_up(command: Command) -> Iterator[KnownPackage | None]:
         if known and name.lower() not in _GIVEN:
             yield known
             return
+
+
+def _searched_names(command: Command) -> list[str]:
+    """Return the names that one of CMake's searches tries, without their versions."""
+    start = command.args.index("NAMES") if "NAMES" in command.args else 0
+    words = takewhile(lambda word: word not in _AFTER_THE_NAMES, command.args[start + 1 :])
+    return [re.split(r"[<>=]", word)[0] for word in words if not word.isupper()]

@@ -12,6 +12,7 @@ from gpuforge.probe.cmake_trace import Command, read_trace
 from gpuforge.probe.headers import Headers, read_scan
 from gpuforge.probe.metadata import Metadata, PythonBuild, read_native_metadata, read_python_build
 from gpuforge.probe.options import Option, read_options
+from gpuforge.probe.tools import missed_in_host, sought_on_path
 
 _OF_TORCH = re.compile(r"(torch|c10)\w*|(ATen|c10|torch|THC)/.*")
 _MAKEFILE = re.compile(r"(.*/)?((GNU)?[Mm]akefile[^/]*|[^/]*\.(mk|make|inc))")
@@ -35,7 +36,8 @@ class Observation:
     calls: Sequence[Call]
     headers: Headers
     missing_libraries: Sequence[str]  # linked, and neither built nor in the environments
-    programs: frozenset[str]  # which of cargo, cmake, git, git describe, make and pkg-config it ran
+    programs: frozenset[str]  # the known tools that it sought, and cargo, cmake, git describe or make if run
+    missing_host_programs: frozenset[str]  # the known tools that it expected in the host environment
     trace: Sequence[Command]
     options: Sequence[Option]
     read: Sequence[str]  # the sources that it opened, from the project's folder
@@ -84,8 +86,8 @@ def observe(
         for event in events
         if event["kind"] == "variable" and re.fullmatch(r"[A-Za-z_]\w*", event["name"], re.ASCII)
     ]
-    programs = {path.stem for path in records.glob("*.ran")}
-    if "git" in programs and b" describe " in (records / "git.ran").read_bytes():
+    programs = {path.stem for path in records.glob("*.ran")} | sought_on_path(records)
+    if (records / "git.ran").exists() and b" describe " in (records / "git.ran").read_bytes():
         programs.add("git describe")
     if any(records.glob("*.cmake")):
         programs.add("cmake")
@@ -99,6 +101,7 @@ def observe(
         headers=read_scan(records, sources),
         missing_libraries=_missing_libraries(folders, calls),
         programs=frozenset(programs),
+        missing_host_programs=frozenset(() if passed else missed_in_host(log, folders.host)),
         trace=trace,
         options=read_options(records, root, trace, variables, makefiles if "make" in programs else ()),
         read=names,

@@ -46,6 +46,7 @@ def observation(**fields):
         log=Path("probe.log"),
         headers=Headers(frozenset(), ()),
         programs=frozenset(),
+        missing_host_programs=frozenset(),
         native=Metadata(),
         python=None,
         **dict.fromkeys(lists, ()),

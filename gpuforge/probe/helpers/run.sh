@@ -49,7 +49,7 @@ if [[ -n ${SP_DIR:-} ]]; then
 fi
 
 cd "$SRC_DIR" || exit
-PYTHON=$PROBE/bin/probe-python PATH=$PROBE/bin:$PATH MAKEFLAGS=k bash -e "$1"
+PYTHON=$PROBE/bin/probe-python PATH=$PROBE/bin:$records/tools:$PATH MAKEFLAGS=k bash -e "$1"
 status=$?
 
 # Ask each build system what it says of itself.

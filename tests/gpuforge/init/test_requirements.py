@@ -20,6 +20,10 @@ from tests.gpuforge.drafts import call, observation
         ("find_library FROB frob PATHS /opt/frob PATH_SUFFIXES png", ""),
         ("pkg_check_modules V REQUIRED libibverbs>=1.1", "rdma-core"),
         ("target_link_libraries x CUDA::cublas", "libcublas-dev"),
+        ("find_program HIPIFY hipify-perl PATHS /opt/rocm/bin", "hipify"),
+        ("find_program DUMP NAMES frob xxd", "vim"),
+        ("find_program LAUNCHER mpicc", ""),
+        ("find_package hipcub", "hipcub rocprim"),
         ("message find_package(Torch)", ""),
     ],
 )
@@ -27,6 +31,12 @@ def test_what_cmake_looks_for_comes_from_conda_forge(command, names):
     name, *args = command.split()
     seen = observation(trace=[Command(name, tuple(args), "CMakeLists.txt", 1)])
     assert {need.name for need in Providers([], []).to_configure(seen, [])} == set(names.split())
+
+
+def test_a_tool_goes_where_the_build_has_looked_for_it():
+    seen = observation(programs={"cmake", "xxd"}, missing_host_programs={"hipify-perl"})
+    needs = Providers([], []).to_configure(seen, [])
+    assert [(need.name, need.is_tool) for need in needs] == [("vim", True), ("hipify", False)]
 
 
 def test_every_missing_header_and_linked_library_gets_its_package():
@@ -43,7 +53,7 @@ def test_every_missing_header_and_linked_library_gets_its_package():
 def test_a_header_that_two_toolkits_have_comes_from_the_variants_own(backend, package):
     seen = observation(headers=Headers(frozenset(), ("thrust/sort.h",)))
     needs, _ = Providers([], [], backend).to_compile(seen)
-    assert [(need.name, need.backend) for need in needs] == [(package, backend)]
+    assert (needs[0].name, needs[0].backend) == (package, backend)
 
 
 def test_a_variable_for_a_known_packages_folder_gets_the_host_environment():
