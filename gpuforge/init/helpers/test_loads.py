@@ -1,7 +1,7 @@
 """Imports a package's modules, loads its libraries, and checks what its programs link.
 
-Usage: python test_loads.py PACKAGE [--every-module]. Without the flag, only the top-level and the compiled
-modules are imported.
+Usage: python test_loads.py PACKAGE [--every-module] [--from-pip=MODULE]... Without --every-module, only the
+top-level and the compiled modules are imported. --from-pip names a module that users must install with pip.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import re
 import struct
 import subprocess
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,9 +31,16 @@ NO_GPU = (
     r"|\bno (\w+ )?GPUs?\b|no \w+-capable device|(CUDA|GPU) is not available|unknown compute capability"
 )
 BROKEN = r"undefined symbol|cannot open shared object file|No module named"
+NO_FILES = (
+    "it has no files. If it is an optional part, the project's build has left it out: "
+    "look in the log for a header or a library that was not found."
+)
 UNDEFINED = r"undefined symbol: ([\w.$]+)"
 # No program lends these to its plugins: they are torch's, a GPU runtime's or the C++ library's.
 RUNTIME_SYMBOL = r"_Z[A-Z]*(3c10|2at|5torch|St\d)|aoti_|_*(cuda|hip)[A-Z]|__cxa"
+LIBRARY = r"\.so(\.\d+)*$"
+# Such a library is for others to link or preload, so it cannot count on what was loaded before it.
+LINKABLE = r"(^|/)(lib[^/]*\.so(\.\d+)+|lib(64)?/lib[^/]*\.so)$"
 MODULE = r".*?site-packages/([\w/]+?)(?:/__init__)?(\.py|(?:\.cpython-[\w-]+|\.abi3)?\.so)"
 # Projects install these by accident, and they import tools that users do not need.
 NOT_FOR_USERS = (
@@ -88,16 +96,55 @@ def defined_nowhere(library: Path, error: str) -> list[str]:
     return sorted(lacking)
 
 
-def lacking_libraries(binary: Path) -> list[str]:
-    """Return the libraries that the loader does not find, or finds only because this machine has them."""
+def linked_libraries(binary: Path) -> dict[str, str]:
+    """Return each library that a file loads, with where the loader finds it in a process of its own."""
     listing = subprocess.run(["ldd", binary], capture_output=True, text=True, check=False).stdout
+    places = re.findall(r"(\S+) => (.+?)(?: \(0x\w+\))?$", listing, re.MULTILINE)
+    return {name: place for name, place in places if not re.match(f"{DRIVER}|{GLIBC}", Path(name).name)}
+
+
+def files_built_with(package: str) -> list[Path]:
+    """Return the files of a package, and of those that it pins exactly, as a part pins its core."""
+    pins = {tuple(spec.split()[::2]) for spec in RECORDS[package].get("depends", ())}
+    own = [
+        record for name, record in RECORDS.items() if name == package or (name, record.get("build")) in pins
+    ]
+    return [PREFIX / name for record in own for name in record["files"]]
+
+
+def is_plugin_for(host: str, binary: Path, own: list[Path]) -> bool:
+    """Return whether one of the `own` files can load the library `host` first, and the binary after it."""
+    if not re.search(LIBRARY, binary.name) or re.search(LINKABLE, os.path.relpath(binary, PREFIX)):
+        return False
+    stem = re.escape(host.partition(".so")[0].removeprefix("lib"))
+    for path in filter(Path.is_file, own):
+        if path.suffix == ".py":
+            if re.search(rf"""\blib{stem}\b|["']{stem}(\.so|["'])""".encode(), path.read_bytes()):
+                return True
+        elif elf_machine(path) and has_symbol(path, host) and path.resolve() != binary:
+            is_module = has_symbol(path, f"PyInit_{path.name.partition('.')[0]}")
+            if is_module or has_symbol(path, "dlopen"):
+                return True
+    return False
+
+
+def linking_faults(binary: Path, own: list[Path]) -> Iterator[str]:
+    """Yield a fault for each library that is not installed, and for each of `own` that is out of reach.
+
+    Loading the file in Python would not show the second kind, since Python's run path serves it too.
+    """
     sdk_folders = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":")]
-    lacking = []
-    for name, place in re.findall(r"(\S+) => (.+?)(?: \(0x\w+\))?$", listing, re.MULTILINE):
-        is_in_sdk = place.startswith("/") and Path(place).parent in sdk_folders
-        if name not in INSTALLED and not is_in_sdk and not re.match(f"{DRIVER}|{GLIBC}", Path(name).name):
-            lacking.append(name)
-    return lacking
+    is_module = has_symbol(binary, f"PyInit_{binary.name.partition('.')[0]}")  # its import is the test
+    for name, place in linked_libraries(binary).items():
+        if place.startswith("/") and Path(place).parent in sdk_folders:
+            continue
+        if name not in INSTALLED:
+            yield f"{name}: cannot open shared object file"
+        elif place == "not found" and not is_module:
+            ways = [os.path.relpath(path.parent, binary.parent) for path in own if path.name == name]
+            if ways and not is_plugin_for(name, binary, own):
+                entry = f"$ORIGIN/{min(ways, key=len)}".removesuffix("/.")
+                yield f"its run path does not lead to {name}. Add {entry} to it (CMake: INSTALL_RPATH)."
 
 
 def dlopen(library: Path) -> str:
@@ -131,7 +178,7 @@ def attempt(*statements: str) -> tuple[str, bool]:
 def load(library: Path, first: tuple[Path, ...] = ()) -> tuple[str, bool]:
     """Load a library, and return what `attempt` does. `first` are loaded before it."""
     error, needs_gpu = attempt(*map(dlopen, first), dlopen(library))
-    # A package may open a library in another folder by its full path, before the one that needs it.
+    # A package may open a library by its full path first. linking_faults judges whether that is likely.
     missing = re.search(r"(\S+): cannot open shared object file", error)
     if missing and not needs_gpu and INSTALLED.get(missing[1], library) not in (library, *first):
         return load(library, (INSTALLED[missing[1]], *first))
@@ -165,22 +212,27 @@ def modules_in(files: list[str], every_module: bool) -> dict[str, Path]:
     return modules
 
 
-def main(package: str, every_module: bool) -> None:
+def main(package: str, every_module: bool, from_pip: list[str]) -> None:
     files = RECORDS[package]["files"]
-    faults = [] if files else ["it has no files"]
+    faults = [] if files else [NO_FILES]
     paths = {name: PREFIX / name for name in files}
     binaries = [path for path in paths.values() if not path.is_symlink() and elf_machine(path)]
+    own = files_built_with(package)
     for name, path in paths.items():
         if not path.exists():
             faults.append(f"{name} points to a file that is not installed")
-        for needed in lacking_libraries(path) if path in binaries else ():
-            faults.append(f"{name}: {needed}: cannot open shared object file")
+        elif path in binaries:
+            faults += [f"{name}: {fault}" for fault in linking_faults(path, own)]
 
     tested = set()
     for module, path in sorted(modules_in(files, every_module).items()):
         error, needs_gpu = attempt(f"__import__({module!r})")
         if needs_gpu:
             print(f"{module} is not imported, because it needs a GPU: {error.splitlines()[-1]}")
+            continue
+        absent = re.search(r"No module named '(\w+)'", error)
+        if absent and absent[1] in from_pip:
+            print(f"{module} is not imported, because it needs {absent[1]}, which users install with pip")
             continue
         tested.add(path)
         if error:
@@ -189,7 +241,7 @@ def main(package: str, every_module: bool) -> None:
             print(f"imported {module}")
 
     for library in binaries:
-        if library in tested or not re.search(r"\.so(\.\d+)*$", library.name):
+        if library in tested or not re.search(LIBRARY, library.name):
             continue
         label = os.path.relpath(library, PREFIX)
         if elf_machine(library) != elf_machine(Path("/proc/self/exe")):
@@ -211,4 +263,4 @@ def main(package: str, every_module: bool) -> None:
     sys.exit(bool(faults))
 
 
-main(sys.argv[1], "--every-module" in sys.argv)
+main(sys.argv[1], "--every-module" in sys.argv, re.findall(r"--from-pip=(\w+)", " ".join(sys.argv)))
