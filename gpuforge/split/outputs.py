@@ -15,6 +15,7 @@ from gpuforge.recipes.yaml_text import (
     joined,
     listed,
     pieces,
+    quoted,
     value_of,
     with_added,
     with_entry,
@@ -23,7 +24,7 @@ from gpuforge.split.contents import SITE
 from gpuforge.split.dependencies import Dependencies
 from gpuforge.split.file_lists import globs_for
 from gpuforge.split.original import Original
-from gpuforge.split.package_tests import tests_by_output
+from gpuforge.split.package_tests import load_test_options, tests_by_output
 from gpuforge.split.parts import CORE, PART_NAMED, WHOLE
 from gpuforge.split.sorting import Sorting
 
@@ -55,7 +56,21 @@ class Rewrite:
             keys += f"use_keys: [{', '.join(self.variant_keys)}]\n"
             build = with_added(build, ["variant"], keys)
         text = with_entry(joined(top.values()), "outputs", "".join(texts))
+        text = with_entry(text, "recipe", self._recipe_section())
         return with_entry(text, "build", build, before="outputs")
+
+    def _recipe_section(self) -> str:
+        """Return the `recipe` section, with its name written out if the package has that name too.
+
+        The builder then compiles in the same folder as before, so ccache still has the objects.
+        """
+        section = entries(value_of(self.original.top, "recipe"))
+        name = section.get("name")
+        if not name or name.scalar != self.original.name_of(WHOLE) or name.scalar == self.original.name:
+            return joined(section.values())
+        written = "# Not a template, so that the builder's folder keeps this name, and ccache its objects.\n"
+        written += f"name: {quoted(self.original.name)}\n"
+        return "".join(name.above + written if piece is name else piece.text for piece in section.values())
 
     def _staging(self) -> str:
         """Return the staging output, which has the original's source, script and build requirements."""
@@ -184,8 +199,8 @@ class Rewrite:
         """Return an output's tests: the load test, its share of the original's, and a check for new files."""
         text = ""
         if self.sorting.files_of(output):
-            flag = "" if output == CORE else " --every-module"
-            test = f"script: python {self.load_test} {self.original.name_of(output)}{flag}\n"
+            flags = ("" if output == CORE else " --every-module") + load_test_options(self.original)
+            test = f"script: python {self.load_test} {self.original.name_of(output)}{flags}\n"
             test += f"files:\n  recipe: [{self.load_test}]\n"
             if "python" not in self.dependencies.users:
                 test += "requirements:\n  build: [python]\n"

@@ -28,6 +28,15 @@ def tests_by_output(original: Original, sorting: Sorting) -> dict[str, str]:
     return tests
 
 
+def load_test_options(original: Original) -> str:
+    """Return what follows the package's name in a draft's load test, which each output's test gets too."""
+    for test in pieces(value_of(original.sections, "tests")):
+        script = entries(test.value).get("script")
+        if script and script.scalar and script.scalar.startswith(_DRAFT_TESTS[0]):
+            return script.scalar.removeprefix(_DRAFT_TESTS[0]).partition("\n")[0]
+    return ""
+
+
 def _contents_by_output(checks: str, sorting: Sorting) -> dict[str, str]:
     """Return each output's share of the checks in a package_contents test."""
     texts: dict[str, str] = {}
