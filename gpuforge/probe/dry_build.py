@@ -24,6 +24,7 @@ from gpuforge.plan.source_files import list_source
 from gpuforge.probe.calls import read_calls
 from gpuforge.probe.headers import write_scan
 from gpuforge.probe.observation import Folders, Observation, observe
+from gpuforge.probe.tools import watch_tools
 from gpuforge.util.cache import BUILDS, CACHE_LOCK, cache_folder
 from gpuforge.util.folders import remove_folder
 from gpuforge.util.globs import Source
@@ -76,6 +77,7 @@ class DryBuilder:
         for path in (work, folders.records, self.folder / "sandbox", folders.build / "staged"):
             remove_folder(path)
         folders.records.mkdir()
+        watch_tools(folders.records)
         copies = _copy_sources(job.sources, work)
         readable = [_HELPERS, job.recipe_folder]
         if job.checkout:
