@@ -1,6 +1,6 @@
 #!/bin/bash
 # Stands in front of each compiler: compiler.sh host|nvcc|clang REAL-COMPILER ARGUMENT...
-# Helper version 3.
+# Helper version 4.
 # It gives GPU code the variant's architectures, keeps the build machine out of the result, and adds ccache.
 kind=$1 compiler=$2
 shift 2
@@ -112,7 +112,11 @@ fi
 # For -isystem, gcc would follow the links again.
 [[ -z $is_linked || $kind != host ]] || arguments+=(-fno-canonical-system-headers)
 [[ -z $is_linked || $kind != nvcc ]] || arguments+=(-Xcompiler=-fno-canonical-system-headers)
-[[ -z $is_hip ]] || arguments+=(--rocm-path="$PREFIX" --rocm-device-lib-path="$PREFIX/lib/amdgcn/bitcode")
+if [[ -n $is_hip ]]; then
+  arguments+=(--rocm-path="$PREFIX")
+  # ROCm 7's packages have the device libraries where clang looks, in amdgcn/. ROCm 6's do not.
+  [[ -d $PREFIX/amdgcn ]] || arguments+=(--rocm-device-lib-path="$PREFIX/lib/amdgcn/bitcode")
+fi
 
 # GPU compilers name symbols after paths and process ids. Two builds are equal only if those are fixed.
 if [[ -n $is_hip || $kind == nvcc ]] && ((${#sources[@]})); then
