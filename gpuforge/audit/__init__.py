@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from gpuforge.facts import Artifact, is_for_linking
+from gpuforge.facts.parts import OptionalPart
 from gpuforge.gpu.arch import Arch
 from gpuforge.util.finding import Finding, Severity
 
@@ -49,6 +51,16 @@ class Loading:
 
 
 @dataclass(frozen=True)
+class AskedPart:
+    """An optional part whose library a recipe has in host."""
+
+    part: OptionalPart
+    package: str  # that library's
+    output: str = ""  # the part's own, among the outputs that share a compile
+    sees_all_files: bool = True  # whether the audit is given every package of that compile
+
+
+@dataclass(frozen=True)
 class Context:
     """What the rules know besides the package itself."""
 
@@ -61,6 +73,8 @@ class Context:
     refusal: Callable[[Artifact], str] | None = None
     loading: Callable[[Artifact], Loading] | None = None
     budgets: Mapping[str, int] = field(default_factory=dict)  # the most bytes, by a glob of names
+    asked_parts: Sequence[AskedPart] = ()
+    built_with: Sequence[Path] = ()  # other packages of the same compile
 
 
 Check = Callable[[Artifact, Context], Iterable[Fault | Finding]]

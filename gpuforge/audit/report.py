@@ -12,6 +12,7 @@ from gpuforge.audit import (
     link_rules,
     load_rules,
     package_rules,
+    part_rules,
     source_rules,
 )
 from gpuforge.audit.allowances import Allowance
@@ -19,7 +20,7 @@ from gpuforge.facts import Artifact
 from gpuforge.util.finding import Finding
 from gpuforge.util.text import first_few
 
-_MODULES = (gpu_rules, link_rules, package_rules, source_rules)
+_MODULES = (gpu_rules, link_rules, package_rules, part_rules, source_rules)
 _DECORATED = [value for module in _MODULES for value in vars(module).values()]
 RULES = {rule.id: rule for rule in (*_DECORATED, *load_rules.RULES) if isinstance(rule, Rule)}
 # These are about how a package was made. Once it is installed, the loader's rules say whether that matters.

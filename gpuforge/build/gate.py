@@ -12,6 +12,7 @@ from gpuforge.audit.budgets import load_budgets
 from gpuforge.audit.loading import Loadings
 from gpuforge.audit.providers import provider
 from gpuforge.audit.report import RULES, Report, audit
+from gpuforge.build.asked_parts import asked_parts
 from gpuforge.build.finalize import files_with_credentials
 from gpuforge.builders import Job, Output
 from gpuforge.builders.shims import BUILD_PREFIX, replaceable
@@ -90,6 +91,8 @@ class Gate:
     ) -> Report:
         """Audit the build's package. `local` are the channels that have the project's own packages."""
         loadings = Loadings()
+        asked, siblings = asked_parts(self._plan, build)
+        built_with = _packages_of(siblings, neighbours)
         context = Context(
             provider([*local, *build.channels], offline=False),
             build.declared_archs,
@@ -99,6 +102,8 @@ class Gate:
             # Its requirements are not fetched for this: the package's tests have loaded it beside them.
             lambda package: Loading(loadings.of(package).findings),
             self._budgets,
+            asked if built_with is not None else (),
+            built_with or (),
         )
         return audit(artifact, context, self._allowances)
 
@@ -132,11 +137,16 @@ class Gate:
             return bool(artifact.binaries or (artifact.members and _has_gpu_compiler(build)))
         if build is not last or not build.declared_archs:
             return False
-        paths = {neighbour.label: Path(neighbour.path) for neighbour in neighbours}
-        if any(sibling.output.label not in paths for sibling in earlier):
+        if (packages := _packages_of(earlier, neighbours)) is None:
             return False
-        siblings = (read_archive(paths[sibling.output.label]) for sibling in earlier)
-        return not any(binary.code for sibling in siblings for binary in sibling.binaries)
+        return not any(binary.code for package in packages for binary in read_archive(package).binaries)
+
+
+def _packages_of(builds: Sequence[Build], neighbours: Sequence[Artifact]) -> list[Path] | None:
+    """Return the files of the builds' packages, or None unless all are among the neighbours."""
+    paths = {neighbour.label: Path(neighbour.path) for neighbour in neighbours}
+    labels = [build.output.label for build in builds]
+    return [paths[label] for label in labels] if paths.keys() >= set(labels) else None
 
 
 def errors_in(report: Report) -> list[str]:

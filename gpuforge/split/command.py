@@ -6,18 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gpuforge.audit.part_rules import is_left_out
+from gpuforge.build.asked_parts import parts_in_host
 from gpuforge.conda.channel import Channel, locked
 from gpuforge.conda.package import Package
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput, GpuforgeError
+from gpuforge.facts.file_uses import read_files
+from gpuforge.facts.parts import PART_NAMED, OptionalPart
 from gpuforge.plan.builds import Plan, make_plan
 from gpuforge.probe.dry_build import observe_build
 from gpuforge.project import Project
-from gpuforge.split.contents import read_files
 from gpuforge.split.dependencies import Dependencies, sort_dependencies
 from gpuforge.split.edits import Edits
+from gpuforge.split.names import CORE, WHOLE, output_name
 from gpuforge.split.needs import Need, Needs
-from gpuforge.split.parts import CORE, PART_NAMED, WHOLE, OptionalPart, output_name
 from gpuforge.split.results import CoreLink, Split, SplitFile, SplitOutput
 from gpuforge.split.sorting import Sorting, sort_files
 from gpuforge.split.subject import choose_subject
@@ -64,6 +67,12 @@ def _split_package(plan: Plan, dist: Channel, name: str | None, dry_run: bool) -
         if added:
             owner = output_name(subject.name, output)
             notes.append(f"{owner} requires {' and '.join(added)}, which {subject.name} did not.")
+    for optional, library in parts_in_host(subject.builds[0].output):
+        if optional.name in sorting.requires and is_left_out(optional, files.values()):
+            notes.append(
+                f"No file uses {library}, which is in host. The next build fails until the project "
+                f"compiles its {optional.title} part, or you take {library} out of host."
+            )
     if subject.unread:
         notes.append(
             f"No package was read for {', '.join(subject.unread)}. "

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gpuforge.facts.parts import PART_NAMED, PARTS, OptionalPart
+from gpuforge.split.names import CORE, WHOLE
 from gpuforge.split.needs import Needs
-from gpuforge.split.parts import CORE, PART_NAMED, PARTS, WHOLE, OptionalPart
 from gpuforge.split.sorting import Sorting
 
 # Whether a file links these turns on a line of code, and differs between variants.

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput
+from gpuforge.facts.parts import PARTS
 from gpuforge.gpu.registry import vendors
 from gpuforge.init.render import helper_scripts
 from gpuforge.machines.table import FILE as MACHINES
@@ -18,7 +19,6 @@ from gpuforge.split.dependencies import Dependencies
 from gpuforge.split.original import read_original
 from gpuforge.split.outputs import Rewrite
 from gpuforge.split.package_tests import IMPORT_TEST, LOAD_TEST
-from gpuforge.split.parts import PARTS
 from gpuforge.split.sorting import Sorting
 from gpuforge.split.subject import Subject
 from gpuforge.split.switches import Switch

@@ -9,8 +9,8 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from gpuforge.split.contents import SITE
-from gpuforge.split.parts import CORE
+from gpuforge.facts.file_uses import SITE
+from gpuforge.split.names import CORE
 
 # Folders that all packages share. A main Python package is where new modules of any kind appear.
 _SHARED = re.compile(rf"(bin|lib|lib64|libexec|etc|{SITE[:-1]}|{SITE}\w+)?")

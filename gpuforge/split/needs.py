@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
-from gpuforge.split.contents import SITE, File
-from gpuforge.split.parts import PART_NAMED, PARTS
+from gpuforge.facts.file_uses import SITE, File
+from gpuforge.facts.parts import PART_NAMED, PARTS
 from gpuforge.util.graphs import reachable
 
 

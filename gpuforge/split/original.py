@@ -7,7 +7,7 @@ from gpuforge.builders import Output
 from gpuforge.errors import BadInput
 from gpuforge.recipes.recipe_edits import RecipeText
 from gpuforge.recipes.yaml_text import CannotEdit, Piece, entries, entry, item, joined, pieces, value_of
-from gpuforge.split.parts import WHOLE, output_name
+from gpuforge.split.names import WHOLE, output_name
 
 # A staging step cannot have these.
 _UNSUPPORTED = ("always_include_files", "merge_build_and_host_envs")

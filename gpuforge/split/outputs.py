@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuforge.conda.package import TEST_FILES
+from gpuforge.facts.file_uses import SITE
+from gpuforge.facts.parts import PART_NAMED
 from gpuforge.init.render import recipe_text
 from gpuforge.recipes.recipe_edits import with_specs_changed
 from gpuforge.recipes.yaml_text import (
@@ -20,12 +22,11 @@ from gpuforge.recipes.yaml_text import (
     with_added,
     with_entry,
 )
-from gpuforge.split.contents import SITE
 from gpuforge.split.dependencies import Dependencies
 from gpuforge.split.file_lists import globs_for
+from gpuforge.split.names import CORE, WHOLE
 from gpuforge.split.original import Original
 from gpuforge.split.package_tests import load_test_options, tests_by_output
-from gpuforge.split.parts import CORE, PART_NAMED, WHOLE
 from gpuforge.split.sorting import Sorting
 
 _PYTHON = ("python", "python-abi3", "cpython", "_python_abi3_support")

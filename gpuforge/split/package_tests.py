@@ -1,9 +1,9 @@
 """Moves the tests that the package had to the outputs in which they still hold."""
 
+from gpuforge.facts.file_uses import SITE, common_path
 from gpuforge.recipes.yaml_text import Piece, entries, entry, item, pieces, value_of
-from gpuforge.split.contents import SITE, common_path
+from gpuforge.split.names import CORE, WHOLE
 from gpuforge.split.original import Original
-from gpuforge.split.parts import CORE, WHOLE
 from gpuforge.split.sorting import Sorting
 from gpuforge.util.globs import matches
 

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from gpuforge.facts.parts import PART_NAMED
+from gpuforge.split.names import CORE, WHOLE
 from gpuforge.split.needs import Need, Needs
-from gpuforge.split.parts import CORE, PART_NAMED, WHOLE
 
 
 @dataclass(frozen=True)

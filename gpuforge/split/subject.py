@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.package import Package
 from gpuforge.errors import BadInput, suggest
+from gpuforge.facts.parts import PART_NAMED
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.plan.staleness import UNTRACKED, changes
-from gpuforge.split.parts import CORE, PART_NAMED, output_name
+from gpuforge.split.names import CORE, output_name
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from gpuforge.build.gate import listed
 from gpuforge.conda.package import Package
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import GpuforgeError
+from gpuforge.facts.parts import PARTS
 from gpuforge.split.needs import PartDependency
-from gpuforge.split.parts import PARTS
 from gpuforge.util.graphs import reachable
 
 _TOP_MODULE = re.compile(r"(?:.*/)?site-packages/(\w+)(?:/__init__)?\.py")

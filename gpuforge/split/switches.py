@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpuforge.facts.parts import OptionalPart
 from gpuforge.probe.options import Option
-from gpuforge.split.parts import OptionalPart
 
 
 @dataclass(frozen=True)

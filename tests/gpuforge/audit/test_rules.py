@@ -233,8 +233,12 @@ def test_a_rule_trips_on_its_fault_and_not_on_a_near_miss(compilers, rule, messa
 
 
 def test_every_rule_has_cases():
-    # Only a build checks the first; see test_mending.py. The loader's rules have their tests in loader/.
-    assert CASES.keys() == RULES.keys() - {"uninstallable", *(rule.id for rule in load_rules.RULES)}
+    # Only a build checks the first two; see test_mending.py and test_part_rules.py. See also loader/.
+    assert CASES.keys() == RULES.keys() - {
+        "uninstallable",
+        "unused-requirement",
+        *(rule.id for rule in load_rules.RULES),
+    }
 
 
 def test_only_the_library_that_lacks_an_architecture_is_named(compilers):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from gpuforge.split.contents import File
+from gpuforge.facts.file_uses import File
+from gpuforge.facts.python_files import read_python
 from gpuforge.split.file_lists import globs_for
 from gpuforge.split.needs import Needs, PartDependency
-from gpuforge.split.python_files import read_python
 from gpuforge.split.sorting import sort_files
 
 CORE = File("lib/libpkg.so", is_binary=True)

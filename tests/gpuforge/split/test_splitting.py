@@ -97,7 +97,7 @@ def test_each_output_gets_its_own_files_and_requirements(one):
     assert (one.root / "recipe/recipe.yaml").read_text() == RECIPE
 
     one.run("split")
-    assert not any(row["lost_files"] for row in one.report("build").values())
+    assert not any(row["lost_files"] or row["findings"] for row in one.report("build").values())
     assert {name: (files(own), requirements(own)) for name, own in packages(one).items()} == {
         "one-core": (("include/one.h", "lib/libone.so"), []),
         "one-rpc": (("lib/libone_net.so",), ["libgrpc", "one-core"]),
@@ -122,6 +122,21 @@ def test_a_new_file_or_a_new_need_fails_the_build(one):
     (one.root / "src/libone_new.so").unlink()
     one.write("src/libone.so", (one.root / "src/libone_net.so").read_bytes())
     assert "one-core does not load by itself: lib/libone.so: libgrpc" in one.run("build", status=1).stderr
+
+
+def test_a_part_that_drops_out_is_a_warning_and_after_a_split_an_error(one, compilers):
+    opener = 'void *dlopen(const char *, int); void *own(void) { return dlopen("libibverbs.so.1", 1); }'
+    plain = (one.root / "src/libone.so").read_bytes()
+    one.write("src/libone.so", compilers.link("-Wl,-rpath,$ORIGIN", source=opener).read_bytes())
+    for name in ("ib", "net"):
+        one.write(f"src/libone_{name}.so", plain)
+    warnings = one.run("build").stderr
+    assert "libgrpc is in host, but no built file uses it" in warnings and "rdma-core is in" not in warnings
+
+    one.run("split")
+    one.write("src/libone.so", plain)
+    failed = one.run("build", status=1).stderr
+    assert "error unused-requirement" in failed and "one-rdma: rdma-core is in host" in failed
 
 
 def test_a_file_that_needs_two_parts_stays_in_the_whole(one, compilers):

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from gpuforge.facts.parts import PART_NAMED
 from gpuforge.probe.observation import Folders, observe
-from gpuforge.split.parts import PART_NAMED
 from gpuforge.split.switch_variants import script_with
 from gpuforge.split.switches import Switch, find_switch
 from tests.support import ROOT, run

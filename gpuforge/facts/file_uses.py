@@ -13,8 +13,8 @@ from gpuforge.conda.package import is_by_product
 from gpuforge.errors import GpuforgeError
 from gpuforge.facts import Binary
 from gpuforge.facts.archives import read_archive
-from gpuforge.split.parts import PARTS
-from gpuforge.split.python_files import read_python
+from gpuforge.facts.parts import PARTS
+from gpuforge.facts.python_files import read_python
 
 SITE = "site-packages/"
 _LIBRARY_NAME = re.compile(rb"lib[\w+.-]{1,100}?\.so(?:\.\d+)*(?=\0)")
@@ -31,6 +31,7 @@ class File:
 
     path: str
     is_binary: bool = False  # a program or a shared library
+    is_compiled: bool = False  # one of those, or a static library
     has_gpu_code: bool = False
     module: str = ""  # the name that Python imports it by
     links: set[str] = field(default_factory=set)  # libraries without which it does not load
@@ -39,6 +40,7 @@ class File:
     may_import: set[str] = field(default_factory=set)
     points_to: set[str] = field(default_factory=set)  # paths: a link's target, or what a CMake file lists
     plugin_for: set[str] = field(default_factory=set)  # parts
+    has_code_for: set[str] = field(default_factory=set)  # parts whose symbols or static copy it holds
 
     @property
     def name(self) -> str:
@@ -46,13 +48,13 @@ class File:
 
 
 def read_files(packages: Iterable[Path]) -> dict[str, File]:
-    """Return the files of several builds of one package, by path. The builder's own are left out."""
+    """Return the files of several packages, by path. The builder's own are left out."""
     files: dict[str, File] = {}
     for package in packages:
         artifact = read_archive(package)
         if artifact.errors:
             raise GpuforgeError(f"{package.name}: {artifact.errors[0]}", "Build it again with --force.")
-        binaries = {binary.path: binary for binary in artifact.binaries if binary.dynamic}
+        binaries = {binary.path: binary for binary in artifact.binaries if binary.kind != "kernel"}
         for archive, member in stream_conda_component(str(package)):
             if member.isdir() or is_by_product(member.name):
                 continue
@@ -81,20 +83,24 @@ def _module_of(path: str) -> str:
 
 
 def _read_binary(file: File, binary: Binary, content: IO[bytes]) -> None:
-    """Add to `file` what a binary links, what it may open with dlopen, and what it is a plugin for."""
-    assert binary.dynamic
+    """Add to `file` what a binary links, what it may open with dlopen, and which parts show in its bytes."""
+    file.is_compiled = True
+    marked, named, window = set[str](), set[str](), b""
+    while chunk := content.read(_CHUNK):
+        window = window[-200:] + chunk  # a name may lie across two chunks
+        marked.update(part.name for part in PARTS if any(mark in window for mark in part.marks))
+        file.has_code_for.update(part.name for part in PARTS if any(trace in window for trace in part.traces))
+        named.update(name.decode() for name in _LIBRARY_NAME.findall(window))
+    if not binary.dynamic:
+        return
     file.is_binary = True
     file.has_gpu_code |= bool(binary.code)
     file.links.update(binary.needed)
+    file.plugin_for |= marked
     if binary.dynamic.is_python_module:
         file.module = _module_of(file.path)
-    can_open = any(names & {b"dlopen", b"dlmopen"} for names in binary.dynamic.imports.values())
-    window = b""
-    while chunk := content.read(_CHUNK):
-        window = window[-200:] + chunk  # a name may lie across two chunks
-        file.plugin_for.update(part.name for part in PARTS if any(mark in window for mark in part.marks))
-        if can_open:
-            file.opens.update(name.decode() for name in _LIBRARY_NAME.findall(window))
+    if any(names & {b"dlopen", b"dlmopen"} for names in binary.dynamic.imports.values()):
+        file.opens |= named
     file.opens -= {*file.links, binary.dynamic.soname}
 
 

@@ -1,11 +1,8 @@
-"""The optional parts that a package can be split into."""
+"""The optional parts that a package can have, and be split into."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-
-CORE = "core"
-WHOLE = ""  # the output that keeps the package's name, and installs all the others
 
 
 @dataclass(frozen=True)
@@ -21,6 +18,9 @@ class OptionalPart:
     companions: tuple[str, ...] = ()  # packages that come with it, and that a core may also use by itself
     marks: tuple[bytes, ...] = ()  # bytes that show a binary to be a plugin for it
     choices: Mapping[str, str] = field(default_factory=dict)  # its implementations, each with its pin
+    built_against: tuple[str, ...] = ()  # the packages by which a recipe's host asks for it
+    # Bytes of a binary that uses it without linking it: a symbol, or a text from inside a static copy.
+    traces: tuple[bytes, ...] = ()
 
     @property
     def own_packages(self) -> set[str]:
@@ -61,6 +61,8 @@ PARTS = (
         packages=("grpc-cpp", "grpcio-tools"),
         words="G?RPC",
         companions=("libprotobuf", "libabseil", "libzlib"),
+        built_against=("libgrpc", "grpc-cpp"),
+        traces=(b"grpc_init\0", b"_ZN4grpc", b"grpc-accept-encoding"),
     ),
     OptionalPart(
         "rdma",
@@ -73,6 +75,11 @@ PARTS = (
         modules={"ucxx": "ucxx"},
         packages=("libfabric1",),
         words="RDMA|IB|(IB)?VERBS|INFINIBAND|UCX",
+        built_against=("rdma-core", "ucx", "libfabric"),
+        traces=(
+            *(b"ibv_open_device\0", b"rdma_create_id\0", b"ucp_init_version\0", b"fi_getinfo\0"),
+            *(b"class/infiniband_verbs\0", b"ucp_context.c\0"),
+        ),
     ),
     OptionalPart(
         "mpi",
@@ -82,10 +89,8 @@ PARTS = (
         packages=("mvapich", "impi_rt"),
         words="MPI",
         choices={"mpich": "4", "openmpi": "5"},
+        built_against=("mpich", "openmpi", "mvapich", "impi-devel"),
+        traces=(b"MPI_Init\0", b"MPI_Comm_rank\0", b"MPI_Comm_size\0", b"MPIR_CVAR_", b"ompi_mpi_init"),
     ),
 )
 PART_NAMED = {part.name: part for part in PARTS}
-
-
-def output_name(package: str, output: str) -> str:
-    return f"{package}-{output}" if output else package
