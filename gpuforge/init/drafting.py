@@ -20,6 +20,7 @@ from gpuforge.init.python import PythonPackage, choose_pythons, host_specs
 from gpuforge.init.requirements import given, requirements_of
 from gpuforge.init.search import Search
 from gpuforge.init.switches import Setting
+from gpuforge.init.toolkits import variants_to_probe, without_unsupplied
 from gpuforge.probe.dry_build import dry_builder
 from gpuforge.probe.options import OptionKind
 from gpuforge.recipes.known_packages import KnownPackage
@@ -43,7 +44,7 @@ def draft_recipe(
     draft = _first_draft(root, pyproject, options, notes)
     code = GpuSources(root, draft.sources.folders)
     candidates = _candidates(code, draft, options)
-    variants = choose_variants(candidates, options, False, [])
+    variants = variants_to_probe(choose_variants(candidates, options, False, []), channels)
     candidates = [backend for backend in candidates if backend in map(backend_of, variants.values())]
     was_asked = options.backends is not None or options.gpus or options.cudas
     required = candidates if was_asked else ["cpu", *code.central[:1]]
@@ -70,7 +71,8 @@ def draft_recipe(
         chosen = _choose(attempts, failures, code, options)
         note_given(options, attempts, chosen, root, notes)
         _note_failures(chosen, failures, code, notes)
-        return conclude(prober, chosen, code, pyproject, options, notes)
+        draft = conclude(prober, chosen, code, pyproject, options, notes)
+    return without_unsupplied(draft, variants, channels, notes)
 
 
 def _first_draft(root: Path, pyproject: PyProject, options: InitOptions, notes: list[str]) -> Draft:
