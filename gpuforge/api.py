@@ -128,6 +128,7 @@ def init(
     cudas: Words = (),
     torches: Words = (),
     target: str = "",
+    sdk: StrPath | None = None,
     channels: Channels = (),
     recipes: Paths = (),
     variant_configs: Paths = (),
@@ -142,6 +143,7 @@ def init(
     with a back end, as in `cuda:NAME`. `target` is for make, and `host` has more packages to build against.
     The back ends, the name and the Python versions are worked out where they are not given.
     `gpus` limits the variants to some GPUs. `cudas` and `torches` are releases to build for.
+    `sdk` is the folder of a ROCm on this machine, to build with in the place of the channel's.
 
     `source` is a release to package in place of the folder's own files: a PyPI requirement, an archive's URL
     or a git URL with a tag. `new` drafts a recipe beside those that the project has. `update` drafts again,
@@ -162,6 +164,7 @@ def init(
         _words(cudas),
         _words(torches),
         target,
+        None if sdk is None else os.fspath(sdk),
     )
     return run_init(
         Path(project),

@@ -72,9 +72,10 @@ def libstdcxx_floor(artifact: Artifact, context: Context) -> Iterator[Fault]:
 @rule("host-path", "error")
 def host_path(artifact: Artifact, context: Context) -> Iterator[Fault]:
     """RPATH or RUNPATH has an absolute entry outside the environment, or one that depends on the working
-    folder."""
+    folder. The folders of an SDK that the package names are allowed."""
+    allowed = [*artifact.prefixes, *(artifact.sdk.run_paths if artifact.sdk else ())]
     for binary in artifact.binaries:
-        inside = ("$ORIGIN/", "${ORIGIN}/", *(f"{prefix}/" for prefix in artifact.prefixes))
+        inside = ("$ORIGIN/", "${ORIGIN}/", *(f"{prefix}/" for prefix in allowed))
         outside = [
             entry or "." for entry in dict.fromkeys(binary.runpath) if not f"{entry}/".startswith(inside)
         ]
@@ -123,5 +124,5 @@ def sdk_needed(artifact: Artifact, context: Context) -> Iterator[Fault]:
         yield Fault(
             artifact.label,
             f"it needs {', '.join(artifact.sdk.libraries)} from {artifact.sdk}",
-            "Install that SDK where the package runs, and put its libraries on LD_LIBRARY_PATH.",
+            f"Install that SDK where the package runs, {artifact.sdk.placement}.",
         )

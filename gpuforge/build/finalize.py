@@ -76,7 +76,7 @@ def sdk_need_of(artifact: Artifact, sdk: Sdk | None) -> SdkNeed | None:
     needed = {name for binary in artifact.binaries for name in binary.needed}
     own = {Path(name).name for name in artifact.members}
     libraries = sorted(name for name in (needed & sdk.libraries) - own if not is_manylinux(name))
-    return SdkNeed(sdk.variant, sdk.version, tuple(libraries))
+    return SdkNeed(sdk.variant, sdk.version, tuple(libraries), tuple(sdk.run_paths))
 
 
 def files_with_credentials(package: Path) -> list[str]:

@@ -98,14 +98,14 @@ def prepared_job(
     readable = [*shown, *(history.objects for history in workspace.histories)]
     if build.sdk:
         variables |= build.sdk.environment()
-        readable += [build.sdk.folder, build.sdk.folder.resolve()]
     if emulator := emulation.find_emulator(build.platform):
         variables |= emulator.variables(workspace.folder)
         readable += [emulator.qemu, emulator.sysroot]
     launcher = None
     if plan.project.sandbox:
         readable += plan.builder_for(build).script_needs()
-        launcher = write_sandbox(workspace.folder, readable, plan.project.show_host_at, caches.writable)
+        shown_at = plan.project.show_host_at
+        launcher = write_sandbox(workspace.folder, readable, shown_at, caches.writable, sdk=build.sdk)
     settings = variables | ccache_variables(workspace.folder) | {"SOURCE_DATE_EPOCH": source_date()}
     launcher = write_hook(
         workspace.folder / "hook", emulation.SCRIPT if emulator else None, settings, launcher

@@ -11,6 +11,7 @@ from gpuforge.errors import GpuforgeError
 from gpuforge.gpu.registry import vendors
 from gpuforge.project import SETTINGS, SYSTEM_HEADERS
 from gpuforge.util.process import capture
+from gpuforge.variants.sdk import Sdk
 
 # Scripts need a shell and the usual commands, and those need the machine's own libraries.
 _SYSTEM = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix", "/sys/devices/system/cpu")
@@ -27,16 +28,23 @@ _HIDDEN = (
 def write_sandbox(
     folder: Path,
     readable: Iterable[Path],
-    shown: Iterable[str],
+    shown: Sequence[str],
     caches: Sequence[Path],
     network: bool = False,
     links: Iterable[tuple[str, str]] = (),
+    sdk: Sdk | None = None,
 ) -> Path:
     """Write a program that runs its arguments where only `folder` and the `caches` can be changed.
 
     In the place of the `shown` folders, it shows the build's host environment. Each of the `links` is a
-    path, and where that leads.
+    path, and where that leads. An `sdk` is readable, and takes the place of its vendor's usual folder.
     """
+    if sdk:
+        readable = [*readable, sdk.folder, sdk.folder.resolve()]
+        usual = sdk.vendor.toolkit.system_folder if sdk.vendor else ""
+        if usual in shown and not any(path.is_relative_to(usual) for path in readable):
+            links = [*links, (usual, str(sdk.folder))]
+        shown = [folder for folder in shown if folder != usual]
     temporary, script = folder / "sandbox/tmp", folder / "sandbox/bin/run"
     for path in (temporary, script.parent, caches[0]):
         path.mkdir(parents=True, exist_ok=True)

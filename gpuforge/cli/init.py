@@ -68,6 +68,15 @@ Torches = Annotated[
 Target = Annotated[
     str, typer.Option("--target", metavar="NAME", help="What make builds.", show_default="its default")
 ]
+Sdk = Annotated[
+    str | None,
+    typer.Option(
+        "--sdk",
+        metavar="DIR",
+        help="Build with this machine's ROCm, such as /opt/rocm. With --update, none goes back.",
+        show_default="the channel's",
+    ),
+]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the output of each dry build.")]
 Source = Annotated[
     str | None,
@@ -108,6 +117,7 @@ def init(
     cuda: Cudas = None,
     torch: Torches = None,
     target: Target = "",
+    sdk: Sdk = None,
     channel: options.Channels = None,
     source: Source = None,
     new: New = False,
@@ -135,6 +145,7 @@ def init(
         cudas=cuda or (),
         torches=torch or (),
         target=target,
+        sdk=sdk,
         channels=channel or (),
         recipes=recipe or (),
         variant_configs=variant_config or (),

@@ -67,6 +67,12 @@ class SdkNeed:
     name: str  # of the variant
     version: str
     libraries: tuple[str, ...]  # those that the machine's copy must provide
+    run_paths: tuple[str, ...] = ()  # the folders in which its binaries may look for them
+
+    @property
+    def placement(self) -> str:
+        """Where users must put its libraries, as the end of a sentence."""
+        return f"with its libraries {''.join(f'in {path} or ' for path in self.run_paths)}on LD_LIBRARY_PATH"
 
     def __str__(self) -> str:
         return " ".join(filter(None, ("the SDK of", self.name, self.version and f"(version {self.version})")))

@@ -214,7 +214,7 @@ def _was_installed_by_conda(folder: Path, prefix: Path, conda_digests: dict[str,
 
 def _describe_wheel(artifact: Artifact, folder: Path, prefix: Path) -> None:
     """Fill in the artifact's metadata and its files' checksums from its .dist-info folder."""
-    for name in ("METADATA", "WHEEL"):
+    for name in ("METADATA", "WHEEL", metadata.SDK_NAME):
         if name == "METADATA" or (folder / name).exists():
             metadata.describe(artifact, name, (folder / name).read_bytes())
     if (folder / "INSTALLER").is_file():

@@ -5,7 +5,8 @@ from email.parser import HeaderParser
 from gpuforge.facts import Artifact, SdkNeed
 from gpuforge.util.nesting import load_json
 
-SDK_FILE = "info/sdk.json"
+SDK_NAME = "sdk.json"  # a wheel has it in its dist-info folder
+SDK_FILE = f"info/{SDK_NAME}"
 
 
 def describe(artifact: Artifact, name: str, data: bytes) -> None:
@@ -19,9 +20,10 @@ def describe(artifact: Artifact, name: str, data: bytes) -> None:
             for entry in load_json(text)["paths"]
             if (placeholder := entry.get("prefix_placeholder"))
         }
-    elif name == SDK_FILE:
+    elif name.endswith(SDK_NAME):
         need = load_json(text)
-        artifact.sdk = SdkNeed(str(need["name"]), str(need["version"]), tuple(map(str, need["libraries"])))
+        libraries, run_paths = tuple(map(str, need["libraries"])), tuple(map(str, need.get("run_paths", ())))
+        artifact.sdk = SdkNeed(str(need["name"]), str(need["version"]), libraries, run_paths)
     elif name.endswith("METADATA"):
         headers = HeaderParser().parsestr(text)
         artifact.name, artifact.version = str(headers["Name"] or ""), str(headers["Version"] or "")
@@ -43,7 +45,7 @@ def is_metadata(artifact: Artifact, name: str) -> bool:
     if artifact.kind == "conda":
         return name in ("info/index.json", "info/paths.json", SDK_FILE)
     folder, _, rest = name.partition("/")
-    return folder.endswith(".dist-info") and rest in ("METADATA", "WHEEL")
+    return folder.endswith(".dist-info") and rest in ("METADATA", "WHEEL", SDK_NAME)
 
 
 def opens_libraries(source: bytes) -> bool:

@@ -205,6 +205,10 @@ def _check_options(draft: Draft, backends: Sequence[str], options: InitOptions) 
     """Refuse a flag that has turned out to do nothing for this project."""
     if options.cudas and "cuda" not in backends:
         raise BadInput("--cuda was given, but the project does not use CUDA", "Leave it out.")
+    if options.sdk and options.sdk_backend not in backends:
+        name = vendor_of(options.sdk_backend).toolkit.name
+        fix = f"Leave it out, or give the project's switch for {name} with -D or --env."
+        raise BadInput(f"--sdk was given, but no dry build of the project has used {name}", fix)
     if options.pythons and "python" not in draft.names:
         raise BadInput(
             "--python was given, but the project does not use Python", "Leave it out, or add --host python."

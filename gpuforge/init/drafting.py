@@ -20,7 +20,7 @@ from gpuforge.init.python import PythonPackage, choose_pythons, host_specs
 from gpuforge.init.requirements import given, requirements_of
 from gpuforge.init.search import Search
 from gpuforge.init.switches import Setting
-from gpuforge.init.toolkits import variants_to_probe, without_unsupplied
+from gpuforge.init.toolkits import note_sdk, variants_to_probe, without_unsupplied
 from gpuforge.probe.dry_build import dry_builder
 from gpuforge.probe.options import OptionKind
 from gpuforge.recipes.known_packages import KnownPackage
@@ -47,7 +47,7 @@ def draft_recipe(
     variants = variants_to_probe(choose_variants(candidates, options, False, []), channels)
     candidates = [backend for backend in candidates if backend in map(backend_of, variants.values())]
     was_asked = options.backends is not None or options.gpus or options.cudas
-    required = candidates if was_asked else ["cpu", *code.central[:1]]
+    required = candidates if was_asked else ["cpu", *code.central[:1], options.sdk_backend]
     with dry_builder(channels) as builder:
         prober = Prober(draft, variants, builder, channels)
         attempts, failures = _search(prober, candidates, code, required)
@@ -72,6 +72,7 @@ def draft_recipe(
         note_given(options, attempts, chosen, root, notes)
         _note_failures(chosen, failures, code, notes)
         draft = conclude(prober, chosen, code, pyproject, options, notes)
+    note_sdk(draft, notes)
     return without_unsupplied(draft, variants, channels, notes)
 
 
@@ -153,7 +154,8 @@ def _candidates(code: GpuSources, draft: Draft, options: InitOptions) -> list[st
     elif options.gpus:
         backends = list(BACKENDS)
     else:
-        backends = [name for name in BACKENDS if name in ("cpu", *code.files, *draft.layout.mentioned)]
+        likely = ("cpu", *code.files, *draft.layout.mentioned, options.sdk_backend)
+        backends = [name for name in BACKENDS if name in likely]
     return [backend for backend in backends if backend in (allowed_backends(options) or backends)]
 
 

@@ -12,6 +12,7 @@ from gpuforge.gpu.registry import parse_mixed, unknown_warnings, vendor_of, vend
 from gpuforge.gpu.toolkit import DefaultVariant
 from gpuforge.gpu.vendor import Vendor
 from gpuforge.init.options import InitOptions
+from gpuforge.init.sdk_variant import SDK, sdk_variant
 from gpuforge.util.versions import Version, show
 
 GCC = 14  # in pins.yaml
@@ -48,7 +49,7 @@ def choose_variants(backends: Sequence[str], options: InitOptions, torch: bool, 
     gpus = _parse_gpus(options.gpus)
     notes += unknown_warnings(gpus)
     variants: Variants = {}
-    for rank, variant in enumerate(_by_rank(options.cudas)):
+    for rank, variant in _ranked(options):
         settings = {"variant_rank": str(rank), **variant.settings}
         backend = backend_of(settings)
         if backend not in backends:
@@ -63,10 +64,13 @@ def choose_variants(backends: Sequence[str], options: InitOptions, torch: bool, 
         variants[variant.name] = settings
     for vendor in vendors():
         if torch and vendor.backend in backends and not vendor.toolkit.torch_build:
+            if vendor.backend == options.sdk_backend:
+                continue  # it takes pip's
             name = vendor.toolkit.name
             notes.append(f"conda-forge has no {name} pytorch, so the {name} variants get the CPU one.")
     if any(gpu.backend in backends for gpu in gpus):
-        _check_served(variants, gpus, notes, "Choose other GPUs, or a toolkit for these with --cuda.")
+        flag = "--sdk" if options.sdk else "--cuda"
+        _check_served(variants, gpus, notes, f"Choose other GPUs, or a toolkit for these with {flag}.")
     _require_sole_variants(variants)
     return variants
 
@@ -130,6 +134,8 @@ def machine_rows(variants: Mapping[str, Settings], vendor: Vendor[Any]) -> list[
     Where the driver limits what runs, there are rows for each of its major versions.
     """
     names = [name for name, settings in variants.items() if backend_of(settings) == vendor.backend]
+    if len(variants) > 1:  # the others are also built and verified where the SDK is not, as in CI
+        names = [name for name in names if SDK not in variants[name]]
     by_major = groupby(names, lambda name: _release(variants[name])[0] if vendor.driver else 0)
     rows: list[MachineRow] = []
     for _, group in by_major:
@@ -157,6 +163,18 @@ def machine_rows(variants: Mapping[str, Settings], vendor: Vendor[Any]) -> list[
                 served.append(MachineRow(gpu, driver, "ptx", build))
         rows += served if asked else served[:1]
     return rows
+
+
+def _ranked(options: InitOptions) -> list[tuple[int, DefaultVariant]]:
+    """Return the variants of every back end with their ranks. That of --sdk replaces its rivals."""
+    ranked = list(enumerate(_by_rank(options.cudas)))
+    if not options.sdk:
+        return ranked
+    own = sdk_variant(options.sdk)
+    replaced = [pair for pair in ranked if backend_of(pair[1].settings) == backend_of(own.settings)]
+    # No solver can tell whether a machine has the SDK, so it gets the lowest of their ranks.
+    kept = [(replaced[0][0], own), *(pair for pair in ranked if pair not in replaced)]
+    return sorted(kept, key=lambda pair: pair[0])
 
 
 def _by_rank(cudas: Sequence[str]) -> list[DefaultVariant]:

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from gpuforge.conda.specs import normalised
 from gpuforge.errors import BadInput
 from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.hardware import release
 from gpuforge.gpu.registry import parse_mixed
+from gpuforge.gpu.vendor import Vendor
 from gpuforge.init.backends import BACKENDS, parse_backends
+from gpuforge.init.sdk_variant import find_sdk, sdk_folder
 from gpuforge.machines.gpu_names import read_gpus
 from gpuforge.util.secrets import MASK, is_secret_name
 from gpuforge.util.versions import show
@@ -30,6 +33,12 @@ class InitOptions:
     cudas: Sequence[str] = ()
     torches: Sequence[str] = ()
     target: str | None = None  # for make
+    sdk: str | None = None  # a whole path, or "" to take back an earlier one
+
+    @property
+    def sdk_backend(self) -> str:
+        """The back end that takes its toolkit from --sdk, or nothing."""
+        return find_sdk(self.sdk)[0].backend if self.sdk else ""
 
 
 def checked_options(
@@ -43,6 +52,7 @@ def checked_options(
     cudas: Sequence[str] = (),
     torches: Sequence[str] = (),
     target: str = "",
+    sdk: str | None = None,
 ) -> InitOptions:
     """Return the options, after refusing whatever could not be written into a recipe as it is."""
     _check_names("-D", defines, r"(--)?\w[\w.+-]*(:(BOOL|STRING|(FILE)?PATH|INTERNAL))?")
@@ -50,6 +60,8 @@ def checked_options(
     host_fix = "Give one package for each --host, like --host 'fftw >=3.3'."
     archs, cudas = _gpu_archs(gpus), _releases("--cuda", cudas, "12.9,13.0")
     _check_toolkits(backends, archs, cudas)
+    if sdk is not None and (sdk := sdk_folder(sdk)):
+        _check_sdk(backends, archs, find_sdk(sdk)[0])
     return InitOptions(
         backends,
         name,
@@ -62,6 +74,7 @@ def checked_options(
         cudas=cudas,
         torches=_releases("--torch", torches, "2.9,2.10"),
         target=target.strip() or None,
+        sdk=sdk,
     )
 
 
@@ -94,6 +107,15 @@ def _check_toolkits(backends: str | None, gpus: Sequence[Arch], cudas: Sequence[
     for gpu in gpus:
         if backends is not None and gpu.backend not in parse_backends(backends):
             raise BadInput(f"--gpu: {gpu} needs {gpu.backend}, which --backends leaves out", "Add it there.")
+
+
+def _check_sdk(backends: str | None, gpus: Sequence[Arch], vendor: Vendor[Any]) -> None:
+    """Refuse flags that leave out the back end of --sdk."""
+    name = vendor.toolkit.name
+    if backends is not None and vendor.backend not in parse_backends(backends):
+        raise BadInput(f"--sdk names a {name}, but --backends leaves out {vendor.backend}", "Add it there.")
+    if gpus and all(gpu.backend != vendor.backend for gpu in gpus):
+        raise BadInput(f"--sdk was given, but --gpu names no GPU that uses {name}", "Leave one of them out.")
 
 
 def _check_names(flag: str, assignments: Mapping[str, str], pattern: str) -> None:

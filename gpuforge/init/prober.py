@@ -19,6 +19,7 @@ from gpuforge.init.draft import TORCHES, Draft
 from gpuforge.init.matrix import Variants, backend_of
 from gpuforge.init.pypi import conda_specs, parse_requirements
 from gpuforge.init.requirements import Providers, Requirement, given, located_by_variables
+from gpuforge.init.sdk_variant import SDK
 from gpuforge.init.switches import Setting
 from gpuforge.plan.availability import why_unsolvable
 from gpuforge.probe.dry_build import DryBuild, DryBuilder
@@ -29,6 +30,7 @@ from gpuforge.recipes.rust import find_rust
 from gpuforge.util import git
 from gpuforge.util.folders import remove_folder
 from gpuforge.variants.files import load_variants
+from gpuforge.variants.sdk import sdk_of
 
 _MOST_ROUNDS = 10
 
@@ -125,6 +127,8 @@ class Prober:
 
         if "$" in need.spec or replaceable([need.spec]) or (need.spec, backend) in self._installable:
             return True
+        if need.backend == backend and self._has_sdk(backend):
+            return True  # the channels are not asked for it
         index = solver.Index(self._channels)
         try:
             pins = [] if need.is_tool else [pin for pin in self._pins(backend) if index.query([pin])]
@@ -138,11 +142,14 @@ class Prober:
     def _pins(self, backend: str) -> list[str]:
         """Return the Python and the toolkit beside which any other package must install."""
         pins = [f"python {self.draft.pythons[0]}.*"]
-        if backend != "cpu":
+        if backend != "cpu" and not self._has_sdk(backend):
             toolkit = vendor_of(backend).toolkit
             release = self._variants[self._first_variant(backend)][toolkit.version_keys[0]]
             pins.append(f"{toolkit.release_package} {release}.*")
         return pins
+
+    def _has_sdk(self, backend: str) -> bool:
+        return SDK in self._variants[self._first_variant(backend)]
 
     def _first_variant(self, backend: str) -> str:
         return next(name for name, settings in self._variants.items() if backend_of(settings) == backend)
@@ -169,7 +176,8 @@ class Prober:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(text, "utf-8")
         project = Project(root, root / "dist", self._channels)
-        outputs = RattlerBuild(project).render(load_variants(project)[0])
+        (written,) = load_variants(project)
+        outputs = RattlerBuild(project).render(written)
         output = next(output for output in outputs if output.name == draft.identity.name)
         sources = draft.sources
         checkout = sources.top_folder if sources.has_history else None
@@ -181,6 +189,7 @@ class Prober:
             draft.layout.shown,
             checkout,
             own_architectures,
+            sdk_of(written),
         )
         return self.builder.run(job)
 

@@ -14,7 +14,8 @@ from jinja2.runtime import Context
 from gpuforge import gpu
 from gpuforge.gpu.registry import vendors
 from gpuforge.gpu.vendor import Vendor
-from gpuforge.init.matrix import GCC, machine_rows
+from gpuforge.init.matrix import GCC, backend_of, machine_rows
+from gpuforge.init.sdk_variant import SDK, is_part_of_toolkit
 from gpuforge.init.switches import Setting
 
 
@@ -45,7 +46,7 @@ def _recipe_string(text: str) -> str:
 
 def shell_value(text: str) -> str:
     """Return one word for bash, in which only the names of the build's own folders are expanded."""
-    names = "(?:PREFIX|BUILD_PREFIX|SRC_DIR|CUDA_HOME)"
+    names = "(?:PREFIX|BUILD_PREFIX|SRC_DIR|CUDA_HOME|ROCM_PATH)"
     parts = re.split(rf"\$({names}\b|\{{{names}\}})", text)
     words = [f'"${part}"' if index % 2 else shlex.quote(part) for index, part in enumerate(parts) if part]
     return "".join(words) or "''"
@@ -67,6 +68,13 @@ def helper_scripts() -> list[Path]:
     """Return the files that are the same for every project. A recipe gets those that it mentions."""
     folders = [Path(gpu.__file__).parent, Path(__file__).parent, *(vendor.folder for vendor in vendors())]
     return [path for folder in folders for path in sorted(folder.glob("helpers/*.*"))]
+
+
+@pass_context
+def _sdk_backend(context: Context) -> str:
+    """Return the back end of the draft's variant that has an SDK, or nothing."""
+    variants = context.get("variants", {}).values()
+    return next((backend_of(settings) for settings in variants if SDK in settings), "")
 
 
 @pass_context
@@ -107,6 +115,8 @@ def _environment() -> Environment:
         "value": shell_value,
     }
     environment.globals |= {"part": _part, "machine_rows": machine_rows, "gcc": str(GCC)}
+    environment.globals |= {"sdk_backend": _sdk_backend}
+    environment.tests |= {"part_of": is_part_of_toolkit}
     return environment
 
 

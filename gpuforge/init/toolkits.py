@@ -8,6 +8,7 @@ from gpuforge.gpu.hardware import release
 from gpuforge.gpu.registry import vendor_of
 from gpuforge.init.draft import Draft
 from gpuforge.init.matrix import Settings, Variants, backend_of, without
+from gpuforge.init.sdk_variant import SDK, find_sdk, has_part
 from gpuforge.plan.availability import why_unsolvable
 from gpuforge.util.platforms import native_platform
 
@@ -40,6 +41,28 @@ def without_unsupplied(draft: Draft, probed: Variants, channels: Sequence[str], 
                 left_out.append(name)
                 notes.append(f"{name} is left out, since the channels have no {lacking[0]} for its release.")
     return replace(draft, variants=without(draft.variants, left_out))
+
+
+def note_sdk(draft: Draft, notes: list[str]) -> None:
+    """Add notes on what the SDK of a variant lacks, and on what its package needs of users."""
+    for name, settings in draft.variants.items():
+        if SDK not in settings:
+            continue
+        vendor, layout = find_sdk(settings[SDK])
+        toolkit, folder = vendor.toolkit, layout.folder
+        needs = (need for listed in draft.requirements.values() for need in listed)
+        parts = dict.fromkeys(need.name for need in needs if need.backend == vendor.backend)
+        if lacking := [part for part in parts if not has_part(folder, part)]:
+            notes.append(
+                f"The project asks for {', '.join(lacking)}, which {folder} lacks. Install it there."
+            )
+        places = " or ".join(dict.fromkeys([str(folder), toolkit.system_folder]))
+        notes.append(f"What {name} builds runs where {toolkit.name} {layout.release[0]} is in {places}.")
+        if draft.torch:
+            notes.append(
+                f"{name} is built against pip's torch for {toolkit.name}, and gives only wheels. "
+                "Name the index that has that torch in UV_INDEX."
+            )
 
 
 def _has_toolkit(settings: Settings, channels: Sequence[str]) -> bool:

@@ -136,7 +136,7 @@ def _explain_missing_library(name: str, owner: Artifact, survey: Survey) -> Expl
         remedies = (Remedy(framework="torch"), Remedy(advice=fix))
         return Explanation("torch-mismatch", message, fix, False, cause, remedies)
     if owner.sdk and name in owner.sdk.libraries:
-        fix = "Install that SDK, and put its libraries on LD_LIBRARY_PATH."
+        fix = f"Install that SDK, {owner.sdk.placement}."
         return Explanation(rule, f"it needs {name}, from {owner.sdk}", fix, True)
     if absent:
         return _explain_absent_requirements(name, owner, survey.packages)

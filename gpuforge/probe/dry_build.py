@@ -6,7 +6,7 @@ import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ from gpuforge.util.globs import Source
 from gpuforge.util.locks import lock, lock_beside
 from gpuforge.util.platforms import native_platform
 from gpuforge.util.process import Children
+from gpuforge.variants.sdk import Sdk
 
 _HELPERS = Path(__file__).with_name("helpers")
 _COMPILERS = [
@@ -52,6 +53,7 @@ class DryBuild:
     shown: Sequence[str] = ()  # as `show_host_at` in the settings
     checkout: Path | None = None  # the repository whose history it may read
     own_architectures: bool = False  # leave CMake's and torch's architectures to the project's defaults
+    sdk: Sdk | None = None  # one with a layout
 
 
 class DryBuilder:
@@ -82,8 +84,11 @@ class DryBuilder:
         readable = [_HELPERS, job.recipe_folder]
         if job.checkout:
             readable.append(lend_history(job.checkout, work, self.folder / "git-config").objects)
-        launcher = self._sandbox(readable, job.shown)
         variables = self._variables(job, folders)
+        if job.sdk:
+            _add_compilers(job.sdk, folders.build / "bin")
+            variables = job.sdk.environment() | variables
+        launcher = self._sandbox(readable, job)
 
         def run_script(lines: Sequence[str], log: Path) -> bool:
             script = self.folder / "probe.sh"
@@ -101,7 +106,10 @@ class DryBuilder:
         read = [path for path in copies if path.exists() and path.stat().st_atime != _UNREAD]
         installed = _files_in(folders.host) - self._host_files
         # A file system may keep no access times.
-        return observe(folders, passed, self._log, calls, read or copies, installed)
+        observation = observe(folders, passed, self._log, calls, read or copies, installed)
+        given = job.sdk.libraries if job.sdk else ()
+        missing = [name for name in observation.missing_libraries if f"lib{name}.so" not in given]
+        return replace(observation, missing_libraries=missing)
 
     def _install(self, output: Output, folders: Folders) -> list[str]:
         """Make the environments hold the output's requirements alone. Return the lines that activate them."""
@@ -129,10 +137,10 @@ class DryBuilder:
         # The compilers' scripts print every variable that they set, which would pass for the build's error.
         return ["{", solver.activation(folders.host), solver.activation(folders.build), "} >/dev/null"]
 
-    def _sandbox(self, readable: Sequence[Path], shown: Sequence[str]) -> list[str]:
+    def _sandbox(self, readable: Sequence[Path], job: DryBuild) -> list[str]:
         """Return the words that start a command in the sandbox, or none where that cannot start."""
         try:
-            return [str(write_sandbox(self.folder, readable, shown, [self.folder]))]
+            return [str(write_sandbox(self.folder, readable, job.shown, [self.folder], sdk=job.sdk))]
         except GpuforgeError as error:
             if not self.why_no_sandbox:
                 logging.getLogger(__name__).warning(
@@ -200,15 +208,28 @@ def dry_builder(channels: Sequence[str]) -> Iterator[DryBuilder]:
 def observe_build(build: Build) -> Observation | None:
     """Return what a dry run of one of a project's builds shows, or None if it cannot have one."""
     output, project = build.output, build.inputs.project
-    is_plain = build.recipe.name == "recipe.yaml" and not (build.against or build.sdk or output.staging)
+    is_plain = build.recipe.name == "recipe.yaml" and not (build.against or output.staging)
+    if build.sdk and (build.sdk.absence or not build.sdk.layout):
+        return None  # its compilers are not known, and would really compile
     if not is_plain or output.subdir != native_platform() or output.downloads or not output.sources:
         return None
     top = output.sources[0].path
     within = os.path.relpath(project.root, top) if project.root.is_relative_to(top) else ""
     with dry_builder(build.channels) as builder:
         return builder.run(
-            DryBuild(output, build.recipe.parent, output.sources, within, project.show_host_at)
+            DryBuild(output, build.recipe.parent, output.sources, within, project.show_host_at, sdk=build.sdk)
         )
+
+
+def _add_compilers(sdk: Sdk, programs: Path) -> None:
+    """Write scripts for the SDK's compilers as toolchain.sh would, but early enough to be replaced."""
+    if not (sdk.vendor and sdk.layout):
+        return
+    for name in sdk.vendor.patterns.programs:
+        if (script := programs / name).is_symlink() or not script.exists():
+            script.unlink(missing_ok=True)
+            script.write_text(f'#!/bin/bash\nexec {shlex.quote(str(sdk.layout.compilers / name))} "$@"\n')
+            script.chmod(0o755)
 
 
 def _script_section(output: Output) -> Mapping[str, Any]:

@@ -2,13 +2,18 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from string import Template
+from typing import Any
 
 from gpuforge.errors import BadInput
+from gpuforge.gpu.registry import vendors
+from gpuforge.gpu.sdk import SdkLayout
+from gpuforge.gpu.vendor import Vendor
 from gpuforge.util.digest import digest, file_digest
+from gpuforge.util.versions import Version, parse_version, show
 from gpuforge.variants.files import Variant
 
 _FOLDER, _ENVIRONMENT, _VERSION = "variant_sdk", "variant_sdk_env", "variant_sdk_version"
@@ -22,6 +27,20 @@ class Sdk:
     folder: Path
     settings: tuple[str, ...]  # NAME=VALUE, as written
     version_file: str  # within the folder; "" leaves it to be found
+    vendor: Vendor[Any] | None = None  # whose toolkit the variant turns on
+    release: Version | None = None  # of that toolkit, as the variant gives it
+
+    @cached_property
+    def layout(self) -> SdkLayout | None:
+        """Where the toolkit's parts lie, if the folder has them as the vendor installs them."""
+        return self.vendor.read_sdk(self.folder) if self.vendor else None
+
+    @property
+    def run_paths(self) -> list[str]:
+        """The folders in which what is built with it looks for its libraries: here, and the usual one."""
+        if not (self.vendor and self.layout):
+            return []
+        return list(dict.fromkeys([f"{self.folder}/lib", f"{self.vendor.toolkit.system_folder}/lib"]))
 
     @property
     def absence(self) -> str:
@@ -30,6 +49,9 @@ class Sdk:
             return f"this machine has no SDK at {self.folder}"
         if self.version_file and not (self.folder / self.version_file).is_file():
             return f"the SDK at {self.folder} has no {self.version_file}"
+        if self.release and self.layout and self.layout.release != self.release:
+            found, wanted = show(self.layout.release), show(self.release)
+            return f"the SDK at {self.folder} is release {found}, and {self.variant} is for {wanted}"
         return ""
 
     @cached_property
@@ -91,4 +113,8 @@ def sdk_of(variant: Variant) -> Sdk | None:
     folder = Path(os.path.expandvars(folders[0])).expanduser()
     if not folder.is_absolute():  # its variable is empty or not set
         folder = Path(folders[0])
-    return Sdk(variant.name, folder, tuple(settings), "".join(variant.values(_VERSION)[:1]))
+    sdk = Sdk(variant.name, folder, tuple(settings), "".join(variant.values(_VERSION)[:1]))
+    for vendor in vendors():
+        if release := parse_version("".join(variant.values(vendor.toolkit.version_keys[0])[:1])):
+            return replace(sdk, vendor=vendor, release=release)
+    return sdk

@@ -226,7 +226,7 @@ class IndexBuilder:
         passed = self._scratch.with_name("passed") / digest([LAYOUT, inputs])
         if passed.exists() and not self._force:
             return
-        needs_runtime = any(map(is_from_the_machine, source.needed))
+        needs_runtime = not source.build.sdk and any(map(is_from_the_machine, source.needed))
         runtime = self._install_libraries(source, to_copy=False) if needs_runtime else None
         folder = self._scratch / source.build.output.label
         log = log_for(self._plan, source.build)

@@ -1,17 +1,22 @@
 """Writes a package's wheel, which auditwheel completes with other packages' libraries, checks and tags."""
 
+import json
 import os
 import re
 import sys
 import zipfile
+from dataclasses import asdict
 from pathlib import Path
 
+from gpuforge.build.finalize import sdk_need_of
 from gpuforge.build.wheels.groups import WheelGroup, WheelSource, is_from_the_machine
 from gpuforge.build.wheels.layout import NO_PREFIX, lay_out
 from gpuforge.build.wheels.metadata import outside_specs, stem_of, tags_of, write_metadata
+from gpuforge.build.wheels.patching import patchelf, run_path_flags
 from gpuforge.build.wheels.rebuilding import GLIBC, WheelFailure, too_new_library
 from gpuforge.conda.tools import program
 from gpuforge.facts.folders import read_path
+from gpuforge.facts.metadata import SDK_NAME
 from gpuforge.loader.manylinux import is_manylinux
 from gpuforge.plan.builds import Plan
 from gpuforge.pypi.wheel_file import ReproducibleWheel, pack_wheel
@@ -78,11 +83,27 @@ def pack(plan: Plan, group: WheelGroup, source: WheelSource, folder: Path, libra
     tree.mkdir(parents=True)
     lay_out(group, source, folder / "prefix", tree, stem)
     write_metadata(plan, group, source, tree / f"{stem}.dist-info")
+    if need := sdk_need_of(source.artifact, source.build.sdk):
+        (tree / f"{stem}.dist-info" / SDK_NAME).write_text(json.dumps(asdict(need), indent=2))
     wheel = folder / ("-".join(filter(None, (stem, *tags_of(source)))) + ".whl")
     compression = zipfile.ZIP_STORED if source.linked else zipfile.ZIP_DEFLATED  # auditwheel unpacks it again
     pack_wheel(tree, wheel, compression)
     remove_folder(tree)
     return _run_auditwheel(group, source, wheel, libraries) if source.linked else wheel
+
+
+def _lead_to_sdk(source: WheelSource, file: Path) -> None:
+    """Add the SDK's folders to the run path of a file that links it. auditwheel would have taken them out."""
+    sdk = source.build.sdk
+    if not (sdk and sdk.run_paths):
+        return
+    with file.open("rb") as stream:
+        if stream.read(4) != b"\x7fELF":
+            return
+    for binary in read_path(file)[0].binaries:
+        links_it = any(name in sdk.libraries and not is_manylinux(name) for name in binary.needed)
+        if links_it and (problem := patchelf(file, run_path_flags([*binary.runpath, *sdk.run_paths]))):
+            raise WheelFailure(source.build, problem)
 
 
 def _run_auditwheel(group: WheelGroup, source: WheelSource, wheel: Path, libraries: Path | None) -> Path:
@@ -108,6 +129,7 @@ def _run_auditwheel(group: WheelGroup, source: WheelSource, wheel: Path, librari
         for entry in old.infolist():
             if not entry.is_dir() and entry.filename != new.record_path:
                 file = Path(old.extract(entry, repaired.parent / "files"))
+                _lead_to_sdk(source, file)
                 new.add_file(entry.filename, file, entry.external_attr >> 16)
     remove_folder(repaired.parent)
     return final

@@ -16,6 +16,10 @@ without_python() {
   sed -E 's/-cpython-3[0-9]+t?//g' <<<"$1"
 }
 
+# With ROCM_SDK, toolchain.sh has gathered the machine's ROCm in ROCM_PATH. Otherwise it is in host.
+rocm=$PREFIX
+[[ -z ${ROCM_SDK:-} ]] || rocm=$ROCM_PATH
+
 arguments=() own_targets=() sources=() objects=() output="" mode=link is_hip="" own_gfx=""
 while (($#)); do
   word=$1
@@ -28,7 +32,7 @@ while (($#)); do
   if [[ $word =~ ^(-I|-L|-isystem=?)?/usr/local/cuda[-0-9.]*(/.*)?$ ]]; then
     word=${BASH_REMATCH[1]}${CUDA_HOME:-/no/cuda}${BASH_REMATCH[2]}
   elif [[ $word =~ ^(-I|-L|-isystem=?)?/opt/rocm[-0-9.]*(/hip)?(/.*)?$ ]]; then
-    word=${BASH_REMATCH[1]}$PREFIX${BASH_REMATCH[3]}
+    word=${BASH_REMATCH[1]}$rocm${BASH_REMATCH[3]}
   fi
   if [[ $word =~ ^(-I|-isystem=?)(/.*) || ${arguments[*]: -1} =~ ^(-I|-isystem)$ && $word =~ ^()(/.*) ]]; then
     flag=${BASH_REMATCH[1]} headers=${BASH_REMATCH[2]}
@@ -108,14 +112,30 @@ if [[ $mode == link ]]; then
   # Meson and some Makefiles give nvcc conda's LDFLAGS, which are gcc's.
   [[ $kind != nvcc || " ${arguments[*]}" != *" -Wl,"* ]] || arguments+=(-forward-unknown-to-host-compiler)
 fi
+if [[ -n ${ROCM_SDK:-} ]]; then
+  arguments+=(-isystem "$rocm/include")
+  if [[ $mode == link ]]; then
+    # Its libraries may need a newer glibc than the sysroot's, and more of the machine than a build sees.
+    arguments+=("-L$rocm/lib" -Wl,--allow-shlib-undefined)
+    [[ -z ${SDK_RUN_PATH:-} ]] || arguments+=("-Wl,-rpath,$SDK_RUN_PATH")
+  fi
+  if [[ $kind == clang ]]; then
+    # Left to itself, its clang would take the machine's C and C++ libraries, and its own linker.
+    gcc_folder=("$BUILD_PREFIX/lib/gcc/$HOST"/*)
+    arguments+=("--sysroot=$CONDA_BUILD_SYSROOT" "--gcc-install-dir=${gcc_folder[0]}")
+    [[ " ${arguments[*]}" =~ \ -(fuse-ld|flto) ]] || arguments+=(-fuse-ld=bfd "--ld-path=$BUILD_PREFIX/bin/$HOST-ld")
+  fi
+fi
 [[ $kind != clang ]] || arguments+=(-Qunused-arguments)
 # For -isystem, gcc would follow the links again.
 [[ -z $is_linked || $kind != host ]] || arguments+=(-fno-canonical-system-headers)
 [[ -z $is_linked || $kind != nvcc ]] || arguments+=(-Xcompiler=-fno-canonical-system-headers)
 if [[ -n $is_hip ]]; then
-  arguments+=(--rocm-path="$PREFIX")
-  # ROCm 7's packages have the device libraries where clang looks, in amdgcn/. ROCm 6's do not.
-  [[ -d $PREFIX/amdgcn ]] || arguments+=(--rocm-device-lib-path="$PREFIX/lib/amdgcn/bitcode")
+  arguments+=(--rocm-path="$rocm")
+  # clang looks for the device libraries in amdgcn/. ROCm 6's conda packages and AMD's wheels have them elsewhere.
+  for folder in "$rocm"/lib/{,llvm/}amdgcn/bitcode; do
+    [[ -d $rocm/amdgcn || ! -d $folder ]] || arguments+=(--rocm-device-lib-path="$folder")
+  done
 fi
 
 # GPU compilers name symbols after paths and process ids. Two builds are equal only if those are fixed.

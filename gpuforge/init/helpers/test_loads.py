@@ -128,15 +128,26 @@ def is_plugin_for(host: str, binary: Path, own: list[Path]) -> bool:
     return False
 
 
+def from_sdk(linked: dict[str, str]) -> set[str]:
+    """Return those of a file's libraries that the variant's SDK has, or takes from the machine for itself."""
+    sdk = os.environ.get("SDK") or os.environ.get("variant_sdk")  # noqa: SIM112 (a variant key)
+    folders = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), *([f"{sdk}/lib"] if sdk else [])]
+    places = {Path(folder).resolve() for folder in folders if folder.startswith("/")}
+    names = {name for name, place in linked.items() if Path(place).parent.resolve() in places}
+    needed = (linked_libraries(Path(linked[name])) for name in names)
+    return names | {name for listing in needed for name, place in listing.items() if place != "not found"}
+
+
 def linking_faults(binary: Path, own: list[Path]) -> Iterator[str]:
     """Yield a fault for each library that is not installed, and for each of `own` that is out of reach.
 
     Loading the file in Python would not show the second kind, since Python's run path serves it too.
     """
-    sdk_folders = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":")]
     is_module = has_symbol(binary, f"PyInit_{binary.name.partition('.')[0]}")  # its import is the test
-    for name, place in linked_libraries(binary).items():
-        if place.startswith("/") and Path(place).parent in sdk_folders:
+    linked = linked_libraries(binary)
+    of_sdk = from_sdk(linked)
+    for name, place in linked.items():
+        if name in of_sdk:
             continue
         if name not in INSTALLED:
             yield f"{name}: cannot open shared object file"
