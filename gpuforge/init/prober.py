@@ -280,6 +280,10 @@ def _reach(observation: Observation, backend: str) -> Reach:
     # Once it compiles, a dry build may fail only because its programs and libraries are placeholders.
     if not (observation.passed or observation.compiles) or _of_other_toolkits(observation, backend):
         return Reach.FAILS
+    by_gcc = [call for call in observation.compiles if not call.backend]
+    may_replace_gcc = backend != "cpu" and PATTERNS[backend].cxx_compilers
+    if may_replace_gcc and any(call.has_flags_of(backend) for call in by_gcc):
+        return Reach.HOST_CODE  # gcc would refuse the flag, whatever other files the GPU's compiler gets
     if any(call.backend == backend for call in observation.calls):
         return Reach.GPU_CODE
     if backend != "cpu":

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.24)
+project(halve VERSION 2.1 LANGUAGES HIP CXX)
+find_package(hip REQUIRED)
+add_library(halve halve.hip twice.cpp)
+target_link_libraries(halve PRIVATE hip::device)
+install(TARGETS halve)
