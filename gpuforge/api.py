@@ -123,6 +123,7 @@ def init(
     defines: Mapping[str, object] | None = None,
     environment: Mapping[str, object] | None = None,
     host: Words = (),
+    overrides: Words = (),
     pythons: Words = (),
     gpus: Words = (),
     cudas: Words = (),
@@ -141,6 +142,7 @@ def init(
     It runs the project's build files on a copy, with compilers that only record, and so needs the channel.
     `defines` are for the build system, and `environment` is for the build script. A name in either may start
     with a back end, as in `cuda:NAME`. `target` is for make, and `host` has more packages to build against.
+    `overrides` give requirements of the project's other bounds, as `frob >=2`, or drop them, as `frob=none`.
     The back ends, the name and the Python versions are worked out where they are not given.
     `gpus` limits the variants to some GPUs. `cudas` and `torches` are releases to build for.
     `sdk` is the folder of a ROCm on this machine, to build with in the place of the channel's.
@@ -165,6 +167,7 @@ def init(
         _words(torches),
         target,
         None if sdk is None else os.fspath(sdk),
+        overrides=_words(overrides),
     )
     return run_init(
         Path(project),

@@ -109,6 +109,11 @@ class Project:
         return os.path.relpath(path, self.root)
 
 
+def init_record(folder: str) -> str:
+    """Return the path, in a project, of what `init` has recorded of the recipe in that folder."""
+    return f"variants/.init-{folder}.json"
+
+
 def recipe_in(folder: Path) -> Path | None:
     """Return the folder's recipe.yaml, or else its meta.yaml."""
     paths = (folder / name for name in ("recipe.yaml", "meta.yaml"))

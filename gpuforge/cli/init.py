@@ -48,6 +48,15 @@ Host = Annotated[
         "--host", metavar="PACKAGE", help="A package to build against. Repeatable.", show_default=False
     ),
 ]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--override",
+        metavar="SPEC",
+        help="Other bounds for a requirement of the project's, or NAME=none to leave it out. Repeatable.",
+        show_default=False,
+    ),
+]
 Pythons = Annotated[
     str | None, typer.Option("--python", metavar="LIST", help="Versions, with commas.", show_default="3.13")
 ]
@@ -112,6 +121,7 @@ def init(
     define: Defines = None,
     env: Environment = None,
     host: Host = None,
+    override: Overrides = None,
     python: Pythons = None,
     gpu: Gpus = None,
     cuda: Cudas = None,
@@ -140,6 +150,7 @@ def init(
         defines=_assignments("-D", define),
         environment=_assignments("--env", env),
         host=host or (),
+        overrides=override or (),
         pythons=() if python is None else python,
         gpus=gpu or (),
         cudas=cuda or (),

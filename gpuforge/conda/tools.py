@@ -25,6 +25,7 @@ PINS = {
     "bwrap": "0.11",
     "uv": "0",
     "patchelf": "0",
+    "cargo": "1",
 }
 # The versions that serve as well as the pinned one. Of the other programs, only the pinned release does.
 _SUPPORTED = {
@@ -33,8 +34,9 @@ _SUPPORTED = {
     "bwrap": ">=0.4",
     "uv": ">=0.7",  # for pylock.toml
     "patchelf": ">=0.14.5,!=0.18.*",  # auditwheel refuses older ones, and 0.18 damages libraries
+    "cargo": ">=1.85",  # for crates of the 2024 edition
 }
-_PACKAGES = {"bwrap": "bubblewrap"}  # where the package is not named after its program
+_PACKAGES = {"bwrap": "bubblewrap", "cargo": "rust"}  # where the package is not named after its program
 _VERSION_SECONDS = 60
 
 

@@ -41,7 +41,7 @@ def for_network(failed: FailedBuild, cause: Cause) -> Remedy:
 
 
 def for_missing_crate(failed: FailedBuild, cause: Cause) -> Remedy:
-    command = vendor_command(cargo_manifests(failed.project.root))
+    command = failed.update_command() or vendor_command(cargo_manifests(failed.project.root))
     return Remedy(f"cargo lacks the crate {cause.name}, and builds download none", f"run {command}")
 
 

@@ -1,5 +1,6 @@
 """A failed build, with what its remedies need to know and the edits of its recipe that they share."""
 
+import shlex
 from collections.abc import Callable, Sequence
 
 from gpuforge.conda.specs import spec_name
@@ -7,6 +8,7 @@ from gpuforge.fix.remedy import Edit
 from gpuforge.fix.search import Provider, find_provider
 from gpuforge.gpu.registry import driver_vendor, vendor_of, vendors
 from gpuforge.plan.builds import Build, Plan
+from gpuforge.project import RECIPE, init_record
 from gpuforge.recipes.recipe_edits import RecipeText
 from gpuforge.util.text import without_secrets
 from gpuforge.variants.files import OFF
@@ -42,6 +44,14 @@ class FailedBuild:
     def provider(self, kind: str, name: str, series: str = "") -> Provider | None:
         """Return the package in the build's channels that has a header, a library or the like."""
         return find_provider(kind, name, self.build.channels, self.build.output.subdir, self.pins(), series)
+
+    def update_command(self, *flags: str) -> str:
+        """Return the command that drafts the recipe again, or nothing if `init` did not write it."""
+        folder = self.project.relative(self.build.recipe.parent)
+        if not (self.project.root / init_record(folder)).is_file():
+            return ""
+        named = () if folder == RECIPE.parent.name else ("--recipe", folder)
+        return shlex.join(["gpuforge", "init", "--update", *named, *flags])
 
     def editing(self, change: Callable[[RecipeText], str]) -> Edit:
         """Return the edit that makes one change to the build's output in its recipe."""

@@ -4,7 +4,7 @@ Most are only advice: only the maintainer knows whether the project works with a
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from gpuforge.audit.report import Report
 from gpuforge.builders.shims import replaceable
@@ -49,7 +49,22 @@ def for_unsolvable(failed: FailedBuild, named: Sequence[str]) -> list[Remedy]:
             absent.append(spec)
     if absent:
         remedies.append(_for_absent(failed, absent))
-    return remedies
+    return remedies + _with_init(failed, nearest, absent)
+
+
+def _with_init(failed: FailedBuild, nearest: Mapping[str, str], absent: Sequence[str]) -> list[Remedy]:
+    """Return the one command that moves the pins and leaves out the run requirements, for a draft."""
+    left_out = [f"{spec_name(spec)}=none" for spec in absent if _is_only_for_running(failed, spec)]
+    flags = [word for spec in (*nearest.values(), *left_out) for word in ("--override", spec)]
+    if not flags or not (command := failed.update_command(*flags)):
+        return []
+    return [
+        Remedy("init has copied the project's requirements", f"to change them so with no edit, run {command}")
+    ]
+
+
+def _is_only_for_running(failed: FailedBuild, spec: str) -> bool:
+    return spec in failed.specs("run") and not failed.requires("host", spec_name(spec))
 
 
 def _for_other_name_or_version(failed: FailedBuild, name: str) -> Remedy | None:
@@ -81,7 +96,7 @@ def _for_absent(failed: FailedBuild, specs: Sequence[str]) -> Remedy:
         problem = f"{failed.channel_names} has no {names[0]} that fits"
         action = "correct or remove that requirement, or add a channel that has it with -c"
     for spec in specs:
-        if spec in failed.specs("run") and not failed.requires("host", spec_name(spec)):
+        if _is_only_for_running(failed, spec):
             action += f"; {_doing_without(failed, spec)}"
     return Remedy(problem, action)
 

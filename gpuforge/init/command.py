@@ -158,8 +158,6 @@ def _draft(project: Project, record: InitRecord) -> Packaging:
     # The version is the release's, wherever the draft would have taken it from.
     notes = [note for note in packaging.notes if not (upstream.version and "git tag" in note)]
     notes.append(f"The recipe's maintainer is {record.maintainer}. For conda-forge, put your GitHub name.")
-    if any("cargo vendor" in note for note in notes):
-        notes.append("Run cargo vendor in a copy of the release, and move its fetched/ to this folder.")
     if public_url(record.source) != record.source:
         notes.append("The source's login or token is left out of the recipe. Builds may need it.")
     return replace(packaging, notes=notes)

@@ -24,7 +24,6 @@ from gpuforge.init.requirements import Requirement
 from gpuforge.init.switches import ALREADY_SET
 from gpuforge.probe.observation import Observation
 from gpuforge.recipes.known_packages import known_packages, known_provider
-from gpuforge.recipes.rust import vendor_command
 from gpuforge.recipes.vendored import fetch_advice
 from gpuforge.util.text import first_few
 
@@ -263,15 +262,12 @@ def _note_what_is_lacking(draft: Draft, absent: Sequence[str], notes: list[str])
     root, cmake = draft.sources.root, draft.cmake_project
     if absent:
         notes.append(
-            f"The project asks for {', '.join(absent)}, which the channels cannot install. -c adds one."
+            f"The project asks for {', '.join(absent)}, which the channels cannot install. -c adds one. "
+            "--override gives a requirement other bounds, or leaves it out."
         )
     if draft.sources.siblings:
         used = first_few([os.path.relpath(path, root) for path in draft.sources.siblings])
         notes.append(f"The build also gets {used}. Add any other outside files to the recipe's source.")
-    if draft.rust and not any((root / draft.rust.crates).glob("*")):
-        notes.append(
-            f"Builds download no Rust crates. If it needs any, run: {vendor_command(draft.rust.manifests)}"
-        )
     if (
         draft.system == "cmake"
         and cmake.commands

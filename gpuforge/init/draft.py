@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpuforge.conda.specs import spec_name
 from gpuforge.gpu.registry import vendors
@@ -10,6 +10,7 @@ from gpuforge.init.cmake import CMakeProject
 from gpuforge.init.identity import Identity
 from gpuforge.init.layout import Layout
 from gpuforge.init.matrix import backend_of
+from gpuforge.init.overrides import Overrides, overridden
 from gpuforge.init.python import PYTORCH, PythonPackage
 from gpuforge.init.render import helper_scripts, render
 from gpuforge.init.requirements import Requirement
@@ -53,6 +54,7 @@ class Draft:
     settings: Mapping[str, Sequence[Setting]] = field(default_factory=dict)
     variables: Sequence[Option] = ()  # those of the environment that the project reads, and no variant sets
     without_kernels: Mapping[str, str] = field(default_factory=dict)  # why a GPU back end has no GPU code
+    overrides: Overrides = field(default_factory=dict)  # which apply as the files are written
     is_for_probe: bool = False  # it takes the CPU's torch, which is gigabytes smaller
 
     @property
@@ -63,7 +65,16 @@ class Draft:
     @property
     def names(self) -> set[str]:
         """The names of the host packages, with `mpi` for whichever MPI the variant has."""
-        return {need.name for needs in self.requirements.values() for need in needs if not need.is_tool}
+        needs = (need for needs in self.requirements.values() for need in needs if not need.is_tool)
+        return {need.name for need in needs if overridden([need.spec], self.overrides)}
+
+    @property
+    def asked_specs(self) -> list[str]:
+        """All of its requirements and constraints, before any is overridden."""
+        specs = [need.spec for needs in self.requirements.values() for need in needs]
+        for listed in (*self.run.values(), *self._tools().values()):
+            specs += listed
+        return [*specs, *(self.python.constraints if self.python else ())]
 
     @property
     def torch(self) -> str:
@@ -84,8 +95,11 @@ class Draft:
         facts = {
             **vars(self),
             **{name: getattr(self, name) for name in ("backends", "names", "torch", "systems")},
-            "host": self._specs(is_tool=False),
-            "tools": self._tools(),
+            "host": self._overridden(self._specs(is_tool=False)),
+            "tools": self._overridden(self._tools()),
+            "run": self._overridden(self.run),
+            "python": self.python
+            and replace(self.python, constraints=overridden(self.python.constraints, self.overrides)),
             "fortran": self.cmake_project.uses_fortran,
             "upstream": upstream,
             "recipe_folder": folder,
@@ -112,6 +126,9 @@ class Draft:
         for name, settings in self.variants.items():
             files[f"variants/{name}.yaml"] = render("variant.yaml", settings=settings)
         return files
+
+    def _overridden(self, specs: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+        return {backend: overridden(listed, self.overrides) for backend, listed in specs.items()}
 
     def _specs(self, is_tool: bool) -> dict[str, list[str]]:
         """Return the specs of the host packages or of the tools. A bare name gives way to one with bounds."""

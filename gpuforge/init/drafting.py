@@ -8,12 +8,14 @@ from pathlib import Path
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.init.backends import BACKENDS, PATTERNS, GpuSources, parse_backends
 from gpuforge.init.conclusions import conclude
+from gpuforge.init.crates import supply_crates
 from gpuforge.init.draft import Draft
 from gpuforge.init.identity import PROVISIONAL
 from gpuforge.init.layout import read_layout
 from gpuforge.init.matrix import allowed_backends, backend_of, choose_variants
 from gpuforge.init.notes import note_given
 from gpuforge.init.options import InitOptions
+from gpuforge.init.overrides import unused_overrides
 from gpuforge.init.prober import Attempt, Prober, Reach
 from gpuforge.init.pyproject import PyProject
 from gpuforge.init.python import PythonPackage, choose_pythons, host_specs
@@ -38,10 +40,21 @@ _OPTION_KINDS: dict[str, OptionKind] = {
 
 
 def draft_recipe(
-    root: Path, pyproject: PyProject, options: InitOptions, channels: Sequence[str], notes: list[str]
+    root: Path,
+    pyproject: PyProject,
+    options: InitOptions,
+    channels: Sequence[str],
+    notes: list[str],
+    project: Path,
 ) -> Draft:
-    """Return the recipe for the project in a folder. This runs the project's build files, on a copy."""
+    """Return the recipe for the sources in `root`, which `project` is to hold.
+
+    This runs their build files, on a copy.
+    """
     draft = _first_draft(root, pyproject, options, notes)
+    known_rust = draft.rust
+    if known_rust:
+        supply_crates(known_rust, root, project, notes)
     code = GpuSources(root, draft.sources.folders)
     candidates = _candidates(code, draft, options)
     variants = variants_to_probe(choose_variants(candidates, options, False, []), channels)
@@ -73,6 +86,10 @@ def draft_recipe(
         _note_failures(chosen, failures, code, notes)
         draft = conclude(prober, chosen, code, pyproject, options, notes)
     note_sdk(draft, notes)
+    if draft.rust and not known_rust:  # only the probe has shown that the build runs cargo
+        supply_crates(draft.rust, root, project, notes)
+    for name in unused_overrides(draft.asked_specs, options.overrides):
+        notes.append(f"--override {name}: the project has no such requirement. Check its spelling.")
     return without_unsupplied(draft, variants, channels, notes)
 
 
@@ -110,6 +127,7 @@ def _first_draft(root: Path, pyproject: PyProject, options: InitOptions, notes: 
         rust=find_rust(root) if uses_cargo else None,
         requirements={"": [*needs, *map(given, options.host)]},
         settings=_given_settings(options, kinds),
+        overrides=options.overrides,
     )
 
 
@@ -181,7 +199,9 @@ def _search(
             if backend in required:
                 cause = f"the requirements of the {backend} build cannot be installed:\n{error.cause}"
                 raise GpuforgeError(
-                    cause, "Check the names of --host, the releases and --backends, or add a channel with -c."
+                    cause,
+                    "Check the names of --host, the releases and --backends, or add a channel with -c. "
+                    "--override gives a requirement of the project's other bounds, or leaves it out.",
                 ) from None
             failures[backend] = error.cause
     return attempts, failures

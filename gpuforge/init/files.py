@@ -44,7 +44,7 @@ def draft_packaging(
         source = upstream.folder if upstream else root
         source_pyproject = read_pyproject(source)
         _check_buildable(source, source_pyproject)
-        draft = draft_recipe(source, source_pyproject, options, project.channels, notes)
+        draft = draft_recipe(source, source_pyproject, options, project.channels, notes, root)
         if upstream:
             sources = replace(draft.sources, top_folder=upstream.top_folder)
             draft = replace(draft, identity=upstream.completed(draft.identity), sources=sources)

@@ -12,6 +12,7 @@ from gpuforge.gpu.hardware import release
 from gpuforge.gpu.registry import parse_mixed
 from gpuforge.gpu.vendor import Vendor
 from gpuforge.init.backends import BACKENDS, parse_backends
+from gpuforge.init.overrides import Overrides, parse_overrides
 from gpuforge.init.sdk_variant import find_sdk, sdk_folder
 from gpuforge.machines.gpu_names import read_gpus
 from gpuforge.util.secrets import MASK, is_secret_name
@@ -28,6 +29,7 @@ class InitOptions:
     defines: Mapping[str, str] = field(default_factory=dict)  # for the build system
     environment: Mapping[str, str] = field(default_factory=dict)
     host: Sequence[str] = ()
+    overrides: Overrides = field(default_factory=dict)
     pythons: Sequence[str] = ()
     gpus: Sequence[str] = ()  # their architectures, such as sm_90
     cudas: Sequence[str] = ()
@@ -53,6 +55,7 @@ def checked_options(
     torches: Sequence[str] = (),
     target: str = "",
     sdk: str | None = None,
+    overrides: Iterable[str] = (),
 ) -> InitOptions:
     """Return the options, after refusing whatever could not be written into a recipe as it is."""
     _check_names("-D", defines, r"(--)?\w[\w.+-]*(:(BOOL|STRING|(FILE)?PATH|INTERNAL))?")
@@ -69,6 +72,7 @@ def checked_options(
         {re.sub(r":(BOOL|STRING|(FILE)?PATH|INTERNAL)$", "", key): value for key, value in defines.items()},
         dict(environment),
         tuple(normalised(spec, "--host", host_fix) for spec in host),
+        parse_overrides(overrides),
         tuple(version for text in pythons for version in re.split(r"[\s,;]+", text.strip(" ,"))),
         gpus=tuple(map(str, archs)),
         cudas=cudas,

@@ -17,7 +17,8 @@ from gpuforge.init.backends import PATTERNS
 from gpuforge.init.cmake import CMakeProject
 from gpuforge.init.draft import TORCHES, Draft
 from gpuforge.init.matrix import Variants, backend_of
-from gpuforge.init.pypi import conda_specs, parse_requirements
+from gpuforge.init.overrides import overridden
+from gpuforge.init.pypi import build_specs
 from gpuforge.init.requirements import Providers, Requirement, given, located_by_variables
 from gpuforge.init.sdk_variant import SDK
 from gpuforge.init.switches import Setting
@@ -125,6 +126,9 @@ class Prober:
         """Return whether the channels can install a package for the back end. If not, add it to `absent`."""
         from gpuforge.conda import solver  # slow to load
 
+        if not (specs := overridden([need.spec], self.draft.overrides)):
+            return True  # no recipe will have it
+        need = replace(need, spec=specs[0])
         if "$" in need.spec or replaceable([need.spec]) or (need.spec, backend) in self._installable:
             return True
         if need.backend == backend and self._has_sdk(backend):
@@ -203,7 +207,7 @@ class Prober:
             if all(setting.name != other.name for listed in draft.settings.values() for other in listed):
                 settings.append(setting)
         needs = list(draft.requirements.get("", ()))
-        asked = conda_specs(parse_requirements(observation.build_requires, []), draft.pythons[:1], [])
+        asked = build_specs(observation.build_requires, draft.pythons[:1], [])
         needs += [need for need in map(given, asked) if need not in needs and self.installs(need, "cpu")]
         # What the build's own Python imports, it most likely imports for every back end.
         for cause in () if observation.passed else find_causes(observation.log):

@@ -22,13 +22,21 @@ def parse_requirements(lines: Iterable[object], notes: list[str]) -> list[Requir
     return requirements
 
 
+def build_specs(lines: Iterable[object], pythons: Sequence[str], notes: list[str]) -> list[str]:
+    """Return the host specs for what pip's build requires."""
+    wanted = parse_requirements(lines, notes)
+    return conda_specs(
+        (need for need in wanted if canonicalize_name(need.name) not in _TOOLS), pythons, notes
+    )
+
+
 def conda_specs(requirements: Iterable[Requirement], pythons: Sequence[str], notes: list[str]) -> list[str]:
     """Return a spec for each requirement that applies to any of these Python versions."""
     specs = []
     for wanted in requirements:
         name = canonicalize_name(wanted.name)
         users = [python for python in pythons if _applies(wanted, python)]
-        if name in _TOOLS or not users:
+        if not users:
             continue
         known = known_provider("pypi", name)
         # A toolkit's wheels are versioned for one release, and conda's packages follow the variant.

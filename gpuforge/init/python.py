@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from gpuforge.errors import BadInput
 from gpuforge.gpu.registry import vendor_of, vendors
 from gpuforge.init.options import InitOptions
-from gpuforge.init.pypi import conda_specs, parse_requirements
+from gpuforge.init.pypi import build_specs, conda_specs, parse_requirements
 from gpuforge.init.pyproject import PyProject
 from gpuforge.probe.metadata import PythonBuild
 from gpuforge.recipes.sources import INCIDENTAL
@@ -33,11 +33,7 @@ class PythonPackage:
 
 def host_specs(pyproject: PyProject, pythons: Sequence[str], notes: list[str]) -> list[str]:
     """Return what pyproject.toml says that the build needs."""
-    return [
-        "python",
-        "pip",
-        *conda_specs(parse_requirements(pyproject.build_requires, notes), pythons, notes),
-    ]
+    return ["python", "pip", *build_specs(pyproject.build_requires, pythons, notes)]
 
 
 def describe_package(

@@ -17,7 +17,7 @@ from gpuforge.errors import BadInput
 from gpuforge.init.options import InitOptions
 from gpuforge.init.render import shell_value
 from gpuforge.init.secrets import HIDDEN, is_secret
-from gpuforge.project import recipe_in
+from gpuforge.project import init_record, recipe_in
 from gpuforge.pypi.fetch import public_url
 from gpuforge.util.text import read_text, without_secrets
 
@@ -36,7 +36,7 @@ class InitRecord:
 
     @property
     def path(self) -> str:
-        return f"variants/.init-{self.folder}.json"
+        return init_record(self.folder)
 
     def dumps(self) -> str:
         """Return the record as JSON, with no credentials."""

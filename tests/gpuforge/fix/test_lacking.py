@@ -62,6 +62,14 @@ def test_a_run_requirement_that_only_pip_has_comes_with_the_files_that_import_it
     assert remedy["action"].endswith("with pip, as it is imported by halve/trace.py")
 
 
+def test_a_draft_gets_one_command_that_moves_its_pins_and_leaves_out_what_no_channel_has(toy):
+    Channel(toy.upstream).add(conda({"frob": b"x"}, "frob", (), toy.root.parent, version="1.10.1"))
+    toy.write("variants/.init-recipe.json", "{}")
+    toy.edit(RECIPE, "    about:", "    requirements:\n      run: [frob ==1.3, pip-only ==1]\n    about:")
+    command = "gpuforge init --update --override 'frob 1.10.*' --override pip-only=none"
+    assert advice(toy)[-1]["action"].endswith(f"run {command}")
+
+
 def test_a_function_of_a_later_toolkit_and_a_crate_are_explained(toy):
     lines = [
         "k.cpp:1:1: error: use of undeclared identifier 'hipMemGetHandleForAddressRange'",
