@@ -143,7 +143,7 @@ def probed_channels(tmp_path, monkeypatch):
     """Make project/, have `init` draft it with no probe, and give the channels that each draft got."""
     probed = []
 
-    def draft_recipe(root, pyproject, options, channels, notes):
+    def draft_recipe(root, pyproject, options, channels, notes, project):
         probed.append(channels)
         return draft_of(root, settings=_given_settings(options, ["cmake"]))
 
