@@ -19,7 +19,7 @@ class KnownPackage:
     provides: Mapping[str, Sequence[str]] = field(default_factory=dict)  # globs, by kind
     backend: str = ""  # the only back end that can have it
     tool: bool = False  # it runs during the build
-    from_pip: Sequence[str] = ()  # other back ends, for which only pip has a build of it
+    from_pip: Sequence[str] = ()  # the back ends for which only pip has a build of it
     beside: Sequence[str] = ()  # packages that it cannot be used without
 
 
