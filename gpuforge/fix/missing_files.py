@@ -1,15 +1,17 @@
 """Remedies for a missing header, library, program or module: add the package that has it."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from gpuforge.audit.report import Report
 from gpuforge.errors import GpuforgeError
 from gpuforge.fix.causes import Cause
 from gpuforge.fix.failed_build import FailedBuild
-from gpuforge.fix.remedy import Remedy
+from gpuforge.fix.remedy import Edit, Remedy
 from gpuforge.fix.search import Provider
 from gpuforge.probe.dry_build import observe_build
 from gpuforge.recipes.known_packages import known_provider
+from gpuforge.recipes.yaml_text import CannotEdit
 from gpuforge.util import git
 from gpuforge.util.finding import Finding
 
@@ -32,10 +34,29 @@ def for_missing_file(failed: FailedBuild, cause: Cause) -> Remedy:
     problem = f"{KINDS[cause.kind]} {cause.name} is missing"
     if cause.in_test:
         problem += " in the test"
+        known = known_provider(cause.kind, cause.name) if cause.kind == "module" else None
+        if known and failed.backend in known.from_pip:
+            return _left_to_pip(failed, problem, cause.name)
     if cause.kind == "header" and (file := _ignored_file(failed, cause.name)):
         action = f"stop .gitignore from matching {file}, or add it as a source with use_gitignore: false"
         return Remedy(problem, action)
     return add_provider(failed, problem, cause.kind.split("-or-"), cause.name, at_run_time=cause.in_test)
+
+
+def _left_to_pip(failed: FailedBuild, problem: str, module: str) -> Remedy:
+    """Return the remedy for a module that conda has only for another back end: the load test goes without."""
+    option = f'${{{{ "--from-pip={module}" if backend == "{failed.backend}" }}}}'
+
+    def change(text: str) -> str:
+        changed, count = re.subn(
+            r"(?m)script: python test_loads\w*\.py [^#\n]*[^#\s]", rf"\g<0> {option}", text
+        )
+        if not count or option in text or not re.search(r"(?m)^\s+backend:", text):
+            raise CannotEdit
+        return changed
+
+    action = f"test without {module}, which users must install with pip: only pip has it for {failed.backend}"
+    return Remedy(problem, action, Edit(failed.build.recipe, change))
 
 
 def others_missing(failed: FailedBuild, causes: Sequence[Cause]) -> list[Cause]:
