@@ -98,6 +98,10 @@ def add_provider(
 
     The `kinds` of file are tried in turn. `series`, such as 1.9, is the release to take if there is one.
     """
+    for kind in kinds:
+        known = known_provider(kind, name, failed.backend)
+        if known and (action := _advice_on_sdk(failed, known.backend, known.name)):
+            return Remedy(problem, action)
     try:
         providers = (failed.provider(kind, name, series) for kind in kinds)
         provider = next(filter(None, providers), None)
@@ -105,6 +109,8 @@ def add_provider(
         return Remedy(problem, f"add the package that has it; none could be looked up: {error.cause}")
     if provider is None or provider.package in failed.plan.names:
         return Remedy(problem, _advice_without_provider(failed, name))
+    if action := _advice_on_sdk(failed, provider.backend, provider.package):
+        return Remedy(problem, action)
     if provider.backend not in ("", failed.backend):
         variants = ", ".join(failed.build.variant_names)
         action = f"turn {provider.backend} off for {variants} in the build script, or drop that variant"
@@ -125,6 +131,17 @@ def add_provider(
         specs += [package for package in provider.beside if not failed.requires(section, package)]
     action = f"add {' and '.join(specs)} to {section}, which has {provider.file}"
     return Remedy(problem, action, failed.adding(section, specs, provider.backend))
+
+
+def _advice_on_sdk(failed: FailedBuild, backend: str, package: str) -> str:
+    """Return advice if the package is part of a toolkit that the build takes from the machine, or nothing.
+
+    The channel's package would bring a second copy of the toolkit.
+    """
+    sdk = failed.build.sdk
+    if not (sdk and sdk.layout and backend and backend == failed.backend):
+        return ""
+    return f"install {package} in the SDK at {sdk.folder}, or if it is there, tell the build to look there"
 
 
 def _spec(provider: Provider, kind: str, series: str) -> str:

@@ -25,7 +25,11 @@ from gpuforge.recipes.yaml_text import (
 
 # How recipes say that a variant is for a back end. The first of each works in any recipe.
 _CONDITIONS = {
-    vendor.backend: (f'{vendor.toolkit.version_keys[0]} != "None"', f'backend == "{vendor.backend}"')
+    vendor.backend: (
+        f'{vendor.toolkit.version_keys[0]} != "None"',
+        f'backend == "{vendor.backend}"',
+        f'backend == "{vendor.backend}" and not sdk',
+    )
     for vendor in vendors()
 }
 _TEMPLATE = re.compile(r"\$?\{\{\s*(.*?)\s*\}\}")

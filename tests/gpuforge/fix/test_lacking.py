@@ -70,6 +70,20 @@ def test_a_draft_gets_one_command_that_moves_its_pins_and_leaves_out_what_no_cha
     assert advice(toy)[-1]["action"].endswith(f"run {command}")
 
 
+def test_a_part_of_the_machines_toolkit_is_not_taken_from_a_channel(toy, tmp_path):
+    offer(toy, "rccl", "lib/cmake/rccl/rccl-config.cmake")
+    sdk = write_files(tmp_path / "kit", {".info/version": "7.2.4\n"})
+    error = 'CMake Error at a:1:\n  Could not find a package configuration file provided by "rccl"'
+    toy.only('cat "$RECIPE_DIR/error" >&2; exit 1')
+    toy.write("recipe/error", f"{error}\n")
+    toy.write("variants/site.yaml", f'variant_sdk: ["{sdk}"]\nrocm_version: ["7.2"]\n')
+    toy.edit(RECIPE, "package:", "about:\n  summary: For ${{ rocm_version }}\npackage:")
+    before = (toy.root / RECIPE).read_text()
+    (row,) = toy.report("build", "--fix", status=1).values()
+    assert row["advice"][0]["action"].startswith(f"install rccl in the SDK at {sdk}")
+    assert (toy.root / RECIPE).read_text() == before
+
+
 def test_a_function_of_a_later_toolkit_and_a_crate_are_explained(toy):
     lines = [
         "k.cpp:1:1: error: use of undeclared identifier 'hipMemGetHandleForAddressRange'",

@@ -144,3 +144,9 @@ def test_a_recipe_with_no_place_for_a_selector_is_refused(text):
 def test_a_variable_that_looks_like_a_number_stays_text():
     text = RecipeText("about: {}\n", "x", False).with_variable("RELEASE", "6.10")
     assert yaml.safe_load(text)["build"]["script"]["env"] == {"RELEASE": "6.10"}
+
+
+def test_a_toolkits_package_goes_only_to_the_variants_that_have_no_sdk():
+    recipe = OUTPUTS.replace('backend == "cuda"', 'backend == "rocm" and not sdk')
+    edited = RecipeText(recipe, "x", False).with_requirement("host", "rccl", "rocm", everywhere=False)
+    assert edited == recipe.replace("            - b\n", "            - b\n            - rccl\n")
