@@ -28,7 +28,7 @@ _HIDDEN = (
 def write_sandbox(
     folder: Path,
     readable: Iterable[Path],
-    shown: Sequence[str],
+    shown: Iterable[str],
     caches: Sequence[Path],
     network: bool = False,
     links: Iterable[tuple[str, str]] = (),
@@ -37,14 +37,8 @@ def write_sandbox(
     """Write a program that runs its arguments where only `folder` and the `caches` can be changed.
 
     In the place of the `shown` folders, it shows the build's host environment. Each of the `links` is a
-    path, and where that leads. An `sdk` is readable, and takes the place of its vendor's usual folder.
+    path, and where that leads. An `sdk` is readable.
     """
-    if sdk:
-        readable = [*readable, sdk.folder, sdk.folder.resolve()]
-        usual = sdk.vendor.toolkit.system_folder if sdk.vendor else ""
-        if usual in shown and not any(path.is_relative_to(usual) for path in readable):
-            links = [*links, (usual, str(sdk.folder))]
-        shown = [folder for folder in shown if folder != usual]
     temporary, script = folder / "sandbox/tmp", folder / "sandbox/bin/run"
     for path in (temporary, script.parent, caches[0]):
         path.mkdir(parents=True, exist_ok=True)
@@ -54,6 +48,9 @@ def write_sandbox(
         readable = [*readable, *(Path("/etc", name) for name in _NETWORK_FILES)]
     for link, target in links:
         command += ["--symlink", target, link]
+    if sdk:
+        command += _sdk_options(sdk)
+        shown = [folder for folder in shown if folder != sdk.usual_folder]
     for path in readable:
         command += ["--ro-bind-try", str(path), str(path)]
     for path in (folder, *caches):
@@ -64,6 +61,22 @@ def write_sandbox(
     script.write_text(f'#!/bin/sh\nset -- --chdir "$PWD" -- "$@"\n{mounts}exec {shlex.join(command)} "$@"\n')
     script.chmod(0o700)
     return script
+
+
+def _sdk_options(sdk: Sdk) -> list[str]:
+    """Return bubblewrap's options that show an SDK, and put a link to it at its vendor's usual folder.
+
+    GPUFORGE_SDK_MOUNT is where it really lies, so a build script may point that link to compilers of its own.
+    """
+    usual, real = sdk.usual_folder, sdk.folder.resolve()
+    places, options = [sdk.folder, real], []
+    if usual and not any(Path(usual) in place.parents for place in places):
+        mount = Path(f"{usual}.sdk") if real == Path(usual) else real
+        places = [place for place in (*places, mount) if place != Path(usual)]
+        options = ["--symlink", str(mount), usual, "--setenv", "GPUFORGE_SDK_MOUNT", str(mount)]
+    for place in dict.fromkeys(places):
+        options += ["--ro-bind-try", str(real), str(place)]
+    return options
 
 
 def _host_mount_line(folder: str) -> str:

@@ -209,8 +209,8 @@ def observe_build(build: Build) -> Observation | None:
     """Return what a dry run of one of a project's builds shows, or None if it cannot have one."""
     output, project = build.output, build.inputs.project
     is_plain = build.recipe.name == "recipe.yaml" and not (build.against or output.staging)
-    if build.sdk and (build.sdk.absence or not build.sdk.layout):
-        return None  # its compilers are not known, and would really compile
+    if build.sdk and (build.sdk.absence or not build.sdk.layout or "variant_sdk" not in output.variant):
+        return None  # the recipe does not wrap the SDK's compilers, which would really compile
     if not is_plain or output.subdir != native_platform() or output.downloads or not output.sources:
         return None
     top = output.sources[0].path
@@ -225,10 +225,12 @@ def _add_compilers(sdk: Sdk, programs: Path) -> None:
     """Write scripts for the SDK's compilers as toolchain.sh would, but early enough to be replaced."""
     if not (sdk.vendor and sdk.layout):
         return
+    programs.mkdir(exist_ok=True)
+    within = sdk.layout.compilers.relative_to(sdk.folder)
     for name in sdk.vendor.patterns.programs:
         if (script := programs / name).is_symlink() or not script.exists():
             script.unlink(missing_ok=True)
-            script.write_text(f'#!/bin/bash\nexec {shlex.quote(str(sdk.layout.compilers / name))} "$@"\n')
+            script.write_text(f'#!/bin/bash\nexec "${{GPUFORGE_SDK_MOUNT:-$SDK}}/{within}/{name}" "$@"\n')
             script.chmod(0o755)
 
 

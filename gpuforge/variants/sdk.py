@@ -36,11 +36,15 @@ class Sdk:
         return self.vendor.read_sdk(self.folder) if self.vendor else None
 
     @property
+    def usual_folder(self) -> str:
+        """Where the vendor's installer would have put it, or nothing if it has no known layout."""
+        return self.vendor.toolkit.system_folder if self.vendor and self.layout else ""
+
+    @property
     def run_paths(self) -> list[str]:
-        """The folders in which what is built with it looks for its libraries: here, and the usual one."""
-        if not (self.vendor and self.layout):
-            return []
-        return list(dict.fromkeys([f"{self.folder}/lib", f"{self.vendor.toolkit.system_folder}/lib"]))
+        """The folders in which what is built with it looks for its libraries."""
+        folders = dict.fromkeys([str(self.folder), self.usual_folder]) if self.usual_folder else ()
+        return [f"{folder}/lib" for folder in folders]
 
     @property
     def absence(self) -> str:

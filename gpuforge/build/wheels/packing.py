@@ -100,7 +100,8 @@ def _lead_to_sdk(source: WheelSource, file: Path) -> None:
     with file.open("rb") as stream:
         if stream.read(4) != b"\x7fELF":
             return
-    for binary in read_path(file)[0].binaries:
+    (artifact,) = read_path(file)
+    for binary in artifact.binaries:
         links_it = any(name in sdk.libraries and not is_manylinux(name) for name in binary.needed)
         if links_it and (problem := patchelf(file, run_path_flags([*binary.runpath, *sdk.run_paths]))):
             raise WheelFailure(source.build, problem)

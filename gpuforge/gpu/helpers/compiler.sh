@@ -80,7 +80,7 @@ while (($#)); do
 done
 
 # The project only asks a question, such as --version.
-((${#arguments[@]} + ${#own_targets[@]} > 1)) || exec "$compiler" "${arguments[@]}" "${own_targets[@]}"
+((${#arguments[@]} + ${#own_targets[@]} + ${#sources[@]} > 1)) || exec "$compiler" "${arguments[@]}" "${own_targets[@]}"
 
 # EXTRA_FLAGS, from the recipe, come last and so win. Each goes where it applies.
 is_cxx=""

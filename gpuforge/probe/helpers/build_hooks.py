@@ -26,6 +26,9 @@ def load_torch() -> None:
         torch.version.cuda = os.environ["cuda_compiler_version"]  # noqa: SIM112 (a variant key)
         torch.cuda._is_compiled = torch.backends.cuda.is_built = lambda: True
         torch.cuda.get_arch_list = lambda: ["sm_999"]  # torch compiles for no GPU above the last of these
+    if os.environ.get("ROCM_SDK") and not torch.version.hip:  # only such a variant is built with a ROCm torch
+        torch.version.hip = os.environ["rocm_version"] + ".0"  # noqa: SIM112 (a variant key)
+        torch.cuda._is_compiled = torch.backends.cuda.is_built = lambda: True
     if os.environ["PROBE_OWN_ARCHITECTURES"]:
         os.environ.pop("TORCH_CUDA_ARCH_LIST", None)
 
