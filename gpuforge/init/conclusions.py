@@ -102,7 +102,11 @@ def _requirements(
     users: dict[Requirement, list[str]] = {}
     for backend, attempt in attempts.items():
         to_compile, unknown = prober.providers(backend).to_compile(attempt.observation)
-        for need in dict.fromkeys([*attempt.requirements, *to_compile]):
+        sought = attempt.requirements
+        if attempt.observation.passed and not attempt.observation.compiles:
+            # It does without torch, and compiles nothing with it, so one package serves every torch.
+            sought = tuple(need for need in sought if need.name not in TORCHES)
+        for need in dict.fromkeys([*sought, *to_compile]):
             if need.backend in ("", backend) and prober.installs(need, backend):
                 users.setdefault(need, []).append(backend)
         if unknown:

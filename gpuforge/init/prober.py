@@ -120,6 +120,10 @@ class Prober:
         lacks_a_package = any(
             need.backend in ("", backend) and not self.installs(need, backend) for need in wanted
         )
+        if reach == Reach.FAILS and not self._has_sdk(backend) and _lacks_its_torch(error, backend):
+            name = vendor_of(backend).toolkit.name
+            error = f"It builds a torch extension, and conda-forge has no pytorch for {name}.\n{error}"
+            lacks_a_package = True
         return Attempt(backend, chosen, learnt, needs, observation, reach, error, lacks_a_package)
 
     def installs(self, need: Requirement, backend: str) -> bool:
@@ -266,6 +270,13 @@ def _turns_off_tests(before: Draft, after: Draft) -> bool:
     return any(
         setting.kind != "environment" for setting in set(after.settings[""]) - set(before.settings[""])
     )
+
+
+def _lacks_its_torch(error: str, backend: str) -> bool:
+    """Return whether the CPU's torch, in the place of the back end's, has refused to build GPU code."""
+    if backend == "cpu" or vendor_of(backend).toolkit.torch_build:
+        return False
+    return "torch/utils/cpp_extension.py" in error
 
 
 def _needs_history(observation: Observation) -> bool:

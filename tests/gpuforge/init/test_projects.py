@@ -163,6 +163,14 @@ def test_the_first_draft_is_right(name, drafted):
         assert make_plan(Project(root, root / "dist")).builds[0].output.version == re.sub(r"^\D+", "", tag)
 
 
+@pytest.mark.slow
+@pytest.mark.extended
+def test_a_torch_extension_for_rocm_stops_for_want_of_that_torch(tmp_path):
+    root = shutil.copytree(PROJECTS / "optional-torch", tmp_path / "halve")
+    notes = json.loads(gpuforge(root, "init", "--backends", "rocm", "--name", "halve").stdout)["notes"]
+    assert "It builds a torch extension, and conda-forge has no pytorch for ROCm." in "\n".join(notes)
+
+
 BUILDS = {name: expected["build"] for name, expected in EXPECTED.items() if "build" in expected}
 
 
