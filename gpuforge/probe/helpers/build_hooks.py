@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import traceback
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,7 @@ def main() -> None:
         given.setdefault(name, []).append(value)
     settings = {name: values if values[1:] else values[0] for name, values in given.items()}
     sys.path[:1] = [str(Path(folder).resolve()) for folder in read_build_system().get("backend-path", ())]
+    vars(zlib)["Z_DEFAULT_COMPRESSION"] = 0  # zipfile takes this level, and the wheel is only read once
     if importlib.util.find_spec("torch"):
         load_torch()
 
