@@ -1,9 +1,7 @@
 """Makes a built wheel independent of the toolchain and of the environment that it was built in."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from email.parser import Parser
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -14,7 +12,7 @@ from gpuforge.gpu.frameworks import is_vendor_package
 from gpuforge.install.inputs import installed_release
 from gpuforge.install.relinking import Linked, Relinker, read_linked, site_of
 from gpuforge.loader.survey import TORCH_LIBRARY
-from gpuforge.pypi.wheel_file import metadata_text, pack_wheel, unpack_wheel
+from gpuforge.pypi.wheel_file import editing_wheel
 from gpuforge.toolchain import Toolchain
 from gpuforge.toolchain.target import Target
 from gpuforge.util.versions import show
@@ -32,9 +30,8 @@ def make_portable(
 
     An editable wheel has `in_place`, its binaries in the project's folder. Those are relinked too.
     """
-    with tempfile.TemporaryDirectory(dir=wheel.parent) as scratch:
-        tree = Path(scratch).resolve() / "tree"
-        info = unpack_wheel(wheel, tree)
+    with editing_wheel(wheel, wheel.parent) as unpacked:
+        tree, info = unpacked.tree, unpacked.info
         files = filter(Path.is_file, sorted(tree.rglob("*")))
         binaries = read_linked({file: _place(file.relative_to(tree), toolchain) for file in files})
         binaries += in_place or ()
@@ -52,11 +49,9 @@ def make_portable(
         )
         (info / FILE_NAME).write_bytes(built.dumps())
         on_torch = {"unstable": [f"torch=={built.torch}.*"], "stable": ["torch"], "": []}[built.torch_abi]
-        _add_requirements(info / "METADATA", [*on_torch, *relinker.requirements])
-        # The writer reads the name of the dist-info folder from that of the file.
-        packed = tree.with_name(f"{info.stem}-py3-none-any.whl")
-        pack_wheel(tree, packed)
-        packed.replace(wheel)
+        for requirement in (*on_torch, *relinker.requirements):
+            if requirement not in unpacked.metadata.get_all("Requires-Dist", []):
+                unpacked.metadata["Requires-Dist"] = requirement
     return wheel
 
 
@@ -101,11 +96,3 @@ def _abi_packages(binaries: Sequence[Binary], linked_files: set[Path], target: T
             if files & linked_files and not is_vendor_package(package.name):
                 names.add(package.name)
     return {name: installed_release(name, target) for name in sorted(names)}
-
-
-def _add_requirements(file: Path, requirements: Sequence[str]) -> None:
-    metadata = Parser().parsestr(file.read_text("utf-8"))
-    for requirement in requirements:
-        if requirement not in metadata.get_all("Requires-Dist", []):
-            metadata["Requires-Dist"] = requirement
-    file.write_text(metadata_text(metadata), "utf-8")

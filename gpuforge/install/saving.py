@@ -3,7 +3,6 @@
 import re
 import tempfile
 from collections.abc import Sequence
-from email.parser import Parser
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
@@ -14,7 +13,7 @@ from gpuforge.errors import BadInput
 from gpuforge.facts.built_for import BuiltFor, read_built_for
 from gpuforge.gpu.registry import vendor_of
 from gpuforge.pypi.index import add_to_flat_index
-from gpuforge.pypi.wheel_file import metadata_text, pack_wheel, unpack_wheel
+from gpuforge.pypi.wheel_file import editing_wheel
 from gpuforge.util.checksums import cached_sha256
 
 
@@ -52,22 +51,14 @@ def _label(built: BuiltFor) -> str:
 
 def _labelled(wheel: Path, scratch: Path) -> Path:
     """Return a built wheel with its label in its version, by which pip and uv can be told to take it."""
-    name, version, *tags = wheel.name.split("-")
+    version = wheel.name.split("-")[1]
     label = _label(read_built_for(wheel) or BuiltFor())
     # A longer local version would no longer meet a requirement on the project's own.
     if not label or Version(version).local:
         return wheel
-    version = str(Version(f"{version}+{label}"))
-    tree = scratch / "tree"
-    info = unpack_wheel(wheel, tree)
-    metadata = Parser().parsestr((info / "METADATA").read_text("utf-8"))
-    metadata.replace_header("Version", version)
-    (info / "METADATA").write_text(metadata_text(metadata), "utf-8")
-    for old in (info, *tree.glob("*-*.data")):
-        old.rename(tree / f"{name}-{version}{old.suffix}")
-    labelled = scratch / "-".join([name, version, *tags])
-    pack_wheel(tree, labelled)
-    return labelled
+    with editing_wheel(wheel, scratch) as unpacked:
+        unpacked.metadata.replace_header("Version", str(Version(f"{version}+{label}")))
+    return unpacked.result
 
 
 def _free_name(wheel: Path, folder: Path) -> str:

@@ -2,7 +2,12 @@
 
 import mmap
 import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from email.message import Message
+from email.parser import Parser
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
@@ -32,6 +37,16 @@ class ReproducibleWheel(WheelFile):
         self.add(name, content)
 
 
+@dataclass
+class UnpackedWheel:
+    """A wheel that is being edited."""
+
+    tree: Path
+    info: Path  # its dist-info folder
+    metadata: Message
+    result: Path  # the edited wheel, once it is packed. A new version changes its name
+
+
 def unpack_wheel(wheel: Path, tree: Path) -> Path:
     """Extract a wheel, less the RECORD that packing writes anew, and return its dist-info folder."""
     with ZipFile(wheel) as archive:
@@ -49,6 +64,29 @@ def pack_wheel(tree: Path, wheel: Path, compression: int = ZIP_DEFLATED) -> None
     with ReproducibleWheel(wheel, "w", compression) as archive:
         for path in filter(Path.is_file, sorted(tree.rglob("*"))):
             archive.add_file(path.relative_to(tree).as_posix(), path, path.stat().st_mode)
+
+
+@contextmanager
+def editing_wheel(wheel: Path, folder: Path) -> Iterator[UnpackedWheel]:
+    """Give a wheel's files and metadata to change, and then pack them into a folder, which may be its own."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        tree = Path(scratch).resolve() / "tree"
+        info = unpack_wheel(wheel, tree)
+        metadata = Parser().parsestr((info / "METADATA").read_text("utf-8"))
+        unpacked, old_version = UnpackedWheel(tree, info, metadata, folder / wheel.name), metadata["Version"]
+        yield unpacked
+        (info / "METADATA").write_text(metadata_text(metadata), "utf-8")
+        if (version := metadata["Version"]) != old_version:
+            name, _, *tags = wheel.name.split("-")
+            unpacked.result = folder / "-".join([name, version, *tags])
+            for old in (info, *tree.glob("*-*.data")):
+                old.rename(tree / f"{name}-{version}{old.suffix}")
+        # The writer reads the name of the dist-info folder from that of the file.
+        (info,) = tree.glob("*.dist-info")
+        packed = tree.with_name(f"{info.stem}-py3-none-any.whl")
+        pack_wheel(tree, packed)
+        packed.replace(unpacked.result)
 
 
 def metadata_text(metadata: Message) -> str:
