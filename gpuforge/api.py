@@ -53,6 +53,7 @@ _LAZY = {
     "gpuforge.publish.targets": "UPLOADERS PublishedPackage Release",
     "gpuforge.slim.results": "Sizes Slimmed SlimmedFile",
     "gpuforge.split.results": "CoreLink Split SplitFile SplitOutput",
+    "gpuforge.toolchain.choice": "ToolkitChoice",
     "gpuforge.verify.results": "MachineResult SolvedPackage Verification",
 }
 
@@ -82,6 +83,7 @@ if TYPE_CHECKING:
     from gpuforge.publish.targets import UPLOADERS, PublishedPackage, Release
     from gpuforge.slim.results import Sizes, Slimmed, SlimmedFile
     from gpuforge.split.results import CoreLink, Split, SplitFile, SplitOutput
+    from gpuforge.toolchain.choice import ToolkitChoice
     from gpuforge.verify.results import MachineResult, SolvedPackage, Verification
 else:
 
@@ -103,9 +105,9 @@ __all__ = [
     "Matrix", "MatrixRow", "MatrixWheels", "PackageChange", "PackageDiff", "PackageRun", "Planned",
     "ProjectFacts", "PublishedPackage", "Refresh", "Release", "Remedy", "Repair", "ShellExit", "Sizes",
     "SkippedFile", "Slimmed", "SlimmedFile", "SolvedPackage", "Split", "SplitFile", "SplitOutput", "Started",
-    "Unchecked", "Unit", "Verification", "WheelResult", "Workflow", "audit", "bug_report", "build", "ci",
-    "ci_jobs", "clean", "diff", "doctor", "init", "install", "matrix", "publish", "run", "shell", "slim",
-    "split", "verify",
+    "ToolkitChoice", "Unchecked", "Unit", "Verification", "WheelResult", "Workflow", "audit", "bug_report",
+    "build", "ci", "ci_jobs", "clean", "diff", "doctor", "init", "install", "matrix", "publish", "run",
+    "shell", "slim", "split", "verify",
 ]  # fmt: skip
 
 StrPath = str | os.PathLike[str]
@@ -376,6 +378,7 @@ def install(
     no_index: bool = False,
     upgrade: bool = False,
     no_deps: bool = False,
+    channels: Channels = (),
     output: StrPath | None = None,
     dry_run: bool = False,
 ) -> api.Installation:
@@ -383,7 +386,8 @@ def install(
 
     The environment is `prefix`, or else the active one. The GPUs are this machine's, unless `gpus` names
     others. `requirements` are pip's requirements files, and `output` is a folder to save the wheels in.
-    `index_url`, `no_index`, `upgrade` and `no_deps` mean what they do to pip.
+    `index_url`, `no_index`, `upgrade` and `no_deps` mean what they do to pip. Compilers come from the conda
+    `channels`, by default conda-forge.
 
     Only the packages that are named may be replaced. A conflict or a failure raises `GpuforgeError`, and
     leaves the environment as it was.
@@ -404,6 +408,7 @@ def install(
         no_index=no_index,
         upgrade=upgrade,
         no_deps=no_deps,
+        channels=_words(channels),
         output=_optional_path(output),
         dry_run=dry_run,
     )
@@ -466,16 +471,24 @@ def run(
     gpu: str | None = None,
     driver: str | None = None,
     libraries: Sequence[str] = (),
+    channels: Channels = (),
     replace_process: bool = False,
 ) -> int:
     """Run a command with the compilers that suit an environment and its GPUs, and return its exit status.
 
-    `libraries` are conda-forge packages to compile against. With `replace_process`, this never returns.
+    `libraries` are conda packages to compile against. They and the compilers come from `channels`, by default
+    conda-forge. With `replace_process`, this never returns.
     """
     from gpuforge.toolchain.command import run_command
 
     return run_command(
-        _words(command), _optional_path(environment), gpu, _text(driver), _words(libraries), replace_process
+        _words(command),
+        _optional_path(environment),
+        gpu,
+        _text(driver),
+        _words(libraries),
+        _words(channels),
+        replace_process,
     )
 
 

@@ -39,6 +39,7 @@ _AS_A_WHOLE = (
     "uv",
     "conda-packages",
     "stand-ins",
+    "toolkit-releases",
     "conda-forge-pinning",
     "source-cache",
     "conda-indexes",

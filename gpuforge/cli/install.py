@@ -55,6 +55,16 @@ FindLinks = Annotated[
         "--find-links", "-f", metavar="DIR", help="A folder or page of wheels or sdists. Repeatable."
     ),
 ]
+Channels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--channel",
+        "-c",
+        metavar="NAME",
+        help="A conda channel for the compilers. Repeatable.",
+        show_default="conda-forge",
+    ),
+]
 Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="DIR", help="Also save the wheels there, as an index."),
@@ -82,6 +92,7 @@ def install(
     no_index: NoIndex = False,
     upgrade: Upgrade = False,
     no_deps: NoDeps = False,
+    channel: Channels = None,
     needless: Needless = False,
     output: Output = None,
     dry_run: DryRun = False,
@@ -105,6 +116,7 @@ def install(
         no_index=no_index,
         upgrade=upgrade,
         no_deps=no_deps,
+        channels=channel or (),
         output=output,
         dry_run=dry_run,
     )
@@ -126,6 +138,8 @@ def _lines(result: api.Installation) -> list[str]:
         others = [step for step in result.packages if step not in main and step.action == action]
         if others:
             lines.append(f"  {lead} {first_few([f'{step.name} {step.version}' for step in others])}")
+    if result.toolkit:
+        lines.append(f"  compiler: {result.toolkit}")
     if result.deferred:
         lines.append(f"  then, against that framework: {', '.join(result.deferred)}")
     if result.saved:

@@ -16,7 +16,7 @@ Libraries = Annotated[
     typer.Option(
         "--with",
         metavar="SPEC",
-        help="A conda-forge package to compile against, such as libcurand-dev. Repeatable.",
+        help="A conda package to compile against, such as libcurand-dev. Repeatable.",
         show_default=False,
     ),
 ]
@@ -28,6 +28,7 @@ def run(
     gpu: options.Gpu = None,
     driver: options.Driver = None,
     libraries: Libraries = None,
+    channel: options.Channels = None,
 ) -> None:
     """Run a command with the compilers that suit an environment and its GPUs."""
     api.run(
@@ -36,5 +37,6 @@ def run(
         gpu=gpu,
         driver=driver,
         libraries=libraries or (),
+        channels=channel or (),
         replace_process=True,
     )

@@ -17,3 +17,15 @@ class SdkLayout:
     compilers: Path  # the folder of the programs that DetectionPatterns.programs names
     device_libraries: Path  # what the compiler links into GPU code
     lacks: tuple[str, ...]  # the parts that a compile needs and that are not there
+
+
+@dataclass(frozen=True)
+class InstalledSdk:
+    """A toolkit that this machine or an environment has."""
+
+    layout: SdkLayout
+    is_in_environment: bool
+    found_by: str  # such as "ROCM_PATH names it"
+    library_folders: tuple[Path, ...]  # where a program finds its libraries when it runs
+    how_to_complete: str  # the next step if it lacks a part or a library
+    is_named: bool = False  # whether the user has chosen it

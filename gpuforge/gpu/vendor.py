@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.code import GpuBinary, GpuCode
 from gpuforge.gpu.hardware import Card, Table
-from gpuforge.gpu.sdk import SdkLayout
+from gpuforge.gpu.sdk import InstalledSdk, SdkLayout
 from gpuforge.gpu.toolkit import DetectionPatterns, Toolkit
 from gpuforge.gpu.verdict import Verdict
 from gpuforge.util.finding import Finding
@@ -207,3 +207,7 @@ class Vendor(Protocol[_Arch]):
     def read_sdk(self, folder: Path, /) -> SdkLayout | None:
         """Return the layout of the toolkit that is installed in a folder, or None if it has none."""
         return None
+
+    def find_sdks(self, import_path: Sequence[Path], /) -> list[InstalledSdk]:
+        """Return the toolkits in an environment's packages and on this machine, the preferred first."""
+        return []

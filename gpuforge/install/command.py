@@ -33,6 +33,7 @@ from gpuforge.install.store import wheel_with_identity
 from gpuforge.install.transaction import Transaction, take_back_killed
 from gpuforge.loader.packages import remove
 from gpuforge.pypi.fetch import public_url, short_name
+from gpuforge.toolchain.choice import ToolkitChoice, choose_toolkit, how_to_get_runtime
 from gpuforge.toolchain.target import read_target
 from gpuforge.util.cache import cache_folder
 from gpuforge.util.digest import digest
@@ -58,6 +59,7 @@ class Options:
     no_index: bool
     upgrade: bool
     no_deps: bool
+    channels: Sequence[str]
     output: Path | None
     dry_run: bool
 
@@ -66,6 +68,7 @@ class Options:
         pairs = [("-p", self.prefix), ("--gpu", self.gpus), ("--driver", self.driver), ("-o", self.output)]
         pairs += [("--index-url", self.index_url), *(("--index", index) for index in self.indexes)]
         pairs += [("--find-links", folder) for folder in self.find_links]
+        pairs += [("-c", channel) for channel in self.channels]
         flags = [str(word) for flag, value in pairs if value for word in (flag, value)]
         switches = {"--no-index": self.no_index, "--upgrade": self.upgrade, "--no-deps": self.no_deps}
         flags += [flag for flag, is_on in switches.items() if is_on]
@@ -76,6 +79,11 @@ def run_install(options: Options, progress: Progress = log_progress) -> Installa
     """Install the packages, or with `dry_run` only plan that. A failure leaves the environment as it was."""
     if options.output and options.output.exists() and not options.output.is_dir():
         raise BadInput(f"{options.output} is a file", "Give -o a folder.")
+    if files := [channel for channel in options.channels if Path(channel).is_file()]:
+        raise BadInput(
+            f"-c names a conda channel, and {files[0]} is a file",
+            f"For pip's constraints, write `-c {files[0]}` in a requirements file, and give that to -r.",
+        )
     with offline.fall_back_to_cache() as warnings, ExitStack() as cleanup:
         wanted = read_wanted(
             options.specs, options.editable, options.requirements, options.indexes, options.find_links
@@ -97,7 +105,7 @@ class _Run:
     def __init__(self, options: Options, wanted: Wanted, progress: Progress, cleanup: ExitStack) -> None:
         self._options, self._wanted, self._progress, self._cleanup = options, wanted, progress, cleanup
         self._scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gpuforge-install-")))
-        target = read_target(options.prefix, options.gpus, options.driver)
+        target = read_target(options.prefix, options.gpus, options.driver, options.channels)
         if not options.dry_run:
             Environment(target).check_writable()
             file = cache_folder() / "locks" / f"install-{digest(str(target.prefix.resolve()))}.lock"
@@ -112,6 +120,7 @@ class _Run:
         self._steps: dict[str, InstallStep] = {}
         self._skipped: dict[str, SkippedFile] = {}
         self._to_save: list[Path] = []
+        self._toolkit: ToolkitChoice | None = None
         if options.upgrade:
             self._ask_for_upgrades()
 
@@ -121,8 +130,10 @@ class _Run:
         with Transaction(self._wanted.arguments) as transaction:
             while True:
                 plan, is_last = self._plan()
+                self._note_toolkit(plan)
                 if not self._options.dry_run:
                     plan = self._build(plan)
+                    self._note_toolkit(plan)  # a build may have turned out to need one
                 self._note(plan)
                 if self._options.dry_run:
                     waiting = [] if is_last else self._requests
@@ -149,10 +160,12 @@ class _Run:
             deferred=tuple(deferred),
             imported=tuple(imported),
             saved=tuple(saved),
+            toolkit=self._toolkit,
         )
 
     def _read_environment(self) -> Chooser:
-        target = read_target(self._options.prefix, self._options.gpus, self._options.driver)
+        options = self._options
+        target = read_target(options.prefix, options.gpus, options.driver, options.channels)
         catalog = Catalog(
             target, self._wanted.index_flags(target.prefix), self._scratch, self._wanted.options
         )
@@ -241,6 +254,19 @@ class _Run:
                 self._chooser.candidates.build(candidate, self._progress)
             plan, _ = self._plan()
         return plan
+
+    def _note_toolkit(self, plan: Plan) -> None:
+        """Add the toolkit to the result, if it compiles any of the plan. Raise if there is none that fits."""
+        target = self._chooser.environment.target
+        if self._toolkit or not any(new.uses_toolkit(target) for new in plan.added):
+            return
+        self._toolkit = choose_toolkit(target)
+        if self._toolkit and (step := how_to_get_runtime(target)):
+            _log.warning(
+                "No %s runtime is installed, so code that links it will not load. %s",
+                self._toolkit.name,
+                step,
+            )
 
     def _note(self, plan: Plan) -> None:
         """Add a plan's steps to the result."""

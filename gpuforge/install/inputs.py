@@ -33,11 +33,14 @@ _VARIABLE = re.compile(r"(?:[\"']|\$?ENV\{|\$[({]?)([A-Z][A-Z0-9_]+)(?=[\"')}:\s
 def target_digest(target: Target) -> str:
     """Return a hash of all that two targets must share for a wheel of one to serve the other."""
     torch = target.torch
+    # A wheel finds the environment's folders by relative paths.
+    runtimes = [str(folder).removeprefix(str(target.prefix)) for folder in target.runtime_folders]
     return digest(
         [
             [target.python_abi, target.machine.platform, target.glibc],
             torch and [torch.version, torch.backend, torch.toolkit_release, torch.cxx11_abi],
             [target.backend, target.toolkit_release, sorted(map(str, target.architectures))],
+            [target.sdk_fingerprint or target.channels, runtimes],
         ]
     )
 

@@ -31,6 +31,7 @@ from gpuforge.install.specs import UNNAMED, Request, parse_request
 from gpuforge.install.torch_release import why_not_for_torch
 from gpuforge.pypi.fetch import public_url
 from gpuforge.pypi.installed import valid_requirements
+from gpuforge.toolchain.choice import how_to_get_library
 
 
 @dataclass
@@ -325,9 +326,12 @@ class Planner:
 
     def _refuse(self, candidate: Candidate, wheel: Wheel, fault: str) -> None:
         if candidate.origin == "built":
+            missing = re.search(r"it needs (\S+), which is in no package", fault)
+            step = how_to_get_library(self._environment.target, missing[1]) if missing else ""
+            step = step or f"`gpuforge audit {wheel.path}` shows all that is wrong with the wheel."
             raise GpuforgeError(
                 f"{candidate.name} {candidate.version} was built, but would not run here: {fault}",
-                f"Nothing was changed. `gpuforge audit {wheel.path}` shows all that is wrong with the wheel.",
+                f"Nothing was changed. {step}",
             )
         request = self._addresses.get(candidate.name)
         if request and request.is_wheel:

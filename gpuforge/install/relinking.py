@@ -1,7 +1,8 @@
 """Points built binaries at libraries that will still be there when the toolchain is gone.
 
-A library comes from the wheel itself, torch, the GPU vendor's wheel or the environment. Any other that the
-toolchain has is copied into the wheel. The driver, and what every Linux has, are left to the machine.
+A library comes from the wheel itself, torch, the GPU vendor's wheel, the environment or an installed toolkit.
+Any other that the toolchain has is copied into the wheel. The driver, and what every Linux has, are left to
+the machine.
 """
 
 import os
@@ -22,6 +23,7 @@ from gpuforge.gpu.toolkit import LibraryWheel
 from gpuforge.loader.manylinux import is_manylinux
 from gpuforge.loader.survey import TORCH_LIBRARY
 from gpuforge.toolchain import Toolchain
+from gpuforge.toolchain.needs import linker_name
 from gpuforge.util.cache import cache_folder
 from gpuforge.util.digest import file_digest
 
@@ -78,7 +80,11 @@ class Relinker:
         for needed in binary.needed:
             name = _COPY_MARK.sub("", Path(needed).name)
             is_copied = _COPY_MARK.search(needed)  # by an earlier editable build
-            found = None if is_copied else self._lasting_folders(name, needed, linked)
+            found: list[Path] | None
+            if runtime := self._in_runtime(name):
+                name, found = runtime
+            else:
+                found = None if is_copied else self._lasting_folders(name, needed, linked)
             if found is None and (original := self._in_toolchain(name)):
                 name, found = self._copy(name, original), [self._site / self._copies.name]
             elif not found:
@@ -97,6 +103,26 @@ class Relinker:
             _patch(linked.file, renames)
         if run_path != binary.runpath:
             _patch(linked.file, run_path_flags(run_path))
+
+    def _in_runtime(self, name: str) -> tuple[str, list[Path]] | None:
+        """Return the file name and the folders by which one of the toolkit's installed libraries is found."""
+        if not is_from_the_machine(name) or any(other.place.name == name for other in self._own):
+            return None
+        torch, folders = self._target.torch, self._target.runtime_folders
+        for folder in folders:
+            is_torchs = torch and folder == torch.folder / "lib"
+            # torch's wheels keep their copies under names with no version.
+            names = [name, linker_name(name)] if is_torchs else [name]
+            if not (file_name := next((other for other in names if (folder / other).exists()), "")):
+                continue
+            if is_torchs and not self._links_torch:
+                self.requirements.append("torch")
+            if folder == self._target.prefix / "lib":
+                self.environment_libraries.add(name)
+            if folder.is_relative_to(self._target.prefix):
+                return file_name, [folder.resolve()]
+            return file_name, [other for other in folders if other.resolve() == folder.resolve()]
+        return None
 
     def _lasting_folders(self, name: str, needed: str, linked: Linked) -> list[Path] | None:
         """Return the folders to search for a library, which may be none, or None if it must be copied."""

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from gpuforge.toolchain.choice import ToolkitChoice
+
 Origin = Literal["prebuilt", "kept", "built", "installed"]
 
 
@@ -46,4 +48,5 @@ class Installation:
     deferred: tuple[str, ...] = ()  # in a dry run, what can be chosen only once torch is installed
     imported: tuple[str, ...] = ()  # the modules that were imported afterwards
     saved: tuple[Path, ...] = ()  # the wheels in the folder of -o
+    toolkit: ToolkitChoice | None = None  # the ROCm that compiles the sources, if any does
     warnings: tuple[str, ...] = ()

@@ -22,14 +22,14 @@ from gpuforge.gpu import registry
 from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.vendor import Vendor
 from gpuforge.init.render import helper_scripts, render, render_part
-from gpuforge.toolchain.needs import GCC, Needs
+from gpuforge.toolchain.needs import GCC, Needs, linker_name
 from gpuforge.toolchain.target import CPU
 from gpuforge.util.folders import remove_folder
 from gpuforge.util.platforms import processor
 from gpuforge.util.process import capture
+from gpuforge.util.text import without_secrets
 from gpuforge.util.versions import Version, show
 
-_CHANNELS = ["conda-forge"]
 _BUILD_TOOLS = ("ccache", "cmake", "make", "ninja", "pkg-config")
 
 
@@ -39,7 +39,8 @@ def assemble(needs: Needs, prefix: Path) -> str:
     with fall_back_to_cache():
         release, programs, libraries, shimmed = _solve(needs)
         gcc = next(record.version for record in programs if record.name.normalized.startswith("gxx_impl"))
-        compilers = f"{vendor.toolkit.name} {show(release)}, gcc {gcc}" if vendor else f"gcc {gcc}"
+        version = needs.sdk.version if needs.sdk else show(release)
+        compilers = f"{vendor.toolkit.name} {version}, gcc {gcc}" if vendor else f"gcc {gcc}"
         logging.getLogger(__name__).info("setting up %s in %s", compilers, prefix)
         remove_folder(prefix)
         for folder in ("host/include", "host/lib", "build/nvcc-architectures", "scripts", "first", "last"):
@@ -49,13 +50,15 @@ def assemble(needs: Needs, prefix: Path) -> str:
         # The environment's own copy of a large library serves as well.
         if wanted := [record for record in libraries if not _is_spare(record, installed)]:
             solver.link(wanted, prefix / "host")
-        for package in shims.shim_packages(shimmed, needs.platform, _CHANNELS):
+        for package in shims.shim_packages(shimmed, needs.platform, needs.channels):
             with tarfile.open(package) as archive:
                 archive.extractall(prefix / "host", filter="data")
         _add_python_headers(needs.python_headers, prefix / "host/include")
     _write_scripts(vendor, prefix / "scripts")
     _keep_cache_out_of_binaries(needs, prefix)
-    exported_settings(needs, (), prefix)  # which wraps the compilers, and gathers the toolkit
+    settings = exported_settings(needs, (), prefix)  # which wraps the compilers, and gathers the toolkit
+    if vendor and needs.sdk:
+        _add_linker_names(Path(settings[vendor.patterns.conda_folder.lstrip("$")], "lib"))
     _link_installed(needs.toolkit_folders, next(prefix.glob("build/targets/*"), prefix / "host"))
     _link_programs(needs, prefix)
     return compilers
@@ -81,6 +84,8 @@ def exported_settings(needs: Needs, architectures: Sequence[Arch], prefix: Path)
         known = (arch for name in reversed(vendor.known_archs()) for arch in vendor.parse(name))
         archs = architectures or [next(arch for arch in known if needs.releases[0] in arch.span)]
         settings[vendor.toolkit.archs_key.upper()] = vendor.for_cmake(archs)
+    if needs.sdk:
+        settings[f"{needs.backend.upper()}_SDK"] = str(needs.sdk.folder)
     script = 'set -e; source "$RECIPE_DIR/toolchain.sh"; env -0'
     result = capture(["/bin/bash", "-c", script], given | settings, "/")
     if result.returncode:
@@ -89,7 +94,7 @@ def exported_settings(needs: Needs, architectures: Sequence[Arch], prefix: Path)
             f"Remove {prefix}, and run the command again.",
         )
     exported = dict(entry.split("=", 1) for entry in result.stdout.split("\0") if entry)
-    for name in (*given, "PWD", "OLDPWD", "SHLVL", "_"):
+    for name in (*given, "CMAKE_ARGS", "PWD", "OLDPWD", "SHLVL", "_"):
         exported.pop(name, None)
     ccache: dict[str, str] = json.loads((prefix / "scripts/ccache.json").read_bytes())
     return exported | ccache
@@ -105,11 +110,11 @@ def _triple(needs: Needs) -> str:
 
 def _solve(needs: Needs) -> tuple[Version, list[RepoDataRecord], list[RepoDataRecord], dict[str, str]]:
     """Return the best release that the channel has, its programs and libraries, and the shims to add."""
-    vendor, index = _vendor(needs), solver.Index(_CHANNELS, to_install=True)
+    vendor, index = _vendor(needs), solver.Index(needs.channels, to_install=True)
     # The driver is not this machine's concern: it may be a login node.
     machine = solver.ANY_MACHINE | {"__glibc": solver.this_machine()["__glibc"]}
     common = [f"gxx_{needs.platform} {GCC}.*", f"sysroot_{needs.platform} <={show(needs.sysroot)}"]
-    packages = vendor.toolkit.packages if vendor else None
+    packages = vendor.toolkit.packages if vendor and not needs.sdk else None
     errors = []
     for release in needs.releases or [(0, 0)]:
         programs, libraries = packages(release, needs.platform) if packages else ((), ())
@@ -126,8 +131,9 @@ def _solve(needs: Needs) -> tuple[Version, list[RepoDataRecord], list[RepoDataRe
             return release, build, host, {spec.split()[0]: name for spec, name in lacking.items()}
     wanted = f"{vendor.toolkit.name} {show(needs.releases[0])}" if vendor else "gcc"
     added = f" with {', '.join(needs.libraries)}" if needs.libraries else ""
+    channels = " and ".join(map(without_secrets, needs.channels))
     raise solver.Unsolvable(
-        f"conda-forge has no toolchain for {wanted}{added}: {errors[0]}",
+        f"{channels} has no toolchain for {wanted}{added}: {errors[0]}",
         "Check the names of any packages that you added. An old toolkit needs a newer torch instead.",
     )
 
@@ -150,7 +156,7 @@ def _add_python_headers(source: str, include: Path) -> None:
 def _write_scripts(vendor: Vendor[Any] | None, folder: Path) -> None:
     """Write toolchain.sh and its helpers, as they would lie in a recipe's folder."""
     chosen = [vendor] if vendor else []
-    script = render("toolchain.sh", vendors=registry.vendors(), chosen=chosen, fortran=False)
+    script = render("toolchain.sh", vendors=registry.vendors(), chosen=chosen, fortran=False, has_sdk=True)
     if vendor:
         script += render_part(vendor, "pip", torch="pytorch")
     (folder / "toolchain.sh").write_text(script)
@@ -182,11 +188,18 @@ def _link_installed(folders: Sequence[Path], toolkit: Path) -> None:
         for path in sorted(folder.glob("lib/lib*")):
             links[toolkit / "lib" / path.name] = path
             # Wheels cannot hold links, so they lack the name that the linker looks for.
-            links.setdefault(toolkit / "lib" / re.sub(r"(?<=\.so)[.\d]+$", "", path.name), path)
+            links.setdefault(toolkit / "lib" / linker_name(path.name), path)
         for link, path in links.items():
             if not link.exists():
                 link.unlink(missing_ok=True)  # a link to a library that was not fetched
                 link.symlink_to(path)
+
+
+def _add_linker_names(folder: Path) -> None:
+    """Give each library the name that the linker looks for, which a wheel of the toolkit lacks."""
+    for library in sorted(folder.glob("lib*.so.*")):
+        if not os.path.lexists(link := folder / linker_name(library.name)):
+            link.symlink_to(library.name)
 
 
 def _link_programs(needs: Needs, prefix: Path) -> None:

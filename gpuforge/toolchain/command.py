@@ -20,16 +20,18 @@ def run_command(
     gpu: str | None,
     driver: str | None,
     libraries: Sequence[str],
+    channels: Sequence[str],
     replace_process: bool,
 ) -> int:
     """Run a command with the environment's toolchain, and return its exit status."""
     if not command:
         raise BadInput("there is no command to run", "Give one, as in `gpuforge run -- python train.py`.")
     with project_hardware(nearest_settings(Path())):
-        toolchain = toolchain_for(read_target(environment, gpu, driver), libraries)
+        toolchain = toolchain_for(read_target(environment, gpu, driver, channels), libraries)
     variables = toolchain.variables(os.environ, for_build=False)
     target = toolchain.target
-    has_runtime = toolchain.needs.toolkit_folders or (target.torch and target.torch.toolkit_release)
+    has_torchs = target.torch and target.torch.toolkit_release
+    has_runtime = toolchain.needs.toolkit_folders or target.runtime_folders or has_torchs
     if libraries or (target.vendor and not has_runtime):
         # Only the toolchain has these. It comes last, so that it hides nothing on the user's own path.
         folders = [variables.get("LD_LIBRARY_PATH"), *map(str, toolchain.library_folders)]

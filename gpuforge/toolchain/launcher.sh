@@ -3,6 +3,8 @@
 # into $PREFIX.
 here=${0%/*}
 BUILD_PREFIX=${here%/*}/build PREFIX=${here%/*}/host SRC_DIR=$PWD ONLY_THESE_GPUS=yes
+HOST=$HOSTTYPE-conda-linux-gnu
+CONDA_BUILD_SYSROOT=$BUILD_PREFIX/$HOST/sysroot
 EXTRA_FLAGS=${GPUFORGE_FLAGS:-} # those that `install` has found a build to need
 unset SP_DIR Torch_DIR NVCC_TAKES_A_SEED
 

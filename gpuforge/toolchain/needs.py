@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuforge.gpu.frameworks import is_vendor_package
+from gpuforge.gpu.sdk import SdkLayout
 from gpuforge.gpu.vendor import Vendor
 from gpuforge.toolchain.target import Target
 from gpuforge.util.versions import Version, parse_version
@@ -32,12 +33,15 @@ class Needs:
     # The folders where the environment has the vendor's include/ and lib/, and the packages that fill them.
     toolkit_folders: tuple[Path, ...]
     toolkit_packages: tuple[str, ...]
+    channels: tuple[str, ...]
+    sdk: SdkLayout | None  # the installed toolkit that takes the place of the channels' packages
+    sdk_fingerprint: str
 
 
 def needs_of(target: Target, libraries: Sequence[str]) -> Needs:
     """Return the needs of a target whose toolchain is to have these conda packages too."""
     vendor, folders, specs = target.vendor, [], list(libraries)
-    if vendor:
+    if vendor and not target.sdk:
         folders = _toolkit_folders(target, vendor)
         if target.torch and target.torch.backend == vendor.backend:
             for package, header in vendor.toolkit.torch_headers.items():
@@ -46,17 +50,20 @@ def needs_of(target: Target, libraries: Sequence[str]) -> Needs:
     return Needs(
         platform=target.machine.platform,
         backend=target.backend,
-        releases=_releases(target),
+        releases=usable_releases(target),
         sysroot=min(target.glibc, _NEWEST_SYSROOT),
         libraries=tuple(sorted(set(specs))),
         links_libstdcxx_statically=_libstdcxx_number(target) < _LIBSTDCXX_OF_GCC,
         python_headers=_python_headers(target),
         toolkit_folders=tuple(folders),
         toolkit_packages=_toolkit_packages(target, vendor) if vendor and folders else (),
+        channels=target.channels,
+        sdk=target.sdk.layout if target.sdk else None,
+        sdk_fingerprint=target.sdk_fingerprint,
     )
 
 
-def _releases(target: Target) -> tuple[Version, ...]:
+def usable_releases(target: Target) -> tuple[Version, ...]:
     """Return the target's release, and then the others of its major version whose code would run.
 
     Older ones come first, as they call nothing that the environment's runtime lacks. A newer one's PTX could
@@ -76,6 +83,11 @@ def _releases(target: Target) -> tuple[Version, ...]:
     older = sorted((release for release in others if release < wanted), reverse=True)
     newer = sorted(release for release in others if release > wanted)
     return (wanted, *older, *(newer if all(arch.is_machine_code for arch in archs) else ()))
+
+
+def linker_name(library: str) -> str:
+    """Return the name that the linker looks for, such as libcudart.so for libcudart.so.12."""
+    return re.sub(r"(?<=\.so)[.\d]+$", "", library)
 
 
 def _toolkit_folders(target: Target, vendor: Vendor[Any]) -> list[Path]:

@@ -9,19 +9,24 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from packaging.tags import Tag
 
+from gpuforge.conda.channel_names import channel_names, with_conda_forge
 from gpuforge.errors import BadInput
 from gpuforge.gpu import registry
 from gpuforge.gpu.arch import Arch
+from gpuforge.gpu.sdk import InstalledSdk
 from gpuforge.gpu.vendor import Vendor
 from gpuforge.machines import Machine, describe, parse_driver
 from gpuforge.machines.detect import detect
+from gpuforge.toolchain.sdks import channels_have, why_unfit
 from gpuforge.util.process import capture
 from gpuforge.util.versions import Version, parse_version, show
+from gpuforge.variants.sdk import Sdk
 
 CPU = "cpu"
 _NAME_THE_GPUS = "Name the GPUs that it will run on with --gpu, such as --gpu a100,h100."
@@ -58,6 +63,8 @@ class Target:
     architectures: tuple[Arch, ...]
     # Why no GPU code can be built, as a cause and a next step. It matters only to a build that has some.
     obstacle: tuple[str, str] | None = None
+    channels: tuple[str, ...] = ("conda-forge",)  # of the compilers and libraries
+    sdks: tuple[InstalledSdk, ...] = ()  # the vendor's toolkits that are installed, the preferred first
 
     @property
     def glibc(self) -> Version:
@@ -74,13 +81,58 @@ class Target:
 
         return supported_tags(self.python_version, self.machine.platform, self.glibc, self.python_abi)
 
+    @cached_property
+    def sdk(self) -> InstalledSdk | None:
+        """The installed toolkit to build with, if one fits and the channels lack the release."""
+        vendor, release = self.vendor, self.toolkit_release
+        if not (vendor and release):
+            return None
+        fitting = [sdk for sdk in self.sdks if not why_unfit(sdk, release, self.architectures)]
+        return fitting[0] if fitting and not channels_have(vendor, release, self.channels) else None
+
+    @cached_property
+    def sdk_fingerprint(self) -> str:
+        """A digest of the files of `sdk`, or nothing."""
+        layout = self.sdk.layout if self.sdk else None
+        return Sdk("", layout.folder, (), layout.version_file).fingerprint if layout else ""
+
+    @cached_property
+    def runtime_folders(self) -> tuple[Path, ...]:
+        """The folders with the vendor's libraries, where it has no wheels that a package could require.
+
+        A process must load only one runtime, so torch's own comes first, and the machine's last.
+        """
+        vendor, release = self.vendor, self.toolkit_release
+        if not (vendor and release and vendor.toolkit.system_folder):
+            return ()
+        folders = [self.torch.folder / "lib"] if self.torch else []
+        folders.append(self.prefix / "lib")
+        folders = [folder for folder in folders if _has_runtime(folder, vendor)]
+        usable = [
+            sdk
+            for sdk in self.sdks
+            if sdk.layout.release[0] == release[0]
+            and sdk.layout.release >= release
+            and _has_runtime(sdk.library_folders[0], vendor)
+        ]
+        # The environment's wheels are what its torch loads, whichever toolkit compiles.
+        own = [sdk for sdk in usable if sdk.is_in_environment]
+        exact = [sdk for sdk in usable if sdk.layout.release == release]
+        best = next(filter(None, (*own, self.sdk, *exact, *usable)), None)
+        return (*folders, *(best.library_folders if best else ()))
+
     def check_builds_gpu_code(self) -> None:
         """Raise BadInput if the GPUs are not known, or if the toolkit cannot compile for them."""
         if self.obstacle:
             raise BadInput(*self.obstacle)
 
 
-def read_target(prefix: Path | None = None, gpus: str | None = None, driver: str | None = None) -> Target:
+def read_target(
+    prefix: Path | None = None,
+    gpus: str | None = None,
+    driver: str | None = None,
+    channels: Sequence[str] = (),
+) -> Target:
     """Return the target for an environment, by default the active one, and for these or the detected GPUs."""
     python = _find_python(prefix)
     facts = _ask(python)
@@ -92,8 +144,9 @@ def read_target(prefix: Path | None = None, gpus: str | None = None, driver: str
     if machine.driven_gpus and not machine.driver and not driver:
         machine = replace(machine, driver=_assumed_driver(machine.driven_gpus, release))
     wanted = [arch for arch in listed or machine.gpus if vendor and arch.backend == vendor.backend]
+    sdks = vendor.find_sdks(import_path) if vendor else []
     if vendor and not release:
-        release = _newest_release(vendor, wanted, machine.driver)
+        release = _release_of_sdks(sdks, wanted) or _newest_release(vendor, wanted, machine.driver)
     architectures: tuple[Arch, ...] = ()
     obstacle = None
     try:
@@ -115,6 +168,8 @@ def read_target(prefix: Path | None = None, gpus: str | None = None, driver: str
         toolkit_release=release,
         architectures=architectures,
         obstacle=obstacle,
+        channels=channel_names(with_conda_forge(channels)),
+        sdks=tuple(sdks),
     )
 
 
@@ -214,6 +269,19 @@ def _installed_release(
         records += [record for folder in import_path for record in folder.glob(pattern)]
     numbers = (re.search(r"-(\d+)\.(\d+)", record.name) for record in records)
     return max(((int(number[1]), int(number[2])) for number in numbers if number), default=None)
+
+
+def _release_of_sdks(sdks: Sequence[InstalledSdk], archs: Sequence[Arch]) -> Version | None:
+    """Return the release of the environment's toolkit, or else of the machine's best one for the GPUs."""
+    fitting = [sdk for sdk in sdks if all(sdk.layout.release in arch.span for arch in archs)]
+    own = [sdk for sdk in sdks if sdk.is_in_environment]
+    # An update often leaves a few files of the former release behind.
+    complete = [sdk for sdk in fitting if sdk.is_named or not sdk.layout.lacks]
+    return next((sdk.layout.release for sdk in (*own, *complete, *fitting)), None)
+
+
+def _has_runtime(folder: Path, vendor: Vendor[Any]) -> bool:
+    return any(folder.glob(f"{vendor.toolkit.runtime_library}.so*"))
 
 
 def _assumed_driver(gpus: Sequence[Arch], installed: Version | None) -> Version:

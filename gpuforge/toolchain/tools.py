@@ -1,6 +1,7 @@
 """Finds the toolchain for a target in the cache, and makes it there the first time."""
 
 import json
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -81,7 +82,10 @@ def toolchain_for(target: Target, libraries: Sequence[str] = ()) -> Toolchain:
         return Toolchain(target, prefix, needs, marker.read_text(), json.loads(record.read_bytes()))
 
     from gpuforge.toolchain import assembly  # slow to load
+    from gpuforge.toolchain.choice import choose_toolkit
 
+    if not marker.exists() and (choice := choose_toolkit(target)):
+        logging.getLogger(__name__).info("using %s", choice)
     with lock(lock_beside(prefix), "waiting for another command that is fetching the same compilers"):
         if not marker.exists():
             write_file(marker, assembly.assemble(needs, prefix).encode())

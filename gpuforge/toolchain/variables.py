@@ -16,7 +16,7 @@ from gpuforge.util.resources import default_jobs
 _OTHER_COMPILERS = (
     r"CC|CXX|CPP|AR|AS|LD|NM|RANLIB|STRIP|LD(CXX)?SHARED|CPATH|(C|CPLUS)_INCLUDE_PATH|LIBRARY_PATH|LD_RUN_PATH"
     r"|GCC_EXEC_PREFIX|COMPILER_PATH|CUDAHOSTCXX|NVCC_CCBIN|PYTORCH_NVCC|CUDAToolkit_ROOT|GPUFORGE_OBSTACLE"
-    r"|IN_COMPILER_WRAPPER"
+    r"|IN_COMPILER_WRAPPER|ROCM_SDK|SDK_RUN_PATH"
 )
 # These are the user's own, unless the activation of conda's compilers has set them.
 _FLAGS = r"(DEBUG_)?(C|CXX|CPP|LD)FLAGS|(CMAKE|MESON)_ARGS|CMAKE_PREFIX_PATH|CONDA_BUILD_SYSROOT"
@@ -41,7 +41,7 @@ def command_variables(
         "PATH": _path(target, prefix, settings, users.get("PATH", os.defpath)),
         "MAX_JOBS": jobs,
         "CMAKE_BUILD_PARALLEL_LEVEL": users.get("CMAKE_BUILD_PARALLEL_LEVEL") or jobs,
-        "CMAKE_PREFIX_PATH": _joined(host, users.get("CMAKE_PREFIX_PATH")),
+        "CMAKE_PREFIX_PATH": _joined(settings.get("CMAKE_PREFIX_PATH", host), users.get("CMAKE_PREFIX_PATH")),
         "PKG_CONFIG_PATH": _joined(host / "lib/pkgconfig", users.get("PKG_CONFIG_PATH")),
         "CCACHE_DIR": str(compiler_cache()),
         # Python's own link commands name the folders and the linker of the machine that built it.
@@ -56,10 +56,23 @@ def command_variables(
     elif (target.prefix / "conda-meta").is_dir():
         variables.pop("VIRTUAL_ENV", None)
         variables["CONDA_PREFIX"] = str(target.prefix)
-    if not for_build and needs.toolkit_folders:
-        # What the user links finds the environment's libraries later, also where torch has not loaded them.
-        variables["LD_RUN_PATH"] = _joined(*(folder / "lib" for folder in needs.toolkit_folders))
+    if not for_build and (run_path := _run_path(target, needs, host)):
+        # What the user links finds the installed libraries later, also where torch has not loaded them.
+        variables["LD_RUN_PATH"] = run_path
+        if needs.sdk:  # whose compiler may add a run path, after which the linker ignores that variable
+            variables["SDK_RUN_PATH"] = run_path
     return variables
+
+
+def _run_path(target: Target, needs: Needs, host: Path) -> str:
+    """Return the folders in which a program is to find the toolkit's libraries."""
+    folders = [*(folder / "lib" for folder in needs.toolkit_folders), *target.runtime_folders]
+    if target.vendor and target.runtime_folders:
+        # torch's copies have no version in their names, so they serve only a process that has loaded torch.
+        versioned = f"{target.vendor.toolkit.runtime_library}.so.*"
+        if not any(any(folder.glob(versioned)) for folder in folders):
+            folders.append(host / "lib")
+    return _joined(*folders)
 
 
 def _without_other_toolchains(base: Mapping[str, str], for_build: bool) -> dict[str, str]:
@@ -92,7 +105,8 @@ def _path(target: Target, prefix: Path, settings: Mapping[str, str], users: str)
     first: list[Path | str] = []
     if target.vendor:
         # Projects take the folder above the compiler's for the toolkit.
-        if toolkit := settings.get(target.vendor.patterns.conda_folder.lstrip("$")):
+        toolkit = settings.get(target.vendor.patterns.conda_folder.lstrip("$"))
+        if toolkit and Path(toolkit) != prefix / "host":  # which may have a Python of its own
             first.append(f"{toolkit}/bin")
     elif target.obstacle or shutil.which(driver_vendor().patterns.compiler, path=users):
         first.append(prefix / "refusing")

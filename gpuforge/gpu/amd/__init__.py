@@ -33,6 +33,7 @@ class Amd(Vendor[archs.GfxArch]):
     detect = staticmethod(detection.detect)
 
     read_sdk = staticmethod(sdk.read_sdk)
+    find_sdks = staticmethod(sdk.find_sdks)
     patterns = toolkit.PATTERNS
     toolkit = toolkit.TOOLKIT
 

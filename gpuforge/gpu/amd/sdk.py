@@ -1,10 +1,16 @@
 """ROCm as AMD's installer and AMD's wheels lay it out."""
 
+import os
 import re
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from gpuforge.gpu.sdk import SdkLayout
+from gpuforge.gpu.sdk import InstalledSdk, SdkLayout
+from gpuforge.util.cache import cache_folder
 
+_USUAL_FOLDER = Path("/opt/rocm")
 _ROCM_VERSION, _HIP_VERSION = ".info/version", "share/hip/version"
 _COMPILERS = ("lib/llvm/bin", "llvm/bin")
 _DEVICE_LIBRARIES = ("amdgcn/bitcode", "lib/llvm/amdgcn/bitcode", "lib/llvm/lib/clang/*/lib/amdgcn/bitcode")
@@ -36,6 +42,65 @@ def read_sdk(folder: Path) -> SdkLayout | None:
         device_libraries=device_libraries,
         lacks=tuple(part for part, is_there in has_part.items() if not is_there),
     )
+
+
+def find_sdks(import_path: Sequence[Path]) -> list[InstalledSdk]:
+    """Return the ROCm of AMD's wheels in an environment, and then those of this machine."""
+    return [*_in_wheels(import_path), *_on_machine()]
+
+
+def _in_wheels(import_path: Sequence[Path]) -> Iterator[InstalledSdk]:
+    """Yield the ROCm of rocm-sdk-devel, or else of rocm-sdk-core, which has a compiler but few headers."""
+    core = next((folder for site in import_path for folder in _wheel_folders(site, "core")), None)
+    if not core or not (layout := read_sdk(core)):
+        return
+    site = core.parent
+    versions = (record.stem.partition("-")[2] for record in site.glob("rocm_sdk_core-*.dist-info"))
+    requirement = f"rocm[libraries,devel]=={next(versions, layout.version)}"
+    how_to_complete = f"Install '{requirement}' from the index that has your ROCm, and run `rocm-sdk init`."
+    # This wheel holds an archive, which AMD's tool unpacks into the environment and then deletes.
+    if any(site.glob("rocm_sdk_devel/_devel.tar*")):
+        layout = replace(layout, lacks=("unpacked rocm-sdk-devel",))
+        how_to_complete = "Run `rocm-sdk init` in the environment."
+    else:
+        layout = next(filter(None, map(read_sdk, _wheel_folders(site, "devel"))), layout)
+    libraries = tuple(folder / "lib" for folder in (core, *_wheel_folders(site, "libraries")))
+    yield InstalledSdk(layout, True, "pip has installed it", libraries, how_to_complete)
+
+
+def _wheel_folders(site: Path, part: str) -> list[Path]:
+    return sorted(folder.parent for folder in site.glob(f"_rocm_sdk_{part}*/lib"))
+
+
+def _on_machine() -> Iterator[InstalledSdk]:
+    """Yield each ROCm that ROCM_PATH, the hipcc on PATH or AMD's usual folders lead to."""
+    named, hipcc = os.environ.get("ROCM_PATH"), shutil.which("hipcc")
+    places = [(Path(named).expanduser(), "ROCM_PATH names it")] if named else []
+    if hipcc:
+        places.append((Path(hipcc).resolve().parent.parent, "its hipcc is on PATH"))
+    versioned = _USUAL_FOLDER.parent.glob(f"{_USUAL_FOLDER.name}-*")
+    newest_first = sorted(versioned, key=lambda path: [*map(int, re.findall(r"\d+", path.name))])[::-1]
+    places += [(folder, "AMD's installer has put it there") for folder in (_USUAL_FOLDER, *newest_first)]
+    seen = set()
+    for number, (place, found_by) in enumerate(places):
+        folder = Path(os.path.realpath(place))
+        if folder in seen or _has_another_layout(folder) or not (layout := read_sdk(folder)):
+            continue
+        seen.add(folder)
+        libraries = [folder / "lib"]
+        # An update of ROCm removes the folder, and moves this link to the next one.
+        if folder != _USUAL_FOLDER and folder == _USUAL_FOLDER.resolve():
+            libraries.append(_USUAL_FOLDER / "lib")
+        how_to_complete = f"Have AMD's package rocm-hip-sdk {layout.version} installed there."
+        is_named = bool(named) and number == 0
+        yield InstalledSdk(layout, False, found_by, tuple(libraries), how_to_complete, is_named)
+
+
+def _has_another_layout(folder: Path) -> bool:
+    """Return whether a folder is a distribution's, conda's, or the toolchain of `gpuforge run` itself."""
+    is_toolchain = folder.is_relative_to(cache_folder() / "tools")
+    is_condas = os.path.isdir(folder / "conda-meta")  # noqa: PTH112 (it may be unreadable)
+    return is_toolchain or is_condas or folder == Path("/usr")
 
 
 def _folder_with(name: str, top: Path, patterns: tuple[str, ...]) -> Path:

@@ -162,7 +162,10 @@ def _toolkit_links(toolchain: Toolchain | None, variables: Mapping[str, str]) ->
     """Return the links that lead a hard-coded path, such as /usr/local/cuda, to the toolchain."""
     vendor = toolchain.target.vendor if toolchain else None
     expected = vendor.toolkit.expected_at if vendor else {}
-    return [(path, variables[name]) for path, name in expected.items() if variables.get(name)]
+    sdk = toolchain.needs.sdk if toolchain else None
+    links = [(path, variables[name]) for path, name in expected.items() if variables.get(name)]
+    # An installed toolkit is shown where it lies, which may be at that path or below it.
+    return [(path, place) for path, place in links if not (sdk and sdk.folder.is_relative_to(path))]
 
 
 def _prepend(variables: dict[str, str], name: str, folder: Path) -> None:
@@ -175,6 +178,7 @@ def _readable(workspace: Workspace, toolchain: Toolchain | None, variables: Mapp
     paths = _environment(workspace.target)
     if toolchain:
         paths += [toolchain.prefix, workspace.target.python_headers]
+        paths += [toolchain.needs.sdk.folder] if toolchain.needs.sdk else []
     # Such as CUTLASS_DIR, if the project reads it and the toolchain has left it as the user set it.
     for name in sorted({*_NAMES_A_FOLDER.findall(setup_text(source.folder)), *_CERTIFICATES}):
         if os.environ.get(name, "").startswith("/") and os.environ[name] == variables.get(name):

@@ -23,7 +23,7 @@ from gpuforge.install.source.needs import Compilers, Needs
 from gpuforge.install.source.overlay import missing_torch
 from gpuforge.install.source.workspace import Workspace
 from gpuforge.recipes.known_packages import known_provider
-from gpuforge.toolchain.target import CPU, NO_GPU_WANTED
+from gpuforge.toolchain.target import CPU, NO_GPU_WANTED, Target
 from gpuforge.util.platforms import native_platform
 from gpuforge.util.versions import dotted
 
@@ -133,16 +133,18 @@ def _python_package(workspace: Workspace, cause: Cause) -> str:
 
 
 def _provider(workspace: Workspace, cause: Cause) -> Provider | None:
-    """Return conda-forge's package with a missing file, if it suits the target's toolkit."""
+    """Return the channels' package with a missing file, if it suits the target's toolkit."""
     target = workspace.target
-    if _is_part_of_torch(cause):
+    if _is_part_of_torch(cause) or _is_part_of_sdk(cause, target):
         return None
     pins = []
     if target.vendor and target.toolkit_release:
         pins = [f"{target.vendor.toolkit.release_package} {dotted(target.toolkit_release)}.*"]
     for kind in cause.kind.split("-or-"):
         with suppress(GpuforgeError):  # with no channel in reach, the build's own error says more
-            provider = find_provider(kind, cause.name, ["conda-forge"], native_platform(), pins)
+            provider = find_provider(kind, cause.name, target.channels, native_platform(), pins)
+            if provider and provider.backend and target.sdk:
+                continue  # it would bring another release of the toolkit
             if provider and (not provider.backend or target.backend in (provider.backend, CPU)):
                 return provider
     return None
@@ -150,6 +152,12 @@ def _provider(workspace: Workspace, cause: Cause) -> Provider | None:
 
 def _is_part_of_torch(cause: Cause) -> bool:
     return bool(re.match(r"(?i)(lib)?(torch|c10|aten|thc?)(\b|_)", cause.name))
+
+
+def _is_part_of_sdk(cause: Cause, target: Target) -> bool:
+    """Return whether a missing file belongs to the installed toolkit, to which no channel can add."""
+    known = (known_provider(kind, cause.name, target.backend) for kind in cause.kind.split("-or-"))
+    return bool(target.sdk) and any(package and package.backend == target.backend for package in known)
 
 
 def build_error(workspace: Workspace, needs: Needs) -> GpuforgeError:
@@ -181,6 +189,8 @@ def build_error(workspace: Workspace, needs: Needs) -> GpuforgeError:
         headline = _missing(missing)
         if missing.kind in ("module", "pypi"):
             step = "Install the package that has it into the environment, and run this again."
+        elif (sdk := workspace.target.sdk) and _is_part_of_sdk(missing, workspace.target):
+            headline, step = f"{headline} from {sdk.layout.folder}", sdk.how_to_complete
         elif not _is_part_of_torch(missing):
             step = "No package was found for it. Look in the project's instructions for where it comes from."
     lines = "\n".join(line[:200] for line in error.splitlines()[:16])

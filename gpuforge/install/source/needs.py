@@ -72,7 +72,7 @@ def first_needs(source: Source, target: Target) -> Needs:
 
 def _toolkit_libraries(headers: set[str], target: Target) -> tuple[str, ...]:
     """Return the toolkit's packages with those headers that neither the compiler nor the environment has."""
-    if not target.vendor:
+    if not target.vendor or target.sdk:
         return ()
     folders = needs_of(target, ()).toolkit_folders
     lacking = [

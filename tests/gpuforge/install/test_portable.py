@@ -8,15 +8,18 @@ import pytest
 
 from gpuforge.facts.built_for import read_built_for
 from gpuforge.facts.folders import read_path
+from gpuforge.gpu.registry import vendor_of
+from gpuforge.gpu.sdk import InstalledSdk
 from gpuforge.install.inputs import toolkit_ceilings
 from gpuforge.install.portable import make_portable
 from gpuforge.install.source import building
 from gpuforge.install.source.needs import Needs
 from gpuforge.install.transaction import record_origin
 from gpuforge.pypi.uv import run_uv
-from gpuforge.toolchain import Torch
+from gpuforge.toolchain import Torch, read_target
 from tests.gpuforge.environments import calling, defining, library
 from tests.gpuforge.install.built_wheels import new_target, site, source_of, wheel_of
+from tests.gpuforge.toolchain.toy_rocm import write_rocm
 from tests.support import run, write_files
 
 pytestmark = pytest.mark.slow
@@ -85,6 +88,26 @@ def test_a_conda_environment_gives_the_libraries_that_it_has_and_the_driver_is_l
     run_paths = {"ext.so": ["$ORIGIN/../..", "$ORIGIN/nvidia/curand/lib"]}
     assert _facts(wheel) == (["nvidia-curand-cu12>=10.3.1.50,<11"], run_paths)
     assert read_built_for(wheel).environment_libraries == ("libcudart.so.12",)
+
+
+def test_rocms_libraries_come_from_torch_where_it_has_them_and_else_from_the_machine(toolchain, tmp_path):
+    rocm, torch = tmp_path / "rocm", site(toolchain.target) / "torch"
+    write_rocm(rocm, "7.2.4")
+    runtime = library(rocm / "lib/libamdhip64.so.7", defining("runtime"))
+    collectives = library(rocm / "lib/librccl.so.1", defining("reduce"))
+    write_files(torch, {"version.py": "hip = '7.2.53211'", "__init__.py": "", "lib/libc10.so": ""})
+    shutil.move(shutil.copy(runtime, tmp_path), torch / "lib/libamdhip64.so")
+    sdk = InstalledSdk(vendor_of("rocm").read_sdk(rocm), False, "", (rocm / "lib",), "")
+    toolchain.target = replace(read_target(toolchain.target.prefix, "mi355x"), sdks=(sdk,))
+    vars(toolchain.target)["sdk"] = sdk  # so that no channel is asked
+    library(tmp_path / "tree/ext.so", calling("runtime", "reduce"), runtime, collectives)
+
+    wheel = _portable(tmp_path / "tree", toolchain)
+
+    assert _facts(wheel) == (["torch"], {"ext.so": ["$ORIGIN/torch/lib", f"{rocm}/lib"]})
+    assert not run_uv("pip", "install", "--no-deps", "--python", toolchain.target.python, wheel).returncode
+    runtime.unlink()
+    assert _call(site(toolchain.target) / "ext.so", toolchain.target) == "42"
 
 
 def test_an_extension_requires_its_torch_release_and_shares_torchs_openmp(toolchain, tmp_path):
