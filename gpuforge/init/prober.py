@@ -19,7 +19,14 @@ from gpuforge.init.draft import TORCHES, Draft
 from gpuforge.init.matrix import Variants, backend_of
 from gpuforge.init.overrides import overridden
 from gpuforge.init.pypi import build_specs
-from gpuforge.init.requirements import Providers, Requirement, given, located_by_variables
+from gpuforge.init.requirements import (
+    Providers,
+    Requirement,
+    given,
+    located_by_variables,
+    requirements_of,
+    sought_programs,
+)
 from gpuforge.init.sdk_variant import SDK
 from gpuforge.init.switches import Setting
 from gpuforge.plan.availability import why_unsolvable
@@ -255,6 +262,10 @@ class Prober:
         if any(cause.kind == "old-cmake" for cause in find_causes(observation.log)):
             policy = Setting("environment", "CMAKE_POLICY_VERSION_MINIMUM", "3.5")
             return [], [] if policy in learnt else [policy]
+        # Many builds only ask whether a library's program, such as mpicc, is there. This one may insist.
+        sought = [need for package in sought_programs(observation) for need in requirements_of(package)]
+        if not observation.compiles and (wanted := new(sought)):
+            return wanted, []
         # The variable that was read last is the likeliest to be what it lacked.
         for packages, setting in reversed(list(located_by_variables(observation))):
             is_usable = all(

@@ -82,7 +82,7 @@ class Providers:
         packages += [
             known_provider("module", module) for module in observation.failed_imports if observation.passed
         ]
-        packages += [known_provider("program", name) for name in sorted(observation.programs)]
+        packages += [package for package in sought_programs(observation) if package.tool]
         found = [requirement for package in packages for requirement in requirements_of(package)]
         for name in sorted(observation.missing_host_programs):
             found += [
@@ -127,6 +127,11 @@ class Providers:
             if not providers and not known_provider(kind, name):
                 unknown.append(name if kind == "header" else f"lib{name}")
         return found, unknown
+
+
+def sought_programs(observation: Observation) -> list[KnownPackage]:
+    """Return the known packages whose programs a dry build has looked for."""
+    return list(filter(None, (known_provider("program", name) for name in sorted(observation.programs))))
 
 
 def located_by_variables(observation: Observation) -> Iterator[tuple[list[Requirement], Setting]]:

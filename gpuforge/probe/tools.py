@@ -11,8 +11,7 @@ _UNSEEN = 1  # the access time that a link starts with
 
 
 def _programs() -> list[str]:
-    tools = (package for package in known_packages().values() if package.tool)
-    return [name for package in tools for name in package.provides.get("program", ())]
+    return [name for package in known_packages().values() for name in package.provides.get("program", ())]
 
 
 def watch_tools(records: Path) -> None:

@@ -34,7 +34,7 @@ def test_what_cmake_looks_for_comes_from_conda_forge(command, names):
 
 
 def test_a_tool_goes_where_the_build_has_looked_for_it():
-    seen = observation(programs={"cmake", "xxd"}, missing_host_programs={"hipify-perl"})
+    seen = observation(programs={"cmake", "mpicc", "xxd"}, missing_host_programs={"hipify-perl"})
     needs = Providers([], []).to_configure(seen, [])
     assert [(need.name, need.is_tool) for need in needs] == [("vim", True), ("hipify", False)]
 
