@@ -210,7 +210,8 @@ def _link_programs(needs: Needs, prefix: Path) -> None:
     programs = prefix / "build/bin"
     for path in programs.iterdir():
         is_wrapped = (programs / f"real-{path.name}").exists()
-        if is_wrapped or path.resolve().name.startswith(_triple(needs)):
+        target = Path(os.path.realpath(path))  # a package may have a loop of links, at which resolve() raises
+        if is_wrapped or target.name.startswith(_triple(needs)):
             (prefix / "first" / path.name).symlink_to(path)
         elif path.name in (*_BUILD_TOOLS, "ctest"):
             (prefix / "last" / path.name).symlink_to(path)
