@@ -119,6 +119,9 @@ def _survey(
     dropped: Sequence[Artifact],
 ) -> tuple[Survey, Installed]:
     artifacts = [*(artifact for artifact in installed if artifact not in dropped), *added]
+    # A described machine is taken to have the SDKs that the packages name.
+    of_sdks = {name for artifact in artifacts if artifact.sdk for name in artifact.sdk.libraries}
+    system = replace(system, given=of_sdks)
     if added or dropped:
         files: Installed = Changed(
             prefix, installed, added, dropped, system.is_this_machine, system.library_path

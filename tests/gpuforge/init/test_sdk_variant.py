@@ -2,13 +2,18 @@
 
 import re
 import subprocess
+import tarfile
 from dataclasses import replace
 
 import pytest
 
 from gpuforge import api
 from gpuforge.build.sandbox import write_sandbox
+from gpuforge.builders.shims import replaceable, shim_packages
+from gpuforge.conda import solver
 from gpuforge.errors import BadInput
+from gpuforge.facts.archives import read_archive
+from gpuforge.gpu.registry import vendor_of
 from gpuforge.init.matrix import choose_variants
 from gpuforge.init.options import InitOptions
 from gpuforge.init.record import laid_over
@@ -174,3 +179,45 @@ def test_every_way_to_the_compiler_gives_the_variants_targets_and_condas_sysroot
     for words in map(str.split, lines):
         assert [word for word in words if "offload-arch" in word] == ["--offload-arch=gfx950"]
         assert {"--sysroot=/sysroot", f"-Wl,-rpath,{rocm}/lib:/opt/rocm/lib"} <= set(words)
+
+
+def conda_rocm_as_sdk(folder):
+    """Install conda-forge's clang and ROCm 6 in a folder, with the links that AMD's layout has."""
+    programs, libraries = vendor_of("rocm").toolkit.packages((6, 3), "linux-64")
+    shimmed = replaceable(libraries)
+    specs = [spec for spec in (*programs, *libraries) if spec not in shimmed]
+    solver.link(solver.Index(["conda-forge"], to_install=True).solve(specs), folder)
+    releases = {spec.split()[0]: release for spec, release in shimmed.items()}
+    for package in shim_packages(releases, "linux-64", ["conda-forge"]):
+        with tarfile.open(package) as archive:
+            archive.extractall(folder, filter="data")
+    (folder / "lib/llvm").symlink_to("..")
+    (folder / "amdgcn").symlink_to("lib/amdgcn")
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.extended
+def test_a_real_compiler_gives_a_package_and_a_wheel_that_find_the_sdk_by_themselves(tmp_path):
+    rocm = conda_rocm_as_sdk(tmp_path / "rocm")
+    setup = """
+import subprocess
+from setuptools import setup
+subprocess.run("hipcc -shared -fPIC k.hip -o halve/libk.so".split(), check=True)
+setup(name="halve", version="1.0", packages=["halve"], package_data={"halve": ["*.so"]})
+"""
+    kernel = """
+#include <hip/hip_runtime.h>
+__global__ void halve(float* values) { values[threadIdx.x] /= 2; }
+void launch(float* values) { halve<<<1, 64>>>(values); }
+"""
+    module = "import ctypes\nctypes.CDLL(__path__[0] + '/libk.so')\n"
+    root = write_files(tmp_path / "x", {"setup.py": setup, "k.hip": kernel, "halve/__init__.py": module})
+    assert api.init(root, sdk=rocm, backends="rocm", gpus="mi300x").found.backends == ("rocm",)
+    assert api.build(root, wheels=True).ok
+    (package,), (wheel,) = root.glob("dist/linux-64/halve-1.0-*sdk_*"), root.glob("dist/wheels/*/**/*.whl")
+    for artifact in map(read_archive, (package, wheel)):
+        (binary,) = artifact.binaries
+        assert "libamdhip64.so.6" in artifact.sdk.libraries and binary.code
+        assert list(binary.runpath)[-2:] == [f"{rocm}/lib", "/opt/rocm/lib"]
+        assert not any(spec.startswith("hip") for spec in artifact.depends)
