@@ -217,6 +217,8 @@ def _choose(
     if options.backends is not None:
         return dict(attempts)
     gpus = {backend: attempt for backend, attempt in attempts.items() if attempt.reach >= Reach.HOST_CODE}
+    if options.sdk and attempts[options.sdk_backend].reach == Reach.FAILS:
+        gpus[options.sdk_backend] = attempts[options.sdk_backend]  # it was asked for, so its error is shown
     # A project with GPU code of its own is never packaged for the CPU alone, even if no switch was found.
     if not gpus and (central := [backend for backend in code.central if backend in attempts]):
         gpus = {central[0]: attempts[central[0]]}

@@ -91,7 +91,8 @@ PATTERNS = DetectionPatterns(
     programs=("clang", "clang++"),
     gpu_flags=re.compile(r"--offload-arch"),
     arch_names=re.compile(r"--offload-arch=(\S+)"),
-    macros=("-D__HIPCC__", "-D__HIP_PLATFORM_AMD__"),
+    # 5 is HIP. Under gcc, rocThrust would take CUDA's side and ask for CUB.
+    macros=("-D__HIPCC__", "-D__HIP_PLATFORM_AMD__", "-DTHRUST_DEVICE_SYSTEM=5"),
     cxx_compilers=("$BUILD_PREFIX/bin/clang++", "$ROCM_PATH/bin/hipcc"),
     run_time_compiler=("hipcc ${{ rocm_version }}.*",),
     switch_word="HIP|ROCM|GPU",
