@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpuforge.audit.report import Report
 from gpuforge.build.results import Result
-from gpuforge.fix import architectures, downloads, flags, missing_files, releases, submodules, unmet
+from gpuforge.fix import architectures, downloads, features, flags, missing_files, releases, submodules, unmet
 from gpuforge.fix.causes import Cause, find_causes
 from gpuforge.fix.failed_build import FailedBuild
 from gpuforge.fix.remedy import Remedy
@@ -19,6 +19,7 @@ REMEDY_FOR_CAUSE: dict[str, Callable[[FailedBuild, Cause], Remedy]] = {
     "unlisted": missing_files.for_unlisted_file,
     **dict.fromkeys(flags.KINDS, flags.for_flag),
     "architectures": architectures.for_refused_architectures,
+    "feature": features.for_absent_feature,
     "old-cmake": releases.for_old_cmake,
     "old-policy": releases.for_old_policy,
     "old-protobuf": releases.for_old_protobuf,
@@ -59,6 +60,8 @@ def _for_audit(failed: FailedBuild, report: Report) -> list[Remedy]:
 
 def _for_log(failed: FailedBuild, log: Path) -> list[Remedy]:
     causes = _without_cargos_libraries(failed.project.root, find_causes(log))
+    if any(cause.kind == "architectures" for cause in causes):  # the variant's other GPUs may need a feature
+        causes = [cause for cause in causes if cause.kind != "feature"]
     if any(cause.kind in ("header", "library") and not cause.in_test for cause in causes):
         causes += missing_files.others_missing(failed, causes)
     remedies = [
