@@ -5,7 +5,8 @@
 set -euo pipefail
 
 # An installer may keep the time at which a file was written, but not that of its last status change.
-mapfile -d '' waiting < <(find "$PREFIX" -type f -cnewer "$2" \( -name '*.so*' -o -perm -u+x \) -print0)
+# The host environment is made of hard links, whose status changes whenever another build links them too.
+mapfile -d '' waiting < <(find "$PREFIX" -type f -links 1 -cnewer "$2" \( -name '*.so*' -o -perm -u+x \) -print0)
 while ((${#waiting[@]})); do
   file=${waiting[0]}
   waiting=("${waiting[@]:1}")
