@@ -83,8 +83,9 @@ def shims_for(output: Output, channels: Sequence[str]) -> list[Path]:
     if lacking:
         described = ", ".join(dict.fromkeys(_SHIMS[name].description for name in lacking))
         logging.getLogger(__name__).info(
-            "%s has no %s, so %s is built with gpuforge's shim (%s), which is not published",
+            "%s %s no %s, so %s is built with gpuforge's shim (%s), which is not published",
             " and ".join(map(without_secrets, channels)),
+            "has" if len(channels) == 1 else "have",
             " or ".join(lacking),
             output.label,
             f"{described}, with those of {newer} over them" if newer else described,

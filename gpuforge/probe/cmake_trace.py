@@ -26,14 +26,17 @@ class Command:
 
 
 def read_trace(records: Path, sources: Path, root: Path) -> list[Command]:
-    """Return the commands in the files below `sources`. `root` is the project's folder among them."""
+    """Return the commands in the files below `sources`. `root` is the project's folder among them.
+
+    An install() counts wherever it stands, since a package's module may call it for the project.
+    """
     commands: dict[Command, None] = {}
     own_file = f'"file":{json.dumps(str(sources))[:-1]}/'
     for trace in sorted(records.glob("*.trace")):
         with trace.open(encoding="utf-8", errors="replace") as lines:
             for line in lines:
                 # Most lines are from CMake's own modules, and a killed CMake leaves the last one cut off.
-                if own_file not in line or not line.endswith("}\n"):
+                if not (own_file in line or '"cmd":"install"' in line) or not line.endswith("}\n"):
                     continue
                 entry = json.loads(line)
                 if "/CMakeFiles/" in entry["file"]:
