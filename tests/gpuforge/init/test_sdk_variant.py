@@ -178,7 +178,7 @@ def test_every_way_to_the_compiler_gives_the_variants_targets_and_condas_sysroot
     assert len(lines) == len(ways)
     for words in map(str.split, lines):
         assert [word for word in words if "offload-arch" in word] == ["--offload-arch=gfx950"]
-        assert {"--sysroot=/sysroot", f"-Wl,-rpath,{rocm}/lib:/opt/rocm/lib"} <= set(words)
+        assert {"--sysroot=/sysroot", f"-Wl,-rpath,/host/lib:{rocm}/lib:/opt/rocm/lib"} <= set(words)
 
 
 def conda_rocm_as_sdk(folder):
