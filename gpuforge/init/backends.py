@@ -14,7 +14,7 @@ PATTERNS = {vendor.backend: vendor.patterns for vendor in vendors()}
 BACKENDS = ("cpu", *PATTERNS)
 _ENDINGS = {patterns.source_ending: backend for backend, patterns in PATTERNS.items()}
 _INCLUDE = re.compile(rb"#\s*include\s*<([\w./]+\.h\w*)>")
-_FOR_DEVELOPERS = re.compile(r"(?i)(^|/)(tests?|examples?|samples?|docs?|bench\w*)/")
+_FOR_DEVELOPERS = re.compile(r"(?i)(^|/)((\w+[_-]|unit)?tests?|examples?|samples?|docs?|bench\w*)/")
 _KERNEL = re.compile(rb"\b__global__\b|<<<")
 
 
