@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpuforge.gpu.amd import hiprtc, kpack
 from gpuforge.gpu.amd.archs import BACKEND, SPIRV, GfxArch
+from gpuforge.gpu.amd.elf_flags import target_in_flags
 from gpuforge.gpu.code import CodeUnit, GpuCode
 from gpuforge.gpu.vendor import CodeReader, KernelFile
 from gpuforge.util.region import Region, Unreadable
@@ -166,11 +167,13 @@ def _read_relocatable(name: str, section: Region, code: GpuCode) -> None:
 
 
 def read_code_object(kernel: KernelFile, code: GpuCode) -> None:
-    """Add the target of a bare AMD kernel file, which its ELF notes name, as in amdhsa--gfx942."""
+    """Add the target of a bare AMD kernel file, from its notes, as in amdhsa--gfx942, or its flags."""
     if match := re.search(rb"amdhsa--(gfx[\w-]+(:\w+[+-])*)", kernel.notes):
         code.add_unit(_unit_from_names([match[0].decode()]))
+    elif arch := target_in_flags(kernel):
+        code.add_unit(CodeUnit(BACKEND, gfx=frozenset({arch})))
     else:
-        code.add_unit(CodeUnit(BACKEND, unknown=frozenset({"AMD code object with no target in its notes"})))
+        code.add_unit(CodeUnit(BACKEND, unknown=frozenset({"AMD code object for an unknown target"})))
 
 
 def summarise(code: GpuCode) -> str:
