@@ -5,7 +5,9 @@ import json
 import pytest
 import yaml
 
+from gpuforge import api
 from tests.gpuforge.binaries import KERNEL, audit
+from tests.gpuforge.environments import MODULE, Environment, calling, defining, library
 from tests.support import write_files
 
 
@@ -103,3 +105,12 @@ def test_a_real_toolkit_gives_a_package_that_says_what_it_needs(toy, compilers, 
     done = toy.run("verify", "one", "-c", "dist", "--gpu", "h100", "--driver", "12.9", "--json", status=None)
     (result,) = json.loads(done.stdout)["results"]
     assert result["verdict"] == verdict and "the SDK of site" in result["reason"]
+
+
+def test_a_described_machine_is_taken_to_have_the_sdk_and_this_one_is_not(tmp_path):
+    environment, runtime = Environment(tmp_path / "env"), library(tmp_path / "libnpu.so.1", defining("run"))
+    library(environment.site / "fast/m.so", calling("run") + MODULE, runtime)
+    need = {"name": "site", "version": "8.1", "libraries": [runtime.name]}
+    (environment.pip("fast") / "sdk.json").write_text(json.dumps(need))
+    assert api.doctor(prefix=environment.prefix, gpu="mi355x").ok
+    assert "from the SDK of site" in str(api.doctor(prefix=environment.prefix).findings)
