@@ -228,11 +228,11 @@ def main(package: str, every_module: bool, from_pip: list[str]) -> None:
     faults = [] if files else [NO_FILES]
     paths = {name: PREFIX / name for name in files}
     binaries = [path for path in paths.values() if not path.is_symlink() and elf_machine(path)]
-    own = files_built_with(package)
+    own, processor = files_built_with(package), elf_machine(Path("/proc/self/exe"))
     for name, path in paths.items():
         if not path.exists():
             faults.append(f"{name} points to a file that is not installed")
-        elif path in binaries:
+        elif not path.is_symlink() and elf_machine(path) == processor:
             faults += [f"{name}: {fault}" for fault in linking_faults(path, own)]
 
     tested = set()
@@ -255,7 +255,7 @@ def main(package: str, every_module: bool, from_pip: list[str]) -> None:
         if library in tested or not re.search(LIBRARY, library.name):
             continue
         label = os.path.relpath(library, PREFIX)
-        if elf_machine(library) != elf_machine(Path("/proc/self/exe")):
+        if elf_machine(library) != processor:
             print(f"{label} is not loaded, because it is for another processor")
             continue
         error, needs_gpu = load(library)
