@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+from gpuforge.init.python import PythonPackage
 from gpuforge.plan.builds import make_plan
 from gpuforge.project import Project
 from gpuforge.recipes.known_packages import known_packages
@@ -77,3 +78,15 @@ def test_vendored_crates_reach_the_build_whatever_git_ignores(tmp_path):
     write_files(root, {".gitignore": "build/\n", "build/old.o": "", crate: ""})
     sources = make_plan(Project(root, root / "dist")).builds[0].inputs.sources
     assert root / crate in sources and root / "build/old.o" not in sources
+
+
+def test_make_under_pip_gets_no_more_jobs_than_the_build_has(tmp_path):
+    draft = draft_of(tmp_path, system="", python=PythonPackage(), driven=frozenset({"make"}))
+    step = re.search(r"(?ms)^[^\n]*real-make.*?^chmod .*?$", draft.files()["recipe/build.sh"])[0]
+    write_files(tmp_path, {"Makefile": "all:\n\t@echo $(filter -j%,$(MAKEFLAGS))\n", "bin/.keep": ""})
+    (tmp_path / "bin/make").symlink_to(shutil.which("make"))
+    run("bash", "-euc", step, env={"BUILD_PREFIX": tmp_path, "CPU_COUNT": 3})
+    expected = {"-j8": "-j3", "-j 8 all": "-j3", "-j all": "-j3", "--jobs=16": "-j3", "-j2": "-j2", "all": ""}
+    for asked, given in expected.items():
+        done = run(tmp_path / "bin/make", *asked.split(), cwd=tmp_path, env={"MAKEFLAGS": ""})
+        assert done.stdout.strip() == given
