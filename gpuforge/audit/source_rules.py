@@ -11,7 +11,14 @@ from os.path import commonprefix
 
 from gpuforge.audit import Context, Fault, NotChecked, rule
 from gpuforge.facts import Artifact
-from gpuforge.facts.includes import HEADER_ENDINGS, PythonUses, Texts, python_uses, unconditional_includes
+from gpuforge.facts.includes import (
+    HEADER_ENDINGS,
+    PythonUses,
+    Texts,
+    binary_includes,
+    python_uses,
+    unconditional_includes,
+)
 from gpuforge.gpu.registry import vendors
 from gpuforge.util.region import Unreadable
 from gpuforge.util.source_folders import NOT_BUILT, VENDORED
@@ -45,8 +52,8 @@ def missing_header(artifact: Artifact, context: Context) -> Iterator[Fault]:
     try:
         with closing(Texts(artifact, (*endings, *_OTHER_TEXTS))) as texts:
             uses = python_uses(artifact, texts)
-            included = [path for name in sorted(uses.included) if (path := files.find(name))]
-            roots = [*_used(kernels, uses), *filter(_is_own_code, included)]
+            roots = [*_used(kernels, uses), *_own_headers(uses.included, files)]
+            roots = roots or _own_headers(binary_includes(artifact), files)  # which is slow to read
             missing = _follow(roots, artifact, files, texts)
     except (OSError, Unreadable) as error:
         raise NotChecked(f"its sources cannot be read: {error}") from None
@@ -114,6 +121,11 @@ def _follow(roots: Iterable[str], artifact: Artifact, files: _Files, texts: Text
             elif not found and is_quoted and links.isdisjoint(name.split("/")[:-1]):
                 missing.setdefault(name, path)
     return missing
+
+
+def _own_headers(names: Iterable[str], files: _Files) -> list[str]:
+    """Return the files of the package's own code that these includes mean."""
+    return [path for name in sorted(names) if (path := files.find(name)) and _is_own_code(path)]
 
 
 def _is_own_code(path: str) -> bool:

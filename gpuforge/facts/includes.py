@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from gpuforge.conda.unpacking import conda_members
 from gpuforge.facts import Artifact
@@ -20,6 +20,8 @@ _DIRECTIVE = re.compile(r"\n[ \t]*#[ \t]*(if|ifdef|ifndef|endif|define|include)\
 _TARGET = re.compile(r'([<"])([\w./+-]+)[>"]')
 _NOT_DEFINED = re.compile(r"(?:ifndef |if !\s*defined\W+)(\w+)[\s)]*")
 _INCLUDE_IN_PYTHON = re.compile(r'#\s*include\s*\\?[<"]([\w./+-]+)')
+_INCLUDE_IN_BINARY = re.compile(rb'#include "([\w./+-]{1,200})"')
+_OVERLAP_BYTES = 256  # more than the longest of those
 _END_OF_STRING = re.compile(r"""["'/]([\w.+{}\[\]-]+)(?=["'])""")  # all of it, or a path's last part
 _FIELD = re.compile(r"\{[^{}]*\}")
 
@@ -89,6 +91,38 @@ def unconditional_includes(text: str) -> Iterator[Include]:
             del are_guards[-1:]
         elif word == "include" and all(are_guards) and (target := _TARGET.match(rest)):
             yield Include(posixpath.normpath(target[2]), is_quoted=target[1] == '"')
+
+
+def binary_includes(artifact: Artifact) -> set[str]:
+    """Return the quoted includes in the strings of the package's binaries, which may generate kernels."""
+    names: set[str] = set()
+    try:
+        for stream in _linked_files(artifact):
+            text = b""
+            while chunk := stream.read(_MOST_BYTES):
+                text = text[-_OVERLAP_BYTES:] + chunk
+                names.update(name.decode() for name in _INCLUDE_IN_BINARY.findall(text))
+    except Exception as error:  # each decompressor fails in its own way
+        raise Unreadable(str(error)) from None
+    return names
+
+
+def _linked_files(artifact: Artifact) -> Iterator[IO[bytes]]:
+    """Yield each of the package's libraries and programs, open."""
+    names = {binary.path for binary in artifact.binaries if binary.kind == "linked"}
+    path = Path(artifact.environment or artifact.path)
+    if path.is_dir():
+        for name in names:
+            with (path / name).open("rb") as file:
+                yield file
+    elif artifact.kind == "wheel":
+        with zipfile.ZipFile(path) as wheel:
+            yield from map(wheel.open, names)
+    elif names:
+        with path.open("rb") as archive:
+            for member in conda_members(path.name, archive, ("pkg",)):
+                if member.name in names and (stream := member.open()):
+                    yield stream
 
 
 def python_uses(artifact: Artifact, texts: Texts) -> PythonUses:

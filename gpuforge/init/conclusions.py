@@ -24,6 +24,7 @@ from gpuforge.init.requirements import Requirement
 from gpuforge.init.switches import ALREADY_SET
 from gpuforge.probe.observation import Observation
 from gpuforge.recipes.known_packages import known_packages, known_provider
+from gpuforge.recipes.rust import cargo_libraries
 from gpuforge.recipes.vendored import fetch_advice
 from gpuforge.util.text import first_few
 
@@ -109,6 +110,9 @@ def _requirements(
         for need in dict.fromkeys([*sought, *to_compile]):
             if need.backend in ("", backend) and prober.installs(need, backend):
                 users.setdefault(need, []).append(backend)
+        if prober.draft.rust:  # a dry build may lack the crates from which cargo makes these
+            made = cargo_libraries(prober.draft.sources.root)
+            unknown = [name for name in unknown if name.removeprefix("lib") not in made]
         if unknown:
             notes.append(
                 f"No package was found for {first_few(unknown)}, which the {backend} build asks for."

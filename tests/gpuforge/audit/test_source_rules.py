@@ -123,3 +123,12 @@ def test_a_damaged_source_leaves_the_rule_not_checked():
     path.write_bytes(path.read_bytes().replace(b"sound", b"wrong"))
     findings, (reason,), _ = audited(path)
     assert not findings and "Bad CRC" in reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pack", [conda, wheel])
+def test_a_header_that_only_a_binarys_generated_code_includes_is_followed(pack, compilers):
+    module = compilers.link(source=r'const char code[] = "#include \"a.cuh\"\n";').read_bytes()
+    files = {"pkg/__init__.py": b"", "pkg/dead.cuh": GONE.encode(), "pkg/a.cuh": GONE.encode()}
+    (finding,), _, _ = audited(pack({**files, "pkg/libcore.so": module}))
+    assert finding.file == "pkg/a.cuh"
