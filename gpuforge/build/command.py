@@ -173,7 +173,7 @@ def _refuse_unavailable(statuses: Mapping[Build, Status], selectors: Sequence[st
             if status.state == "unavailable":
                 raise GpuforgeError(
                     f"{name} cannot be built: {status.reason}",
-                    "Build it where the SDK is, or correct variant_sdk."
+                    "Build it where the SDK is, or correct the variant, as gpuforge init --update does."
                     if "SDK" in status.reason
                     else "Add a channel that has it with -c.",
                 )

@@ -117,7 +117,7 @@ if [[ -n ${ROCM_SDK:-} ]]; then
   if [[ $mode == link ]]; then
     # Its libraries may need a newer glibc than the sysroot's, and more of the machine than a build sees.
     arguments+=("-L$rocm/lib" -Wl,--allow-shlib-undefined)
-    [[ -z ${SDK_RUN_PATH:-} ]] || arguments+=("-Wl,-rpath,$PREFIX/lib:$SDK_RUN_PATH")
+    [[ -z ${SDK_RUN_PATH:-} ]] || arguments+=("-Wl,-rpath,$SDK_RUN_PATH")
   fi
   if [[ $kind == clang ]]; then
     # Left to itself, its clang would take the machine's C and C++ libraries, and its own linker.

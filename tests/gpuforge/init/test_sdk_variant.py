@@ -17,8 +17,9 @@ from gpuforge.gpu.registry import vendor_of
 from gpuforge.init.matrix import choose_variants
 from gpuforge.init.options import InitOptions
 from gpuforge.init.record import laid_over
+from gpuforge.init.render import helper_scripts, render_part
 from gpuforge.init.requirements import Requirement
-from gpuforge.init.sdk_variant import sdk_folder
+from gpuforge.init.sdk_variant import SDK, sdk_folder
 from gpuforge.init.toolkits import note_sdk
 from gpuforge.plan.builds import make_plan
 from gpuforge.project import Project
@@ -131,6 +132,8 @@ def test_only_a_variant_without_the_sdk_takes_rocm_from_the_channel(rocm, tmp_pa
     for name in ("rccl", "hipify", "hipcc", "hip-clang", "hip-devel", "rocm-core"):
         assert name in without and name not in with_sdk
     assert all(name in specs for name in ("libnuma", "attrs") for specs in (with_sdk, without))
+    # After `split` the compile is a staging step, whose script is not given the variant's keys.
+    assert outputs["rocm72sdk"].recipe["build"]["script"]["env"][SDK] == str(rocm)
     assert "-rocm72sdk_h" in outputs["rocm72sdk"].label and "-rocm72_h" in outputs["rocm72"].label
 
 
@@ -154,7 +157,9 @@ def test_after_an_upgrade_the_variant_is_not_built_under_its_old_name(rocm, tmp_
     assert "is release 7.3, and rocm72sdk is for 7.2" in sdk_of(variant).absence
 
 
-def test_every_way_to_the_compiler_gives_the_variants_targets_and_condas_sysroot(rocm, tmp_path):
+@pytest.mark.parametrize("llvm", ["lib/llvm", "llvm"])
+def test_every_way_to_the_compiler_gives_the_variants_targets_and_condas_sysroot(rocm, tmp_path, llvm):
+    (rocm / "lib/llvm").rename(rocm / llvm)
     project, work = project_of(sdk_draft(tmp_path / "x", rocm)), tmp_path / "work"
     write_programs(work / "bin", {f"{HOST}-{name}": "" for name in ("cc", "gcc", "c++", "g++")})
     write_files(work, {"conda-meta/gcc-14.json": ""})
@@ -179,6 +184,30 @@ def test_every_way_to_the_compiler_gives_the_variants_targets_and_condas_sysroot
     for words in map(str.split, lines):
         assert [word for word in words if "offload-arch" in word] == ["--offload-arch=gfx950"]
         assert {"--sysroot=/sysroot", f"-Wl,-rpath,/host/lib:{rocm}/lib:/opt/rocm/lib"} <= set(words)
+
+
+def test_the_run_path_is_only_the_one_that_is_asked_for(rocm, tmp_path):
+    """Under `gpuforge run`, PREFIX is in the cache, and so must not get into a user's program."""
+    env = {"PREFIX": "/cache", "ROCM_SDK": str(rocm), "ROCM_PATH": "/links", "SDK_RUN_PATH": f"{rocm}/lib"}
+    (wrapper,) = (script for script in helper_scripts() if script.name == "compiler.sh")
+    words = subprocess.check_output(
+        ["/bin/bash", wrapper, "host", "/bin/echo", "a.o", "b.o"], env=env, text=True
+    )
+    assert [word for word in words.split() if "-rpath," in word] == [f"-Wl,-rpath,{rocm}/lib"]
+
+
+def test_installed_files_name_the_sdk_and_not_the_builds_links_to_it(tmp_path):
+    links, facts = (
+        f"{tmp_path}/b[u]ild/rocm",
+        {"variants": {"x": {"rocm_archs": "gfx950", SDK: "/site/rocm"}}},
+    )
+    files = {"x.cmake": f'"{links}/lib/libamdhip64.so" /opt/rocm.sdk/include', "x.so": f"\0{links}/bin\0end"}
+    host = write_files(tmp_path / "host", files)
+    env = {"PREFIX": str(host), "BUILD_PREFIX": f"{tmp_path}/b[u]ild", SDK: "/site/rocm"}
+    script = render_part(vendor_of("rocm"), "finish", **facts)
+    subprocess.run(["/bin/bash", "-euo", "pipefail", "-c", script], env=env, check=True)
+    assert (host / "x.cmake").read_text() == '"/site/rocm/lib/libamdhip64.so" /site/rocm/include'
+    assert (host / "x.so").read_text() == f"\0{'/site/rocm'.rjust(len(links), '/')}/bin\0end"
 
 
 def conda_rocm_as_sdk(folder):
