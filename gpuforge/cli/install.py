@@ -55,16 +55,6 @@ FindLinks = Annotated[
         "--find-links", "-f", metavar="DIR", help="A folder or page of wheels or sdists. Repeatable."
     ),
 ]
-Channels = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--channel",
-        "-c",
-        metavar="NAME",
-        help="A conda channel for the compilers. Repeatable.",
-        show_default="conda-forge",
-    ),
-]
 Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="DIR", help="Also save the wheels there, as an index."),
@@ -92,7 +82,7 @@ def install(
     no_index: NoIndex = False,
     upgrade: Upgrade = False,
     no_deps: NoDeps = False,
-    channel: Channels = None,
+    channel: options.Channels = None,
     needless: Needless = False,
     output: Output = None,
     dry_run: DryRun = False,

@@ -29,7 +29,6 @@ from gpuforge.install.source import (
     metadata_of,
     open_source,
 )
-from gpuforge.install.source.needs import first_needs
 from gpuforge.install.specs import Request
 from gpuforge.pypi.fetch import public_url
 from gpuforge.pypi.installed import valid_requirements
@@ -64,14 +63,6 @@ class Candidate:
     @cached_property
     def requires(self) -> tuple[Requirement, ...]:
         return valid_requirements(self.known_metadata.requires if self.known_metadata else ())
-
-    def uses_toolkit(self, target: Target) -> bool:
-        """Return whether this run compiles it with a GPU toolkit. Before the build, that is a guess."""
-        if self.origin != "built":
-            return False
-        if self.wheel:
-            return bool((read_built_for(self.wheel.path) or BuiltFor()).backend)
-        return self.source is not None and first_needs(self.source, target).compilers == "gpu"
 
     @property
     def _described(self) -> Metadata | Wheel:

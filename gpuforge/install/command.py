@@ -30,10 +30,11 @@ from gpuforge.install.saving import save_index
 from gpuforge.install.source import Progress, log_progress
 from gpuforge.install.specs import Wanted, parse_request, read_wanted
 from gpuforge.install.store import wheel_with_identity
+from gpuforge.install.toolkit import toolkit_for
 from gpuforge.install.transaction import Transaction, take_back_killed
 from gpuforge.loader.packages import remove
 from gpuforge.pypi.fetch import public_url, short_name
-from gpuforge.toolchain.choice import ToolkitChoice, choose_toolkit, how_to_get_runtime
+from gpuforge.toolchain.choice import ToolkitChoice
 from gpuforge.toolchain.target import read_target
 from gpuforge.util.cache import cache_folder
 from gpuforge.util.digest import digest
@@ -256,17 +257,9 @@ class _Run:
         return plan
 
     def _note_toolkit(self, plan: Plan) -> None:
-        """Add the toolkit to the result, if it compiles any of the plan. Raise if there is none that fits."""
-        target = self._chooser.environment.target
-        if self._toolkit or not any(new.uses_toolkit(target) for new in plan.added):
-            return
-        self._toolkit = choose_toolkit(target)
-        if self._toolkit and (step := how_to_get_runtime(target)):
-            _log.warning(
-                "No %s runtime is installed, so code that links it will not load. %s",
-                self._toolkit.name,
-                step,
-            )
+        """Add the toolkit to the result, if it compiles any of the plan. Raise if that cannot end well."""
+        if not self._toolkit:
+            self._toolkit = toolkit_for(plan.added, self._chooser.environment.target)
 
     def _note(self, plan: Plan) -> None:
         """Add a plan's steps to the result."""

@@ -133,7 +133,7 @@ def _solve(needs: Needs) -> tuple[Version, list[RepoDataRecord], list[RepoDataRe
     added = f" with {', '.join(needs.libraries)}" if needs.libraries else ""
     channels = " and ".join(map(without_secrets, needs.channels))
     raise solver.Unsolvable(
-        f"{channels} has no toolchain for {wanted}{added}: {errors[0]}",
+        f"there is no toolchain for {wanted}{added} in {channels}: {errors[0]}",
         "Check the names of any packages that you added. An old toolkit needs a newer torch instead.",
     )
 

@@ -2,13 +2,16 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from gpuforge.builders.shims import replaceable
+from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput
 from gpuforge.gpu.vendor import Vendor
+from gpuforge.init.sdk_variant import has_part, is_part_of_toolkit
 from gpuforge.loader.system import this_system
 from gpuforge.toolchain.needs import usable_releases
 from gpuforge.toolchain.sdks import lacking_packages, why_unfit
@@ -70,12 +73,27 @@ def how_to_get_library(target: Target, library: str) -> str:
 
 def how_to_get_runtime(target: Target) -> str:
     """Return the next step if neither the environment nor this machine has the toolkit's runtime."""
-    if not target.vendor or target.runtime_folders:
+    if not (target.vendor and target.toolkit_release) or target.runtime_folders:
         return ""
-    library, system = f"{target.vendor.toolkit.runtime_library}.so", this_system()
-    on_path = (path.name for folder in system.library_path for path in Path(folder).glob(f"{library}*"))
-    is_found = any(name.startswith(library) for name in (*system.cache, *on_path))
-    return "" if is_found else how_to_get_library(target, library)
+    library, system = f"{target.vendor.toolkit.runtime_library}.so.{target.toolkit_release[0]}", this_system()
+    in_folders = any(
+        os.path.lexists(Path(folder, library)) for folder in (*system.library_path, *system.folders)
+    )
+    return "" if in_folders or library in system.cache else how_to_get_library(target, library)
+
+
+def libraries_to_fetch(target: Target, specs: Sequence[str]) -> list[str]:
+    """Return the specs less the parts of an installed toolkit, which a channel would mix with its own.
+
+    Raise BadInput for a part that it lacks.
+    """
+    if not (sdk := target.sdk):
+        return list(specs)
+    parts = [spec for spec in specs if is_part_of_toolkit(spec, target.backend)]
+    for name in map(spec_name, parts):
+        if not has_part(sdk.layout.folder, name):
+            raise BadInput(f"--with {name}: {sdk.layout.folder} is in use, and lacks it", sdk.how_to_complete)
+    return [spec for spec in specs if spec not in parts]
 
 
 def _why_release(target: Target, vendor: Vendor[Any], release: Version) -> str:

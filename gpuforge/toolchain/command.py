@@ -27,9 +27,13 @@ def run_command(
     if not command:
         raise BadInput("there is no command to run", "Give one, as in `gpuforge run -- python train.py`.")
     with project_hardware(nearest_settings(Path())):
-        toolchain = toolchain_for(read_target(environment, gpu, driver, channels), libraries)
+        target = read_target(environment, gpu, driver, channels)
+        if libraries:
+            from gpuforge.toolchain.choice import libraries_to_fetch  # slow to load
+
+            libraries = libraries_to_fetch(target, libraries)
+        toolchain = toolchain_for(target, libraries)
     variables = toolchain.variables(os.environ, for_build=False)
-    target = toolchain.target
     has_torchs = target.torch and target.torch.toolkit_release
     has_runtime = toolchain.needs.toolkit_folders or target.runtime_folders or has_torchs
     if libraries or (target.vendor and not has_runtime):

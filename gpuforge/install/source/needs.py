@@ -24,6 +24,7 @@ _INCLUDE = re.compile(rb'(?m)^\s*#\s*include\s*[<"]([\w./+-]+)')
 _MAY_COMPILE = re.compile(
     r"(?i)ext.modules|extension|cmdclass|cmake|skbuild|cffi|subprocess|os\.system|\*\*\w"
 )
+_LAUNCH = re.compile(rb"<<<|LaunchKernel")
 _PURE_BACKENDS = ("flit_core", "uv_build")
 
 
@@ -99,6 +100,21 @@ def own_gpu_sources(source: Source) -> list[Path]:
     project = source.folder.relative_to(source.top_folder)
     kernels = [file for file in _built_files(source) if file.suffix in GPU_ENDINGS]
     return [file for file in kernels if file.is_relative_to(project) and not _is_vendored(source, file)]
+
+
+def launching_source(source: Source) -> Path | None:
+    """Return a file that launches a kernel and that the top build files name, so the wheel links the runtime.
+
+    Kernels that are compiled at run time have no launches, or the build files do not list them.
+    """
+    others = (source.folder / name for name in ("CMakeLists.txt", "meson.build"))
+    texts = [
+        setup_text(source.folder),
+        *(file.read_text("utf-8", "replace") for file in others if file.is_file()),
+    ]
+    named = set(re.findall(r"[\w.+-]+", re.sub(r"#.*", "", "\n".join(texts))))
+    kernels = (file for file in own_gpu_sources(source) if file.name in named)
+    return next((file for file in kernels if _LAUNCH.search((source.top_folder / file).read_bytes())), None)
 
 
 def _built_files(source: Source) -> list[Path]:

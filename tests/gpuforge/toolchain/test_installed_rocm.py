@@ -1,14 +1,17 @@
 """The choice among the channels' ROCm, the environment's and the machine's."""
 
 import os
+import sys
 from dataclasses import replace
 
 import pytest
 
-from gpuforge.errors import BadInput
+from gpuforge import api
+from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.install.inputs import target_digest
+from gpuforge.loader.system import this_system
 from gpuforge.toolchain import Toolchain, read_target
-from gpuforge.toolchain.choice import choose_toolkit, how_to_get_runtime
+from gpuforge.toolchain.choice import choose_toolkit, how_to_get_runtime, libraries_to_fetch
 from gpuforge.toolchain.needs import needs_of
 from tests.gpuforge.toolchain.toy_rocm import ROCM_7_PACKAGES, channel_with, write_rocm
 from tests.support import write_files
@@ -138,11 +141,53 @@ def test_kept_wheels_and_toolchains_go_by_the_files_of_the_rocm(environment, opt
     assert needs_of(target_of(prefix), ()) != keys[1]
 
 
-def test_compilers_from_a_channel_leave_the_runtime_to_be_installed(environment, opt, monkeypatch):
-    monkeypatch.setattr("gpuforge.loader.system._cached_libraries", dict)
-    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    assert "Install ROCm 7.2 on the machine" in how_to_get_runtime(target_of(environment()))
+@pytest.fixture
+def libraries(tmp_path, monkeypatch):
+    """Give the only folder in which the machine's loader looks."""
+    system = replace(this_system(), library_path=(), cache={}, folders=(str(tmp_path / "usr/lib"),))
+    monkeypatch.setattr("gpuforge.toolchain.choice.this_system", lambda: system)
+    return tmp_path / "usr/lib"
+
+
+def test_compilers_from_a_channel_leave_the_runtime_to_be_installed(environment, opt, libraries):
+    bare = target_of(environment())
+    write_files(libraries, {"libamdhip64.so.5": ""})
+    assert "Install ROCm 7.2 on the machine" in how_to_get_runtime(bare)
     assert not how_to_get_runtime(target_of(environment("torch/lib/libamdhip64.so", hip="7.2.53211")))
+    write_files(libraries, {"libamdhip64.so.7": ""})
+    assert not how_to_get_runtime(bare)
+
+
+@pytest.mark.parametrize(
+    ("sources", "kernel", "is_refused"),
+    [
+        ("'k.hip'", "void go() { k<<<1, 1>>>(); }", True),
+        ("'k.hip'", "__global__ void k() {}", False),  # as for a code object, which needs no runtime
+        ("'m.c'", "void go() { k<<<1, 1>>>(); }", False),  # it may be compiled at run time
+    ],
+)
+def test_install_refuses_before_compiling_what_would_find_no_runtime(
+    environment, libraries, tmp_path, monkeypatch, sources, kernel, is_refused
+):
+    monkeypatch.setattr("gpuforge.gpu.amd.Amd.find_sdks", lambda *_: [])
+    monkeypatch.setattr("gpuforge.toolchain.target.with_conda_forge", list)
+    monkeypatch.setattr("gpuforge.install.candidates.build_wheel", lambda *_: sys.exit("compiling"))
+    files = {"setup.py": f"setup(ext_modules=[Extension('k', [{sources}])])", "k.hip": kernel, "m.c": ""}
+    files["pyproject.toml"] = '[project]\nname = "k"\nversion = "1.0"\n'
+    project, channel = write_files(tmp_path / "k", files), channel_with(tmp_path / "c", ROCM_7_PACKAGES)
+    message = "(?s)k.hip launches kernels.*Install ROCm 7.2 on the machine" if is_refused else "compiling"
+    with pytest.raises(GpuforgeError if is_refused else SystemExit, match=message):
+        api.install([str(project)], prefix=environment(), gpus="mi355x", channels=[channel], no_index=True)
+
+
+def test_no_channel_adds_to_an_installed_rocm(environment, opt):
+    write_rocm(opt / "rocm", "7.2.4")
+    write_files(opt, {"rocm/include/rccl/rccl.h": ""})
+    prefix = environment()
+    assert libraries_to_fetch(target_of(prefix), ["rccl", "fmt >=10"]) == ["fmt >=10"]
+    with pytest.raises(BadInput, match=r"(?s)--with rocblas: .* lacks it.*rocm-hip-sdk"):
+        libraries_to_fetch(target_of(prefix), ["rocblas"])
+    assert libraries_to_fetch(target_of(prefix, packages=ROCM_7_PACKAGES), ["rccl"]) == ["rccl"]
 
 
 def test_python_that_comes_with_a_channels_hipcc_does_not_hide_the_environments(environment, opt, tmp_path):
