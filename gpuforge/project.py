@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpuforge.conda.channel_names import channel_names
+from gpuforge.conda.channel_names import channel_names, with_conda_forge
 from gpuforge.errors import BadInput
 from gpuforge.gpu.registry import vendors
 from gpuforge.util.atomic import finish_writes
@@ -182,6 +182,26 @@ def nearest_settings(start: Path) -> Path:
     return start / SETTINGS
 
 
+def listed_channels(settings: Path) -> tuple[str, ...]:
+    """Return the channels that a gpuforge.toml lists, or else conda-forge. Folders start from the file's."""
+    listed = read_settings(settings).get("channels", [])
+    if not all(isinstance(name, str) and name.strip() for name in listed):
+        raise BadInput(
+            f"{settings}: channels is {listed!r}", 'Write it like ["../libfoo/dist", "conda-forge"].'
+        )
+    beside = {name: settings.parent / name for name in listed}
+    names = [
+        str(path) if name.startswith(".") or (path / "noarch").is_dir() else name
+        for name, path in beside.items()
+    ]
+    try:
+        return channel_names(with_conda_forge(names))
+    except BadInput as error:
+        raise BadInput(
+            f"{settings}: {error.cause}", "Build that channel first, or correct `channels`."
+        ) from None
+
+
 def open_project(
     folder: Path,
     dist: Path | None,
@@ -198,7 +218,8 @@ def open_project(
     if dist.exists() and not dist.is_dir():
         raise BadInput(f"{dist} is a file, not a channel", "Move it, or choose a folder with --output.")
     check_platform(platform, "--target-platform")
-    return with_recipes(Project(root, dist, channel_names(channels), platform), recipes, variant_configs)
+    names = channel_names(channels) if channels else listed_channels(root / SETTINGS)
+    return with_recipes(Project(root, dist, names, platform), recipes, variant_configs)
 
 
 def with_recipes(

@@ -17,7 +17,7 @@ from gpuforge.facts import Artifact
 from gpuforge.facts.folders import read_path
 from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.registry import parse_mixed, project_hardware, unknown_warnings
-from gpuforge.project import nearest_settings
+from gpuforge.project import listed_channels, nearest_settings
 
 
 def run_audit(
@@ -38,7 +38,8 @@ def run_audit(
     allowances = load_allowances(settings, RULES) if allow or settings.exists() else []
     with project_hardware(settings):
         expected = parse_mixed(" ".join(expect_archs)) if expect_archs else []
-        channels, budgets = channel_names(channels), load_budgets(settings)
+        channels = channel_names(channels) if channels else listed_channels(settings)
+        budgets = load_budgets(settings)
         artifacts_by_path = {path: list(read_path(path)) for path in paths}
         everything = [artifact for artifacts in artifacts_by_path.values() for artifact in artifacts]
         loadings = Loadings(everything, deep)

@@ -23,6 +23,10 @@ Save = Annotated[
 Run = Annotated[
     bool, typer.Option("--run", help="Also import the GPU packages, and use the GPU through each framework.")
 ]
+Channels = Annotated[
+    list[str] | None,
+    typer.Option("--channel", "-c", metavar="NAME", help="A conda channel to look in. Repeatable."),
+]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="The time that --run gives each package.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show every verdict, error and warning.")]
 Report = Annotated[
@@ -35,7 +39,7 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="With --fix, do not ask."
 def doctor(
     name: Name = None,
     prefix: options.Prefix = None,
-    channel: options.Channels = None,
+    channel: Channels = None,
     gpu: options.Gpu = None,
     driver: options.Driver = None,
     glibc: options.Glibc = None,

@@ -47,7 +47,7 @@ Channels = Annotated[
         "-c",
         metavar="NAME",
         help="A channel that packages come from. Repeatable.",
-        show_default="conda-forge",
+        show_default="those in gpuforge.toml, or conda-forge",
     ),
 ]
 TargetPlatform = Annotated[

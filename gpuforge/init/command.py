@@ -20,7 +20,7 @@ from gpuforge.init.results import Initialised
 from gpuforge.init.secrets import remember_given, remember_written
 from gpuforge.init.update import first_changes, merged_changes, unrecorded_changes
 from gpuforge.init.upstream import Upstream
-from gpuforge.project import RECIPE, Project, find_recipes, with_recipes
+from gpuforge.project import RECIPE, Project, find_recipes, listed_channels, with_recipes
 from gpuforge.pypi.fetch import absolute_spec, fetched, public_url
 from gpuforge.util import git
 from gpuforge.util.atomic import finish_writes, write_files
@@ -111,7 +111,12 @@ def _with_next_step(result: Initialised, project: Project, channels: Sequence[st
 
 
 def _with_channels(project: Project, channels: Sequence[str]) -> Project:
-    """Return the project with these channels, whose folders are given from its root."""
+    """Return the project with these channels, whose folders are given from its root.
+
+    With none, it has those that its settings list.
+    """
+    if not channels:
+        return replace(project, channels=listed_channels(project.settings))
     names = [str(project.root / name) if name.startswith(".") else name for name in channels]
     return replace(project, channels=channel_names(names))
 

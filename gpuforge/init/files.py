@@ -11,13 +11,14 @@ from gpuforge.init.layout import native_system
 from gpuforge.init.options import InitOptions
 from gpuforge.init.origin import find_origin
 from gpuforge.init.pyproject import PyProject, read_pyproject
+from gpuforge.init.record import channels_laid_over
 from gpuforge.init.render import render
 from gpuforge.init.results import ProjectFacts
 from gpuforge.init.upstream import Upstream
 from gpuforge.project import Project, find_recipes
 from gpuforge.util import git
 from gpuforge.util.platforms import native_platform
-from gpuforge.util.text import read_text
+from gpuforge.util.text import read_text, without_secrets
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,9 @@ def draft_packaging(
         if upstream:
             sources = replace(draft.sources, top_folder=upstream.top_folder)
             draft = replace(draft, identity=upstream.completed(draft.identity), sources=sources)
+        if project.channels != ("conda-forge",):
+            listed = channels_laid_over((), project.channels, root)
+            draft = replace(draft, channels=list(map(without_secrets, listed)))
         files = draft.files(folder or "recipe", upstream)
         identity = draft.identity
         found = ProjectFacts(

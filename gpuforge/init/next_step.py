@@ -4,16 +4,18 @@ import shlex
 from collections.abc import Sequence
 
 from gpuforge.conda.offline import fall_back_to_cache
-from gpuforge.errors import GpuforgeError
+from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.plan.builds import make_plan
 from gpuforge.plan.torches import torch_source
-from gpuforge.project import SETTINGS, Project
+from gpuforge.project import SETTINGS, Project, listed_channels
 from gpuforge.util.text import read_text, without_secrets
 
 
 def next_step(project: Project, channels: Sequence[str]) -> tuple[str, list[str]]:
     """Return the command that builds the project from its folder, and notes on its torches."""
-    words = ["gpuforge", "build", "--fix", *(f"--channel={without_secrets(name)}" for name in channels)]
+    words = ["gpuforge", "build", "--fix"]
+    if not _are_listed(project):
+        words += [f"--channel={without_secrets(name)}" for name in channels]
     for recipe in project.chosen_recipes:
         words += ["--recipe", project.relative(recipe.parent if recipe.name == "recipe.yaml" else recipe)]
     words += [f"--variant-config={project.relative(path)}" for path in project.variant_configs]
@@ -24,6 +26,14 @@ def next_step(project: Project, channels: Sequence[str]) -> tuple[str, list[str]
     if needs_wheels:
         words.append("--wheels")
     return shlex.join(words), notes
+
+
+def _are_listed(project: Project) -> bool:
+    """Return whether a build would take the project's channels from its settings."""
+    try:
+        return listed_channels(project.settings) == tuple(map(without_secrets, project.channels))
+    except BadInput:  # an update may have left conflicts in the file
+        return False
 
 
 def _check_torches(project: Project) -> tuple[bool, list[str]]:

@@ -29,6 +29,7 @@ SCHEMA = Schema(
             "Start each entry with [[allow]].",
             dict.fromkeys(("rule", "reason", "package", "file"), TEXT),
         ),
+        "channels": _LIST,
         "hardware": _any_value_schema(3),
         "platforms": _LIST,
         "sandbox": _SWITCH,

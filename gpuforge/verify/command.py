@@ -14,7 +14,7 @@ from gpuforge.errors import BadInput
 from gpuforge.gpu.registry import project_hardware, unknown_warnings
 from gpuforge.machines import MachineOptions, table
 from gpuforge.machines.table import Case
-from gpuforge.project import nearest_settings, open_project
+from gpuforge.project import SETTINGS, listed_channels, nearest_settings, open_project
 from gpuforge.verify.pip import PipVerifier
 from gpuforge.verify.results import Verification
 from gpuforge.verify.shipped import Outcome, ShippedVerifier
@@ -55,7 +55,12 @@ def run_verify(
         if solver == table.PIP_SOLVER:
             outcomes = _with_uv(cases, bool(specs), channels, _dist(project_root), python, deep)
         else:
-            names = channel_names(with_conda_forge(channels or _default_channels(specs, project_root)))
+            if not channels:
+                channels = [
+                    *_default_channels(specs, project_root),
+                    *listed_channels(nearest_settings(folder)),
+                ]
+            names = channel_names(with_conda_forge(channels))
             own = None if solver else next(filter(None, map(path_in, names)), None)
             verifier = ShippedVerifier(names, Catalog(own) if own else None, own, deep=deep)
             outcomes = verifier.verify(cases, [solver or table.SOLVERS[0]], both=not specs)
@@ -84,7 +89,7 @@ def _with_uv(
         elif case.names_solvers or not expects_to_run(case):
             outcome = Outcome(case, skipped=["it is for conda's solvers"])
         elif catalog and catalog.entries and dist:
-            names = channel_names(with_conda_forge([str(dist)]))
+            names = channel_names([str(dist), *listed_channels(dist.parent / SETTINGS)])
             (outcome,) = ShippedVerifier(names, catalog, dist, python, deep).verify([case], table.SOLVERS[:1])
             outcome.results = [result for result in outcome.results if result.solver == table.PIP_SOLVER]
             if not outcome.results and not outcome.skipped:

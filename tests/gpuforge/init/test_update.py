@@ -13,8 +13,9 @@ from gpuforge.init.options import InitOptions
 from gpuforge.init.record import InitRecord, laid_over, read_record
 from gpuforge.init.update import merged_changes
 from gpuforge.plan.recipe_files import outdated_helpers
-from gpuforge.project import Project
+from gpuforge.project import Project, open_project
 from gpuforge.util import secrets
+from gpuforge.util.settings import read_settings
 from tests.gpuforge.drafts import draft_of
 from tests.support import GPUFORGE, ROOT, extended, run, write_files
 
@@ -160,13 +161,32 @@ def test_an_update_keeps_the_channels_and_puts_new_ones_first(tmp_path, probed_c
     monkeypatch.chdir(tmp_path / "old")
     result = api.init("../project", update=True)
     assert probed_channels == [((tmp_path / "old/dist").as_uri(), "conda-forge")] * 2
-    assert result.build_command.endswith("--channel=../old/dist --channel=conda-forge")
+    assert result.build_command == "gpuforge build --fix"
+    assert open_project(tmp_path / "project", None, None, None).channels == probed_channels[0]
+    assert open_project(tmp_path / "project", None, ["other"], None).channels == ("other",)
     for _ in range(2):
         api.init("../project", update=True, channels=["http://me:hunter22@127.0.0.1/t/token-123/more"])
         assert probed_channels[-1][0].startswith("http://me:hunter22@")
     recorded = read_record(tmp_path / "project", "recipe").channels
     assert recorded == ("http://127.0.0.1/more", "../old/dist", "conda-forge")
     assert "hunter22" not in (tmp_path / "project" / RECORD).read_text()
+    assert read_settings(tmp_path / "project/gpuforge.toml")["channels"] == list(recorded)
+
+
+def test_channels_that_the_settings_do_not_list_are_in_the_build_command(tmp_path, probed_channels):
+    write_files(tmp_path, {"old/noarch/repodata.json": "{}", "project/gpuforge.toml": "sandbox = true\n"})
+    result = api.init(tmp_path / "project", channels=[str(tmp_path / "old")])
+    assert result.build_command.endswith("--channel=../old --channel=conda-forge")
+
+
+@pytest.mark.parametrize(
+    ("listed", "cause"),
+    [('["../gone"]', "is not a conda channel"), ("[1]", "channels is"), ('"conda-forge"', "channels")],
+)
+def test_bad_channels_in_the_settings_are_named(tmp_path, listed, cause):
+    write_files(tmp_path, {"recipe/recipe.yaml": "", "gpuforge.toml": f"channels = {listed}\n"})
+    with pytest.raises(BadInput, match=rf"gpuforge\.toml.*{cause}"):
+        open_project(tmp_path, None, None, None)
 
 
 @pytest.mark.parametrize(
