@@ -7,7 +7,7 @@ from gpuforge.errors import GpuforgeError
 from gpuforge.facts.built_for import BuiltFor, read_built_for
 from gpuforge.gpu.frameworks import is_vendor_package
 from gpuforge.install.candidates import Candidate
-from gpuforge.install.source.needs import first_needs, launching_source
+from gpuforge.install.source.needs import first_needs, runtime_caller
 from gpuforge.toolchain.choice import ToolkitChoice, choose_toolkit, how_to_get_runtime
 from gpuforge.toolchain.target import Target
 
@@ -26,10 +26,10 @@ def toolkit_for(added: Sequence[Candidate], target: Target) -> ToolkitChoice | N
     if may_bring_runtime or not (step := how_to_get_runtime(target)):
         return toolkit
     for candidate in compiled:
-        if candidate.source and (file := launching_source(candidate.source)):
+        if candidate.source and (file := runtime_caller(candidate.source)):
             raise GpuforgeError(
-                f"{candidate.name} {candidate.version} would not load here: {file} launches kernels, "
-                f"and no {toolkit.name} runtime is installed",
+                f"{candidate.name} {candidate.version} would not load here: {file} calls the "
+                f"{toolkit.name} runtime, and none is installed",
                 f"Nothing was changed. {step}",
             )
     logging.getLogger(__name__).warning(

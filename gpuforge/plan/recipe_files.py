@@ -19,7 +19,7 @@ SCRIPTS = (".sh", ".bash", ".py", ".cmake")
 # RECIPE_DIR in any language's spelling, with the path that is written out after it.
 _REACH = re.compile(r"""RECIPE_DIR[}"'\])]*(?P<path>(?:/["']?[\w.+@-]+)*)(?P<rest>/?["']?[$*?{\[%]?)""")
 _PARENT = re.compile(r"""dirname[ ("'${]+(os\.environ\W+)?RECIPE_DIR|RECIPE_DIR\W+\.parent""")
-_HELPER_VERSION = 3  # as in the header of the compiler.sh that `init` writes
+_HELPER_VERSION = 3  # the oldest, by the header of compiler.sh, that needs no warning
 
 
 def outdated_helpers(project: Project) -> Iterator[str]:

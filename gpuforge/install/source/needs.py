@@ -24,7 +24,8 @@ _INCLUDE = re.compile(rb'(?m)^\s*#\s*include\s*[<"]([\w./+-]+)')
 _MAY_COMPILE = re.compile(
     r"(?i)ext.modules|extension|cmdclass|cmake|skbuild|cffi|subprocess|os\.system|\*\*\w"
 )
-_LAUNCH = re.compile(rb"<<<|LaunchKernel")
+_APIS = "|".join(vendor.toolkit.package_prefix.rstrip("-") for vendor in vendors())
+_RUNTIME_CALL = re.compile(rf"<<<|\b({_APIS})(Launch|Malloc|Mem|Get|Device|Stream|Runtime)\w*\(".encode())
 _PURE_BACKENDS = ("flit_core", "uv_build")
 
 
@@ -102,10 +103,10 @@ def own_gpu_sources(source: Source) -> list[Path]:
     return [file for file in kernels if file.is_relative_to(project) and not _is_vendored(source, file)]
 
 
-def launching_source(source: Source) -> Path | None:
-    """Return a file that launches a kernel and that the top build files name, so the wheel links the runtime.
+def runtime_caller(source: Source) -> Path | None:
+    """Return a GPU source that calls the runtime, as by a launch, and that the top build files name.
 
-    Kernels that are compiled at run time have no launches, or the build files do not list them.
+    Kernels that are compiled at run time make no such calls, or the build files do not list them.
     """
     others = (source.folder / name for name in ("CMakeLists.txt", "meson.build"))
     texts = [
@@ -114,7 +115,9 @@ def launching_source(source: Source) -> Path | None:
     ]
     named = set(re.findall(r"[\w.+-]+", re.sub(r"#.*", "", "\n".join(texts))))
     kernels = (file for file in own_gpu_sources(source) if file.name in named)
-    return next((file for file in kernels if _LAUNCH.search((source.top_folder / file).read_bytes())), None)
+    return next(
+        (file for file in kernels if _RUNTIME_CALL.search((source.top_folder / file).read_bytes())), None
+    )
 
 
 def _built_files(source: Source) -> list[Path]:

@@ -162,6 +162,7 @@ def test_compilers_from_a_channel_leave_the_runtime_to_be_installed(environment,
     ("sources", "kernel", "is_refused"),
     [
         ("'k.hip'", "void go() { k<<<1, 1>>>(); }", True),
+        ("'k.hip'", "void go() { hipDeviceSynchronize(); }", True),
         ("'k.hip'", "__global__ void k() {}", False),  # as for a code object, which needs no runtime
         ("'m.c'", "void go() { k<<<1, 1>>>(); }", False),  # it may be compiled at run time
     ],
@@ -175,7 +176,9 @@ def test_install_refuses_before_compiling_what_would_find_no_runtime(
     files = {"setup.py": f"setup(ext_modules=[Extension('k', [{sources}])])", "k.hip": kernel, "m.c": ""}
     files["pyproject.toml"] = '[project]\nname = "k"\nversion = "1.0"\n'
     project, channel = write_files(tmp_path / "k", files), channel_with(tmp_path / "c", ROCM_7_PACKAGES)
-    message = "(?s)k.hip launches kernels.*Install ROCm 7.2 on the machine" if is_refused else "compiling"
+    message = (
+        "(?s)k.hip calls the ROCm runtime.*Install ROCm 7.2 on the machine" if is_refused else "compiling"
+    )
     with pytest.raises(GpuforgeError if is_refused else SystemExit, match=message):
         api.install([str(project)], prefix=environment(), gpus="mi355x", channels=[channel], no_index=True)
 
