@@ -15,7 +15,7 @@ from gpuforge.util.versions import dotted, parse_version
 from gpuforge.variants.files import scalars
 
 # The last generation in which protoc and the library have the same version, and CMake's module all targets.
-_OLD_PROTOBUF = {"libgrpc": "1.54", "libprotobuf": "3.21", "libabseil": "20230125"}
+OLD_PROTOBUF = {"libgrpc": "1.54", "libprotobuf": "3.21", "libabseil": "20230125"}
 
 
 def for_old_runtime(failed: FailedBuild, report: Report, findings: Sequence[Finding]) -> Iterator[Remedy]:
@@ -85,8 +85,8 @@ def for_old_protobuf(failed: FailedBuild, cause: Cause) -> Remedy:
     """Return the remedy for CMake files that rely on protobuf's old version numbers or targets."""
     problem = "the project's CMake files look for protobuf in a way that works only up to 3.21"
     variant = failed.build.variants[0]
-    keys = [key for key in _OLD_PROTOBUF if key in variant.written] or list(_OLD_PROTOBUF)
-    action = f"pin {', '.join(f'{key} {_OLD_PROTOBUF[key]}' for key in keys)}"
+    keys = [key for key in OLD_PROTOBUF if key in variant.written] or list(OLD_PROTOBUF)
+    action = f"pin {', '.join(f'{key} {OLD_PROTOBUF[key]}' for key in keys)}"
     nodes = [(key, node) for key in keys if key in variant.written for node in scalars(variant.written[key])]
     files = {node.start_mark.name for _, node in nodes}
     if len(files) != 1 or len(nodes) != len(keys) or "libprotobuf" not in keys:
@@ -96,7 +96,7 @@ def for_old_protobuf(failed: FailedBuild, cause: Cause) -> Remedy:
         if len({node.start_mark.line for _, node in nodes}) != len(nodes):
             raise CannotEdit
         for key, node in nodes:
-            text = with_scalar_replaced(text, node, _OLD_PROTOBUF[key])
+            text = with_scalar_replaced(text, node, OLD_PROTOBUF[key])
         return text
 
     return Remedy(problem, action, Edit(failed.project.root / files.pop(), change))

@@ -55,6 +55,7 @@ class Draft:
     variables: Sequence[Option] = ()  # those of the environment that the project reads, and no variant sets
     without_kernels: Mapping[str, str] = field(default_factory=dict)  # why a GPU back end has no GPU code
     overrides: Overrides = field(default_factory=dict)  # which apply as the files are written
+    old_protobuf: Mapping[str, str] = field(default_factory=dict)  # pins, if its build files refuse today's
     channels: Sequence[str] = ()  # for its settings, where conda-forge is not the only one
     is_for_probe: bool = False  # it takes the CPU's torch, which is gigabytes smaller
 

@@ -11,6 +11,7 @@ from gpuforge.build.logs import excerpt
 from gpuforge.builders.rattler_build import RattlerBuild
 from gpuforge.builders.shims import replaceable
 from gpuforge.fix.causes import find_causes
+from gpuforge.fix.releases import OLD_PROTOBUF
 from gpuforge.gpu.registry import vendor_of
 from gpuforge.init import switches
 from gpuforge.init.backends import PATTERNS
@@ -224,6 +225,8 @@ class Prober:
         for cause in () if observation.passed else find_causes(observation.log):
             if cause.kind in ("module", "pypi"):
                 needs += [need for need in providers.find(cause.kind, cause.name) if not need.backend]
+            elif cause.kind == "old-protobuf":
+                draft = replace(draft, old_protobuf=OLD_PROTOBUF)
         sources = draft.sources
         if _needs_history(observation) and git.top_folder(root) == sources.top_folder:
             sources = replace(sources, has_history=True)
