@@ -95,14 +95,17 @@ def laid_over(earlier: InitOptions, given: InitOptions) -> InitOptions:
 
 
 def channels_laid_over(earlier: Sequence[str], given: Sequence[str], root: Path) -> tuple[str, ...]:
-    """Return the channels that are given now and then the earlier ones, with each folder from `root`."""
+    """Return the channels that are given now and then the earlier ones, with each near folder from `root`."""
     if not given:
         return tuple(earlier)
     channels = []
     for name in channel_names(given if earlier else with_conda_forge(given)):
         if name.startswith("file:"):
-            folder = os.path.relpath(url2pathname(urlsplit(name).path), root)
-            channels.append(folder if folder.startswith(".") else f"./{folder}")
+            whole = url2pathname(urlsplit(name).path)
+            folder = os.path.relpath(whole, root)
+            if folder.startswith("../../"):  # a site's channel, which a clone elsewhere must find too
+                folder = whole
+            channels.append(folder if folder.startswith((".", "/")) else f"./{folder}")
         else:
             channels.append(name)
     public = set(map(without_secrets, channels))

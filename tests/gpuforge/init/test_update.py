@@ -10,7 +10,7 @@ from gpuforge.errors import BadInput
 from gpuforge.init.drafting import _given_settings
 from gpuforge.init.merge import is_broken, merge
 from gpuforge.init.options import InitOptions
-from gpuforge.init.record import InitRecord, laid_over, read_record
+from gpuforge.init.record import InitRecord, channels_laid_over, laid_over, read_record
 from gpuforge.init.update import merged_changes
 from gpuforge.plan.recipe_files import outdated_helpers
 from gpuforge.project import Project, open_project
@@ -171,6 +171,12 @@ def test_an_update_keeps_the_channels_and_puts_new_ones_first(tmp_path, probed_c
     assert recorded == ("http://127.0.0.1/more", "../old/dist", "conda-forge")
     assert "hunter22" not in (tmp_path / "project" / RECORD).read_text()
     assert read_settings(tmp_path / "project/gpuforge.toml")["channels"] == list(recorded)
+
+
+def test_a_channel_far_from_the_project_keeps_its_whole_path(tmp_path):
+    write_files(tmp_path, {"site/noarch/repodata.json": "{}"})
+    site = str(tmp_path / "site")
+    assert channels_laid_over((), [site], tmp_path / "home/project") == (site, "conda-forge")
 
 
 def test_channels_that_the_settings_do_not_list_are_in_the_build_command(tmp_path, probed_channels):
