@@ -24,7 +24,7 @@ from gpuforge.loader.process import Load, Process
 from gpuforge.loader.requirements import broken_requirements
 from gpuforge.loader.source_trees import with_rebuild
 from gpuforge.loader.survey import Survey, is_essential
-from gpuforge.loader.system import System, from_the_machine
+from gpuforge.loader.system import System, from_the_machine, left_to_the_machine
 from gpuforge.loader.usage import Usage
 from gpuforge.util.finding import Cause, Finding
 
@@ -119,9 +119,7 @@ def _survey(
     dropped: Sequence[Artifact],
 ) -> tuple[Survey, Installed]:
     artifacts = [*(artifact for artifact in installed if artifact not in dropped), *added]
-    # A described machine is taken to have the SDKs that the packages name.
-    of_sdks = {name for artifact in artifacts if artifact.sdk for name in artifact.sdk.libraries}
-    system = replace(system, given=of_sdks)
+    system = replace(system, given=left_to_the_machine(artifacts))
     if added or dropped:
         files: Installed = Changed(
             prefix, installed, added, dropped, system.is_this_machine, system.library_path

@@ -16,7 +16,7 @@ from gpuforge.loader.headers import not_elf
 from gpuforge.loader.names import demangled, stem_and_major
 from gpuforge.loader.process import Failure, LoadedLibrary
 from gpuforge.loader.survey import TORCH_LIBRARY, Survey
-from gpuforge.loader.system import command_to_add
+from gpuforge.loader.system import command_to_add, installed_toolkit_folder
 from gpuforge.util.finding import Cause, Remedy
 from gpuforge.util.text import first_few
 
@@ -135,6 +135,11 @@ def _explain_missing_library(name: str, owner: Artifact, survey: Survey) -> Expl
         cause = Cause(f"torch-mismatch:{owner.name}", f"{owner.label} needs another GPU build of torch")
         remedies = (Remedy(framework="torch"), Remedy(advice=fix))
         return Explanation("torch-mismatch", message, fix, False, cause, remedies)
+    if survey.system.is_this_machine and not absent and (folder := installed_toolkit_folder(name)):
+        export = command_to_add(folder)
+        cause = Cause(f"unreachable:{folder}", f"{owner.label} does not find the libraries in {folder}")
+        message = f"it needs {name}, which is in {folder}, where the loader does not look"
+        return Explanation(rule, message, f"Run `{export}`.", False, cause, (Remedy(shell=export),))
     if owner.sdk and name in owner.sdk.libraries:
         fix = f"Install that SDK, {owner.sdk.placement}."
         return Explanation(rule, f"it needs {name}, from {owner.sdk}", fix, True)

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 from gpuforge.facts import Artifact
 from gpuforge.gpu.registry import vendors, versioned_driver
@@ -88,6 +89,27 @@ def from_the_machine(artifact: Artifact) -> list[str]:
     needed = {name for binary in artifact.binaries for name in binary.needed}
     runtimes = [name for name in needed if any(re.fullmatch(pattern, name) for pattern in patterns)]
     return [*runtimes, *(artifact.sdk.libraries if artifact.sdk else ())]
+
+
+def left_to_the_machine(installed: Sequence[Artifact]) -> set[str]:
+    """Return the libraries that an environment expects a machine to have.
+
+    Those are its SDKs', and a GPU runtime's unless some package brings that runtime.
+    """
+    runtimes = [vendor.toolkit.runtime_library for vendor in vendors() if vendor.toolkit.machine_libraries]
+    starts = tuple(f"{runtime}{ending}" for runtime in runtimes if runtime for ending in (".so", "-"))
+    names = (member.rpartition("/")[2] for artifact in installed for member in artifact.members)
+    if any(name.startswith(starts) for name in names):
+        return {name for artifact in installed if artifact.sdk for name in artifact.sdk.libraries}
+    return {name for artifact in installed for name in from_the_machine(artifact)}
+
+
+def installed_toolkit_folder(library: str) -> str:
+    """Return the folder in which a vendor's installer has put that library on this machine, or nothing."""
+    toolkits = [vendor.toolkit for vendor in vendors() if vendor.toolkit.system_folder]
+    named = [os.environ.get(name) for toolkit in toolkits for name in toolkit.expected_at.values()]
+    folders = [f"{root}/lib" for root in (*named, *(toolkit.system_folder for toolkit in toolkits)) if root]
+    return next((folder for folder in folders if Path(folder, library).exists()), "")
 
 
 def this_system() -> System:

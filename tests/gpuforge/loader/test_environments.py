@@ -212,6 +212,20 @@ def test_a_second_runtime_matters_if_its_state_or_its_major_differs(env, torchs,
     assert [line.partition(":")[0] for line in said(env)] == expected
 
 
+def test_a_wheel_takes_rocm_from_the_machine_unless_the_environment_has_one(env, monkeypatch):
+    rocm = Path("rocm").resolve()
+    library(env.site / "ext/m.so", MODULE, library(rocm / "lib/libamdhip64.so.7"))
+    env.pip("ext")
+    assert not said(env, gpu="mi355x")
+    monkeypatch.setenv("ROCM_PATH", str(rocm))
+    (error,) = said(env)
+    assert f"which is in {rocm}/lib" in error and f"export LD_LIBRARY_PATH={rocm}/lib" in error
+    library(env.site / "runtime/libamdhip64.so.6")
+    env.pip("runtime")
+    (error,) = said(env, gpu="mi355x")
+    assert error.startswith("error runtime-version: ")
+
+
 def test_a_stub_on_the_library_path_is_named_and_a_driver_is_not(env, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(folder := Path("toolkit").resolve()))
     library(folder / "libcuda.so.1", calling("ioctl", caller="cuInit"))
