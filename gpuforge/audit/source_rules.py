@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -19,6 +18,7 @@ from gpuforge.facts.includes import (
     python_uses,
     unconditional_includes,
 )
+from gpuforge.facts.known_packages import known_packages
 from gpuforge.gpu.registry import vendors
 from gpuforge.util.region import Unreadable
 from gpuforge.util.source_folders import NOT_BUILT, VENDORED
@@ -177,10 +177,8 @@ def _top_folder(name: str) -> str:
 
 def _toolkit_headers() -> list[str]:
     """Return globs for the headers of the vendors' toolkits, which whoever compiles a kernel must have."""
-    globs: list[str] = []
-    for vendor in vendors():
-        globs += vendor.patterns.compiler_headers
-        for package in tomllib.loads((vendor.folder / "packages.toml").read_text("utf-8")).values():
-            if "backend" in package:
-                globs += package.get("header", ())
+    globs = [glob for vendor in vendors() for glob in vendor.patterns.compiler_headers]
+    for package in known_packages().values():
+        if package.backend:
+            globs += package.provides.get("header", ())
     return globs

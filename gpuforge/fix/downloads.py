@@ -2,12 +2,12 @@
 
 import re
 
+from gpuforge.facts.known_packages import known_provider
 from gpuforge.fix.causes import Cause
 from gpuforge.fix.failed_build import FailedBuild
 from gpuforge.fix.missing_files import add_provider
 from gpuforge.fix.remedy import Remedy
 from gpuforge.project import SETTINGS
-from gpuforge.recipes.known_packages import known_provider
 from gpuforge.recipes.rust import cargo_manifests, vendor_command
 from gpuforge.recipes.vendored import fetch_advice
 

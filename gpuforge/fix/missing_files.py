@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from gpuforge.audit.report import Report
 from gpuforge.errors import GpuforgeError
+from gpuforge.facts.known_packages import known_provider
 from gpuforge.fix.causes import Cause
 from gpuforge.fix.failed_build import FailedBuild
 from gpuforge.fix.remedy import Edit, Remedy
 from gpuforge.fix.search import Provider
 from gpuforge.probe.dry_build import observe_build
-from gpuforge.recipes.known_packages import known_provider
 from gpuforge.recipes.yaml_text import CannotEdit
 from gpuforge.util import git
 from gpuforge.util.finding import Finding

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from gpuforge.conda import formats
 from gpuforge.conda.specs import spec_name
+from gpuforge.facts.known_packages import KnownPackage, known_packages, known_provider
 from gpuforge.gpu.registry import vendors
-from gpuforge.recipes.known_packages import KnownPackage, known_packages, known_provider
 
 if TYPE_CHECKING:
     from gpuforge.conda.solver import Index

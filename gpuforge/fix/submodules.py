@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuforge.build.logs import excerpt
+from gpuforge.facts.known_packages import known_provider
 from gpuforge.fix.causes import Cause
 from gpuforge.fix.remedy import Remedy
-from gpuforge.recipes.known_packages import known_provider
 from gpuforge.recipes.vendored import Submodule, checkout_command, missing_submodules
 from gpuforge.util import git
 

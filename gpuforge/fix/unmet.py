@@ -10,9 +10,9 @@ from gpuforge.audit.report import Report
 from gpuforge.builders.shims import replaceable
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import GpuforgeError
+from gpuforge.facts.known_packages import known_packages
 from gpuforge.fix.failed_build import FailedBuild
 from gpuforge.fix.remedy import Remedy
-from gpuforge.recipes.known_packages import known_packages
 from gpuforge.recipes.sources import INCIDENTAL, project_files
 from gpuforge.util.finding import Finding
 from gpuforge.util.text import first_few

@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 
 from gpuforge.errors import BadInput, suggest
+from gpuforge.facts.known_packages import known_provider
 from gpuforge.gpu.registry import vendors
-from gpuforge.recipes.known_packages import known_provider
 from gpuforge.recipes.sources import INCIDENTAL, code_files
 
 PATTERNS = {vendor.backend: vendor.patterns for vendor in vendors()}

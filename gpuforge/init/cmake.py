@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpuforge.facts.known_packages import known_provider
 from gpuforge.probe.cmake_trace import Command
-from gpuforge.recipes.known_packages import known_provider
 
 _LIBRARY_KINDS = {"STATIC", "SHARED", "MODULE", "OBJECT", "INTERFACE", "ALIAS", "IMPORTED"}
 

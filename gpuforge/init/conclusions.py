@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput
+from gpuforge.facts.known_packages import known_packages, known_provider
 from gpuforge.gpu.arch import Arch
 from gpuforge.gpu.registry import vendor_of, vendors
 from gpuforge.init.backends import PATTERNS, GpuSources
@@ -23,7 +24,6 @@ from gpuforge.init.python import calls_compiler, describe_package, pinned_as_at_
 from gpuforge.init.requirements import Requirement
 from gpuforge.init.switches import ALREADY_SET
 from gpuforge.probe.observation import Observation
-from gpuforge.recipes.known_packages import known_packages, known_provider
 from gpuforge.recipes.rust import cargo_libraries
 from gpuforge.recipes.vendored import fetch_advice
 from gpuforge.util.text import first_few

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpuforge.conda.specs import spec_name
+from gpuforge.facts.known_packages import KnownPackage
 from gpuforge.gpu.registry import vendors
 from gpuforge.init.cmake import CMakeProject
 from gpuforge.init.identity import Identity
@@ -18,7 +19,6 @@ from gpuforge.init.switches import Setting
 from gpuforge.init.upstream import Upstream
 from gpuforge.probe.options import Option
 from gpuforge.project import SETTINGS
-from gpuforge.recipes.known_packages import KnownPackage
 from gpuforge.recipes.rust import Rust
 from gpuforge.recipes.sources import Sources
 from gpuforge.recipes.vendored import cmake_names

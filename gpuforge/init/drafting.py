@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuforge.errors import BadInput, GpuforgeError
+from gpuforge.facts.known_packages import KnownPackage
 from gpuforge.init.backends import BACKENDS, PATTERNS, GpuSources, parse_backends
 from gpuforge.init.conclusions import conclude
 from gpuforge.init.crates import supply_crates
@@ -25,7 +26,6 @@ from gpuforge.init.switches import Setting
 from gpuforge.init.toolkits import note_sdk, variants_to_probe, without_unsupplied
 from gpuforge.probe.dry_build import dry_builder
 from gpuforge.probe.options import OptionKind
-from gpuforge.recipes.known_packages import KnownPackage
 from gpuforge.recipes.rust import find_rust
 from gpuforge.recipes.sources import Sources, find_sources
 from gpuforge.recipes.vendored import checkout_command, missing_submodules

@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from gpuforge.facts.known_packages import known_provider
 from gpuforge.init.backends import BACKENDS, PATTERNS
 from gpuforge.init.options import InitOptions
 from gpuforge.init.prober import Attempt, Reach
 from gpuforge.init.switches import is_main_switch
 from gpuforge.probe.observation import Observation
 from gpuforge.probe.options import Option
-from gpuforge.recipes.known_packages import known_provider
 from gpuforge.util.text import first_few
 
 _VECTOR_FLAG = re.compile(r"-m(avx|sse4|arch=(?!nocona|x86-64$|armv8-a$))")

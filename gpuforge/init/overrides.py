@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from gpuforge.conda.specs import normalised, spec_name
 from gpuforge.errors import BadInput
-from gpuforge.recipes.known_packages import known_provider
+from gpuforge.facts.known_packages import known_provider
 
 Overrides = Mapping[str, str]  # the new bounds, or LEFT_OUT, by the package's name
 LEFT_OUT = "none"

@@ -10,6 +10,7 @@ from functools import cached_property
 from gpuforge.build.logs import excerpt
 from gpuforge.builders.rattler_build import RattlerBuild
 from gpuforge.builders.shims import replaceable
+from gpuforge.facts.known_packages import known_provider
 from gpuforge.fix.causes import find_causes
 from gpuforge.fix.releases import OLD_PROTOBUF
 from gpuforge.gpu.registry import vendor_of
@@ -34,7 +35,6 @@ from gpuforge.plan.availability import why_unsolvable
 from gpuforge.probe.dry_build import DryBuild, DryBuilder
 from gpuforge.probe.observation import Observation
 from gpuforge.project import Project
-from gpuforge.recipes.known_packages import known_provider
 from gpuforge.recipes.rust import find_rust
 from gpuforge.util import git
 from gpuforge.util.folders import remove_folder

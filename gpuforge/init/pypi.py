@@ -6,8 +6,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from gpuforge.facts.known_packages import known_provider
 from gpuforge.gpu.registry import vendors
-from gpuforge.recipes.known_packages import known_provider
 
 _TOOLS = ("cmake", "ninja")  # those are in the build environment
 

@@ -7,6 +7,7 @@ from functools import cache
 from itertools import takewhile
 
 from gpuforge.conda.specs import spec_name
+from gpuforge.facts.known_packages import KnownPackage, known_packages, known_provider
 from gpuforge.fix.causes import find_causes
 from gpuforge.fix.missing_files import KINDS, MOST_LOOKUPS
 from gpuforge.fix.search import find_provider
@@ -15,7 +16,6 @@ from gpuforge.init.backends import PATTERNS
 from gpuforge.init.switches import Setting
 from gpuforge.probe.cmake_trace import Command
 from gpuforge.probe.observation import Observation
-from gpuforge.recipes.known_packages import KnownPackage, known_packages, known_provider
 
 # The compilers, or every variant's own requirements, bring these.
 _GIVEN = {

@@ -7,12 +7,12 @@ from typing import Any
 
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput
+from gpuforge.facts.known_packages import known_packages
 from gpuforge.gpu.hardware import release
 from gpuforge.gpu.registry import vendor_of, vendors
 from gpuforge.gpu.sdk import SdkLayout
 from gpuforge.gpu.toolkit import DefaultVariant
 from gpuforge.gpu.vendor import Vendor
-from gpuforge.recipes.known_packages import known_packages
 from gpuforge.util.versions import show
 
 SDK = "variant_sdk"

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuforge.facts.known_packages import known_provider
 from gpuforge.gpu.registry import vendor_of
 from gpuforge.probe.calls import Call
-from gpuforge.recipes.known_packages import known_provider
 from gpuforge.util.digest import digest
 
 

@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from gpuforge.facts.known_packages import known_packages
 from gpuforge.gpu.registry import vendors
-from gpuforge.recipes.known_packages import known_packages
 
 _UNSEEN = 1  # the access time that a link starts with
 

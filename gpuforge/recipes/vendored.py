@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuforge.recipes.known_packages import KnownPackage, known_packages, known_provider
+from gpuforge.facts.known_packages import KnownPackage, known_packages, known_provider
 from gpuforge.util import git
 from gpuforge.util.text import without_secrets
 

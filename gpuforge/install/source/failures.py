@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from gpuforge.build.logs import excerpt
 from gpuforge.errors import GpuforgeError
+from gpuforge.facts.known_packages import known_provider
 from gpuforge.fix import flags, missing_files
 from gpuforge.fix.causes import Cause, find_causes
 from gpuforge.fix.search import Provider, find_provider
@@ -22,7 +23,6 @@ from gpuforge.install.source.backend import (
 from gpuforge.install.source.needs import Compilers, Needs
 from gpuforge.install.source.overlay import missing_torch
 from gpuforge.install.source.workspace import Workspace
-from gpuforge.recipes.known_packages import known_provider
 from gpuforge.toolchain.target import CPU, NO_GPU_WANTED, Target
 from gpuforge.util.platforms import native_platform
 from gpuforge.util.versions import dotted

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Literal
 
 from gpuforge.build.units import HOST_ENDINGS
+from gpuforge.facts.known_packages import known_provider
 from gpuforge.gpu.registry import vendors
 from gpuforge.install.source.metadata import build_system, read_pyproject, setup_text
 from gpuforge.install.source.opening import Source
-from gpuforge.recipes.known_packages import known_provider
 from gpuforge.toolchain.needs import needs_of
 from gpuforge.toolchain.target import CPU, Target
 from gpuforge.util.cache import cache_json

@@ -7,10 +7,10 @@ import shutil
 
 import pytest
 
+from gpuforge.facts.known_packages import known_packages
 from gpuforge.init.python import PythonPackage
 from gpuforge.plan.builds import make_plan
 from gpuforge.project import Project
-from gpuforge.recipes.known_packages import known_packages
 from gpuforge.recipes.rust import Rust
 from tests.gpuforge.drafts import draft_of
 from tests.support import ROOT, commit_all, run, write_files

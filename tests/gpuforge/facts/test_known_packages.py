@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuforge.recipes.known_packages import known_provider
+from gpuforge.facts.known_packages import known_provider
 
 
 @pytest.mark.parametrize(
