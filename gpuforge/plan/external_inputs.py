@@ -1,7 +1,7 @@
 """What a build depends on beyond the project's files: variables, channels, downloads and links' targets."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -26,6 +26,14 @@ class Outside:
 
     digests: dict[str, str] = field(default_factory=dict)  # by a name that can stand in a sentence
     untracked: list[str] = field(default_factory=list)  # why no package of this build can be called fresh
+
+
+def with_recorded_sdk(
+    build: Build, digests: Mapping[str, str], recorded: Mapping[str, str] | None
+) -> dict[str, str]:
+    """Return the digests with the recorded one for an absent SDK, so that a machine with none can publish."""
+    is_absent = build.sdk and build.sdk.absence
+    return {**digests, **({SDK: (recorded or {}).get(SDK, "")} if is_absent else {})}
 
 
 def outside_inputs(build: Build) -> Outside:

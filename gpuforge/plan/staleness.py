@@ -13,7 +13,7 @@ from gpuforge.conda.package import Package
 from gpuforge.conda.sbom import built_with
 from gpuforge.plan.availability import why_unavailable
 from gpuforge.plan.builds import Build, Plan
-from gpuforge.plan.external_inputs import SDK, outside_inputs, takes_from_channels
+from gpuforge.plan.external_inputs import outside_inputs, takes_from_channels, with_recorded_sdk
 from gpuforge.plan.history import state_of
 from gpuforge.plan.superseded import superseded_by
 from gpuforge.plan.torches import TorchSource, forget_answers, torch_source
@@ -71,9 +71,8 @@ def changes(plan: Plan, build: Build, dist: Channel) -> list[str]:
         return ["not built by gpuforge"]
     root, outside, before = plan.project.root, outside_inputs(build), package.build_record
     history = {name: state_of(root / name) for name in before.history or () if (root / name).is_dir()}
-    now = replace(record_for(plan, build, dist, root), outside=outside.digests, history=history)
-    if build.sdk and build.sdk.absence:  # so that it can be published from a machine that has none
-        now = replace(now, outside={**outside.digests, SDK: (before.outside or {}).get(SDK, "")})
+    digests = with_recorded_sdk(build, outside.digests, before.outside)
+    now = replace(record_for(plan, build, dist, root), outside=digests, history=history)
     if reasons := now.changes_since(before):
         return reasons
     if not current:

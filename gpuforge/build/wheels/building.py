@@ -104,6 +104,9 @@ class IndexBuilder:
                 # This writes any page that has been lost.
                 update_index(self._plan, self._dist, self._variant.name, record, record.files_in(self._index))
                 return list(self._results(record, record.wheels))
+        for build in self._builds:
+            if build.sdk and build.sdk.absence:
+                raise WheelFailure(build, f"{build.sdk.absence}. Make its wheels where the SDK is")
         _log.info("making the wheels of %s", self._variant.name)
         self._force = force
         groups, wheels = self._make_available()

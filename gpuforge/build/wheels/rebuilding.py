@@ -18,7 +18,7 @@ from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
 from gpuforge.loader.manylinux import too_new_versions
 from gpuforge.plan.builds import Build, Plan
-from gpuforge.plan.external_inputs import outside_inputs
+from gpuforge.plan.external_inputs import outside_inputs, with_recorded_sdk
 from gpuforge.plan.staleness import record_for
 from gpuforge.plan.workspace import make_workspace
 from gpuforge.util.digest import digest
@@ -52,9 +52,11 @@ def wheel_input_hash(plan: Plan, build: Build, dist: Channel, root: Path | None 
     With `root`, that copy of the project is hashed instead of the project.
     """
     record = record_for(plan, build, dist, root or plan.project.root)
-    # The variants and outputs only say whose package it is, and are no reason to rebuild.
-    record = replace(record, variants=[], outputs=[], outside=outside_inputs(build).digests)
     package = None if build.takes_pips_torch else dist.packages.get(build.output.path)
+    recorded = package.build_record.outside if package and package.build_record else None
+    outside = with_recorded_sdk(build, outside_inputs(build).digests, recorded)
+    # The variants and outputs only say whose package it is, and are no reason to rebuild.
+    record = replace(record, variants=[], outputs=[], outside=outside)
     return digest([record.dumps(), package and package.content])
 
 

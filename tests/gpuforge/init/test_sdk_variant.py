@@ -250,3 +250,5 @@ void launch(float* values) { halve<<<1, 64>>>(values); }
         assert "libamdhip64.so.6" in artifact.sdk.libraries and binary.code
         assert list(binary.runpath)[-2:] == [f"{rocm}/lib", "/opt/rocm/lib"]
         assert not any(spec.startswith("hip") for spec in artifact.depends)
+    rocm.rename(tmp_path / "gone")
+    assert [made.outcome for made in api.build(root, wheels=True).wheels if made.path] == ["fresh"]
