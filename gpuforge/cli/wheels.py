@@ -35,6 +35,8 @@ def print_wheels(report: api.BuildReport) -> None:
     left_out = {wheel.package: wheel.reason for wheel in wheels if wheel.outcome == "left out"}
     for package, reason in left_out.items():
         out.print(f"No wheel for {package}: {reason}.")
+    if left_out and not made:
+        out.print("If only an optional part needs that, `gpuforge split` lets the core have a wheel.")
     for wheel in wheels:
         if wheel.outcome == "unavailable":
             out.print(f"A wheel of {wheel.package} for {wheel.variant} is unavailable: {wheel.reason}.")

@@ -16,9 +16,8 @@ def channel_names(channels: Sequence[str] | None) -> tuple[str, ...]:
         if (folder / "noarch").is_dir():
             names.append(folder.resolve().as_uri())
         elif channel.startswith(("/", ".", "~")):
-            raise BadInput(
-                f"{channel} is not a conda channel: it has no noarch/", "Check the path, or build it first."
-            )
+            cause = "it has no noarch/" if folder.is_dir() else "there is no such folder"
+            raise BadInput(f"{channel} is not a conda channel: {cause}", "Check the path, or build it first.")
         else:
             names.append(channel)
     return tuple(names)

@@ -58,6 +58,8 @@ def run_init(
     if update:
         earlier = read_record(root, _folder_to_update(project))
         record = replace(earlier, options=laid_over(earlier.options, options))
+        # The user may have corrected them there.
+        record = replace(record, channels=tuple(map(str, project.setting("channels", record.channels))))
         remember_written(root / record.folder / "build.sh")
     else:
         earlier = read_record(root, _free_folder(root) if new else _USUAL_FOLDER)

@@ -112,7 +112,7 @@ def fit_architectures(
                 f"The project names its own architectures, so {name} is for {_names(_machine_code(archs))} "
                 f"and not {_names(_machine_code(before))}."
             )
-    fix = f"The project's code is for {_names(compiled)}. Choose --gpu and --cuda to suit it."
+    fix = f"The project's code is for {_names(compiled)}. Choose GPUs and a toolkit to suit it."
     if gpus:
         _check_served(fitted, gpus, notes, fix)
     elif not own.keys() & fitted:
@@ -237,6 +237,8 @@ def _check_served(variants: Variants, gpus: Sequence[Arch], notes: list[str], fi
     """Add a note on the GPUs that no variant serves. Raise BadInput if that is all of them."""
     unserved = [gpu for gpu in gpus if not any(_code_for(settings, gpu) for settings in variants.values())]
     if len(unserved) == len(gpus):
+        if unknown := [gpu for gpu in gpus if not gpu.is_known]:
+            fix = f"gpuforge does not know {_names(unknown)}, so check the spelling. {fix}"
         raise BadInput(f"--gpu: no variant can serve {_names(gpus)}", fix)
     if unserved:
         notes.append(f"--gpu names {_names(unserved)}, which no variant serves.")

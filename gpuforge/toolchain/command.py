@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuforge.errors import BadInput
-from gpuforge.gpu.registry import project_hardware
+from gpuforge.gpu.registry import project_hardware, vendors
 from gpuforge.project import nearest_settings
 from gpuforge.toolchain.target import read_target
 from gpuforge.toolchain.tools import toolchain_for
@@ -41,6 +41,12 @@ def run_command(
         folders = [variables.get("LD_LIBRARY_PATH"), *map(str, toolchain.library_folders)]
         variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
     if not shutil.which(command[0], path=variables["PATH"]):
+        for vendor in vendors():
+            if command[0] == vendor.patterns.compiler:
+                raise BadInput(
+                    f"{command[0]} is given only for {vendor.name} GPUs, and the target has none",
+                    "Name the GPUs that the code is for with --gpu.",
+                )
         raise BadInput(
             f"'{command[0]}' is not a program in {target.prefix} or on PATH",
             "Give the program and each argument as separate words, as in `gpuforge run -- python train.py`.",

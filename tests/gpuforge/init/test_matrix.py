@@ -100,6 +100,9 @@ def test_a_variant_or_a_gpu_that_is_too_old_for_the_project_is_named():
     assert "cuda126 is left out" in notes[0] and "sm_90, which no variant serves" in notes[-1]
     with pytest.raises(BadInput, match="no variant can serve sm_90"):
         fit_architectures(chosen(gpus="h100"), "cuda", compiled, False, [])
+    with pytest.raises(BadInput) as typo:
+        fit_architectures(chosen(gpus="gfx905"), "rocm", parse_mixed("gfx942"), False, [])
+    assert "does not know gfx905" in typo.value.fix
 
 
 @pytest.mark.parametrize(

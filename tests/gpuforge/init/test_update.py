@@ -173,6 +173,16 @@ def test_an_update_keeps_the_channels_and_puts_new_ones_first(tmp_path, probed_c
     assert read_settings(tmp_path / "project/gpuforge.toml")["channels"] == list(recorded)
 
 
+def test_an_update_takes_the_channels_as_the_user_has_corrected_them(tmp_path, probed_channels):
+    write_files(tmp_path, {"old/noarch/repodata.json": "{}"})
+    api.init(tmp_path / "project", channels=[str(tmp_path / "old")])
+    (tmp_path / "old").rename(tmp_path / "new")
+    settings = tmp_path / "project/gpuforge.toml"
+    settings.write_text(settings.read_text().replace("../old", "../new"))
+    assert not api.init(tmp_path / "project", update=True).conflicts
+    assert probed_channels[-1] == ((tmp_path / "new").as_uri(), "conda-forge")
+
+
 def test_a_channel_far_from_the_project_keeps_its_whole_path(tmp_path):
     write_files(tmp_path, {"site/noarch/repodata.json": "{}"})
     site = str(tmp_path / "site")

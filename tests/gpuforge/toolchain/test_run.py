@@ -1,5 +1,6 @@
 import ctypes
 import os
+import shutil
 import signal
 import subprocess
 from dataclasses import replace
@@ -64,6 +65,8 @@ def test_command_has_its_own_status_input_and_signals(environment):
     missing = run(prefix, "--", "no such program")
     assert missing.returncode == 2
     assert "is not a program" in missing.stderr
+    if not shutil.which("hipcc"):
+        assert "with --gpu" in run(prefix, "--", "hipcc", "k.hip").stderr
 
 
 @pytest.mark.slow
