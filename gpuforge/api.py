@@ -278,6 +278,7 @@ def split(
     package: str | None = None,
     *,
     dry_run: bool = False,
+    switches: str | Sequence[str] = (),
     output: StrPath | None = None,
     channels: Channels = (),
     target_platform: str | None = None,
@@ -287,13 +288,14 @@ def split(
     """Rewrite a package's recipe into a core and optional outputs, by what each of its built files needs.
 
     At least one variant must be built and up to date. `package` is needed only if the recipe compiles
-    several. With `dry_run`, the result is the plan and nothing is written. The other arguments are those
-    of `matrix`.
+    several. With `dry_run`, the result is the plan and nothing is written. `switches`, such as
+    `rpc=BUILD_SERVER`, name the option that turns off a part which the core needs. The other arguments are
+    those of `matrix`.
     """
     from gpuforge.split.command import run_split
 
     with _opened(project, output, channels, target_platform, recipes, variant_configs) as opened:
-        return run_split(opened, package, dry_run)
+        return run_split(opened, package, dry_run, _words(switches))
 
 
 def audit(

@@ -1,6 +1,5 @@
 """gpuforge split"""
 
-import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import groupby
@@ -19,12 +18,20 @@ Package = Annotated[
     typer.Argument(metavar="[PACKAGE]", help="Needed if the recipe compiles several.", show_default=False),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan, and write nothing.")]
+Switches = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PART=NAME", help="The option that turns off a part which the core needs. Repeatable."
+    ),
+]
 _MOST_FILES = 5  # more of one folder, with one reason, share a line
+_MOST_LEVELS = 3  # the files of deeper folders count as this one's
 
 
 def split(
     package: Package = None,
     dry_run: DryRun = False,
+    switch: Switches = None,
     project: options.ProjectFolder = Path(),
     output: options.Dist = None,
     channel: options.Channels = None,
@@ -38,6 +45,7 @@ def split(
         project,
         package,
         dry_run=dry_run,
+        switches=switch or (),
         output=output,
         channels=channel or (),
         target_platform=target_platform,
@@ -69,7 +77,7 @@ def _rows(files: Sequence[api.SplitFile]) -> Iterator[tuple[str, str]]:
     """Yield each file with the reason for its place. Many files of one folder and reason share a row."""
 
     def kind(file: api.SplitFile) -> tuple[str, str]:
-        return posixpath.dirname(file.path), file.reason
+        return "/".join(file.path.split("/")[:-1][:_MOST_LEVELS]), file.reason
 
     for (folder, reason), group in groupby(sorted(files, key=kind), kind):
         paths = [file.path for file in group]
@@ -83,7 +91,8 @@ def _closing_lines(result: api.Split) -> Iterator[str]:
         if link.variants:
             yield f"  Its switch {link.switch} becomes the builds {', '.join(link.variants)}."
         elif not link.switch:
-            yield "  The project has no switch for it. To make it optional, give that code its own library."
+            yield f"  No switch is named after it. If one turns it off, give --switch {link.part}=NAME."
+            yield "  Otherwise, to make it optional, give that code its own library."
     yield from result.notes
     if not result.outputs:
         yield f"{result.package} has no optional part that can be split off, so nothing is changed."

@@ -25,18 +25,24 @@ from gpuforge.split.results import CoreLink, Split, SplitFile, SplitOutput
 from gpuforge.split.sorting import Sorting, sort_files
 from gpuforge.split.subject import choose_subject
 from gpuforge.split.suppliers import find_part_dependencies, library_suppliers
-from gpuforge.split.switches import Switch, find_switch
+from gpuforge.split.switches import Switch, find_switch, named_switch, parse_switches
 from gpuforge.util.atomic import write_files
 
 
-def run_split(project: Project, package: str | None, dry_run: bool) -> Split:
+def run_split(project: Project, package: str | None, dry_run: bool, switches: Sequence[str] = ()) -> Split:
     """Split a package's recipe, while no build can change the channel."""
+    named = parse_switches(switches)
     with locked(project.dist):
-        return _split_package(make_plan(project), Channel(project.dist), package, dry_run)
+        return _split_package(make_plan(project), Channel(project.dist), package, dry_run, named)
 
 
-def _split_package(plan: Plan, dist: Channel, name: str | None, dry_run: bool) -> Split:
-    """Split a built package's recipe by what its files need. A dry run writes nothing."""
+def _split_package(
+    plan: Plan, dist: Channel, name: str | None, dry_run: bool, named: Mapping[str, str]
+) -> Split:
+    """Split a built package's recipe by what its files need. A dry run writes nothing.
+
+    `named` has the switches that the user has named, by part.
+    """
     project, subject = plan.project, choose_subject(plan, dist, name)
     channels = subject.builds[0].channels
     suppliers = library_suppliers(subject.packages, channels)
@@ -46,12 +52,17 @@ def _split_package(plan: Plan, dist: Channel, name: str | None, dry_run: bool) -
     sorting = sort_files(needs, required)
     edits, notes = Edits(subject), []
 
+    for part in named.keys() - sorting.in_core.keys():
+        raise BadInput(
+            f"--switch: the core loads without {PART_NAMED[part].title}", f"Leave out --switch {part}."
+        )
+
     links, switches = [], []
     observation = observe_build(subject.builds[0]) if sorting.in_core else None
     for part, need in sorting.in_core.items():
-        switch = find_switch(
-            observation.options if observation else (), _with_built_pins(PART_NAMED[part], subject.packages)
-        )
+        options = observation.options if observation else ()
+        pinned = _with_built_pins(PART_NAMED[part], subject.packages)
+        switch = named_switch(options, pinned, named[part]) if part in named else find_switch(options, pinned)
         is_variant = bool(switch and edits.pass_on(switch))
         links.append(_core_link(part, need, switch, is_variant))
         if switch and is_variant:
@@ -67,6 +78,8 @@ def _split_package(plan: Plan, dist: Channel, name: str | None, dry_run: bool) -
         if added:
             owner = output_name(subject.name, output)
             notes.append(f"{owner} requires {' and '.join(added)}, which {subject.name} did not.")
+    for package, backend in edits.left_to_pip(dependencies).items():
+        notes.append(f"The {backend} builds do not require {package}, since only pip has one for them.")
     for optional, library in parts_in_host(subject.builds[0].output):
         if optional.name in sorting.requires and is_left_out(optional, files.values()):
             notes.append(

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput
+from gpuforge.facts.known_packages import known_packages
 from gpuforge.facts.parts import PARTS
 from gpuforge.gpu.registry import vendors
 from gpuforge.init.render import helper_scripts
 from gpuforge.machines.table import FILE as MACHINES
 from gpuforge.plan.builds import Build
-from gpuforge.recipes.yaml_text import CannotEdit
+from gpuforge.recipes.yaml_text import CannotEdit, entries, value_of
 from gpuforge.split import switch_variants
 from gpuforge.split.dependencies import Dependencies
 from gpuforge.split.original import read_original
@@ -58,8 +59,9 @@ class Edits:
             original = read_original(self._recipe, self._build.output, label)
             keys = _variant_keys(self._subject.builds, [switch.part.name for switch in switches])
             spelling = _spelling(self._subject.builds)
+            from_pip = self.left_to_pip(dependencies)
             recipe = Rewrite(
-                original, sorting, dependencies, keys, spelling, bool(self._script), load_test
+                original, sorting, dependencies, keys, spelling, bool(self._script), load_test, from_pip
             ).recipe
             recipe = switch_variants.recipe_with(recipe, switches) if switches else recipe
         except CannotEdit as error:
@@ -74,6 +76,26 @@ class Edits:
         self._change(self._project.settings, re.sub(allowed, r"\1*\2", self._text_of(self._project.settings)))
         for switch in switches:
             self._add_variant(switch)
+
+    def left_to_pip(self, dependencies: Dependencies) -> dict[str, str]:
+        """Return the added requirements that conda lacks for one of the variants, each with that back end."""
+        if "backend" not in entries(value_of(entries(self._recipe), "context")):
+            return {}  # the recipe has no word for the back end
+        backends = {
+            vendor.backend
+            for vendor in vendors()
+            for build in self._subject.builds
+            if build.output.variant.get(vendor.toolkit.version_keys[0], "None") != "None"
+        }
+        added = sorted(
+            {name for names in dependencies.added.values() for name in names} & known_packages().keys()
+        )
+        return {
+            name: backend
+            for name in added
+            for backend in known_packages()[name].from_pip
+            if backend in backends
+        }
 
     def _check_python(self) -> None:
         """Refuse a script that reads Python's folders, if a staging step would not be told them."""

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,10 @@ from packaging.utils import canonicalize_name
 
 from gpuforge.facts.file_uses import SITE, File
 from gpuforge.facts.parts import PART_NAMED, PARTS
+from gpuforge.gpu.registry import vendors
 from gpuforge.util.graphs import reachable
+
+_FRAMEWORKS = ("torch", "jax")
 
 
 @dataclass(frozen=True)
@@ -170,8 +174,32 @@ class Needs:
             if named := [path for path in candidates if _bare_name(path) in names]:
                 return {*named, *(tops[name] for name in modules)}
         if modules or not binaries:
-            return {tops[name] for name in modules}
+            return {tops[name] for name in modules} | self._shared_gpu_binaries(modules)
         return {max(binaries, key=self._core_likelihood)}
+
+    def _shared_gpu_binaries(self, modules: Collection[str]) -> set[str]:
+        """Return the GPU binaries that most of the submodules with a binary load, less a framework's.
+
+        A top module that imports its submodules only when they are used shows nothing of the core.
+        """
+        runtimes = tuple(filter(None, (vendor.toolkit.runtime_library for vendor in vendors())))
+        loaded = [
+            {needed for needed in self._with_requirements({path}) if self.files[needed].is_binary}
+            for path, file in self.files.items()
+            if file.module.rpartition(".")[0] in modules
+        ]
+        users = Counter(path for binaries in loaded for path in binaries)
+        majority = max(sum(map(bool, loaded)) / 2, 1)
+        return {
+            path
+            for path, count in users.items()
+            if count > majority
+            and (
+                self.files[path].has_gpu_code
+                or any(name.startswith(runtimes) for name in self.files[path].links)
+            )
+            and self.of[path].keys().isdisjoint(_FRAMEWORKS)
+        }
 
     def _core_likelihood(self, path: str) -> tuple[int, bool, int]:
         """Return a key by which the binary that most others need sorts last, as the likely core."""

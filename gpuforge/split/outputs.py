@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpuforge.conda.package import TEST_FILES
 from gpuforge.facts.file_uses import SITE
+from gpuforge.facts.known_packages import known_packages
 from gpuforge.facts.parts import PART_NAMED
 from gpuforge.init.render import recipe_text
 from gpuforge.recipes.recipe_edits import with_specs_changed
@@ -44,6 +45,7 @@ class Rewrite:
     spelling: Mapping[str, str]  # for a package that a variant key chooses, that key
     script_is_file: bool
     load_test: str  # the name of the script that tests each output
+    from_pip: Mapping[str, str]  # the added requirements that conda lacks for a back end, each with that
 
     @property
     def recipe(self) -> str:
@@ -165,7 +167,10 @@ class Rewrite:
         if output == WHOLE:
             host += "# With these installed, their files are not this output's.\n" + listed(pins)
         text = entry("host", host)
-        text += entry("run", listed(pins) + run + listed(self.dependencies.added[output]))
+        for name in self.dependencies.added[output]:
+            backend = self.from_pip.get(name)
+            run += item(f'if: backend != "{backend}"\nthen: {name}\n') if backend else listed([name])
+        text += entry("run", listed(pins) + run)
         text += self._constraints(output) + self._run_exports(output)
         if output != WHOLE:
             foreign = dict.fromkeys(
@@ -201,6 +206,10 @@ class Rewrite:
         text = ""
         if self.sorting.files_of(output):
             flags = ("" if output == CORE else " --every-module") + load_test_options(self.original)
+            for name, backend in self.from_pip.items() if output != CORE else ():
+                module = known_packages()[name].provides["module"][0]
+                if (option := f'${{{{ "--from-pip={module}" if backend == "{backend}" }}}}') not in flags:
+                    flags += f" {option}"
             test = f"script: python {self.load_test} {self.original.name_of(output)}{flags}\n"
             test += f"files:\n  recipe: [{self.load_test}]\n"
             if "python" not in self.dependencies.users:

@@ -61,6 +61,24 @@ def test_python_files_go_with_the_module_that_they_import():
     assert sorting.files_of("jax") == [extension.path, "site-packages/pkg/xla.py"]
 
 
+@pytest.mark.parametrize(
+    ("links", "in_core"),
+    [
+        (["libamdhip64.so.7", "libmpi.so.12"], ["mpi"]),
+        (["libmpi.so.12"], []),  # it does none of the GPU's work
+        (["libamdhip64.so.7", "libc10.so"], []),
+    ],
+)
+def test_the_gpu_library_of_most_submodules_is_the_core_of_a_lazy_package(links, in_core):
+    native = binary("site-packages/pkg/_native.so", links, module="pkg._native")
+    server = binary("site-packages/pkg/_rpc.so", ["libamdhip64.so.7", "libgrpc.so.31"], module="pkg._rpc")
+    users = [module(f"pkg.{name}", ["pkg._native"]) for name in ("ops", "io")]
+    sorting = sort(module("pkg"), native, server, *users, module("pkg.serve", ["pkg._rpc"]))
+    assert list(sorting.in_core) == in_core
+    assert (sorting.output[native.path] == "core") == bool(in_core)
+    assert sorting.output[server.path] == "rpc"
+
+
 def test_a_file_that_needs_two_parts_burdens_neither():
     torch, mpi = binary("lib/libop.so", ["libc10.so"]), binary("bin/ranks", ["libmpi.so.40"])
     both = binary("bin/train", ["libop.so", "libmpi.so.40"])
