@@ -24,11 +24,14 @@ _GIVEN = {
     "dl",
     "rt",
     "pthread",
+    "omp.h",
     *(name for patterns in PATTERNS.values() for name in patterns.given),
 }
 _IN_EVERY_DRAFT = {name for vendor in vendors() for name in vendor.toolkit.always_required}
 _TOOLKIT_TARGETS = tuple(patterns.target_prefix for patterns in PATTERNS.values())
 _AFTER_THE_NAMES = ("HINTS", "PATHS", "PATH_SUFFIXES", "DOC")
+# Not find_path, which also finds the project's own copy of a library. A package would hide that copy.
+_HEADER_CHECK = re.compile(r"check_(include_file(s|_cxx)?|(cxx_)?symbol_exists)")
 _LOCATION = re.compile(r"(?:\w+_)??([A-Z0-9]+)_(?:ROOT_DIR|ROOT|DIR|HOME|PATH|PREFIX)")
 
 
@@ -79,6 +82,13 @@ class Providers:
     def to_configure(self, observation: Observation, system_headers: Sequence[str]) -> list[Requirement]:
         """Return what the build files have looked for and, if the build failed, what its log names."""
         packages = [package for command in observation.trace for package in _looked_up(command)]
+        packages += [
+            known_provider("header", name, self._backend)
+            for command in observation.trace
+            if _HEADER_CHECK.fullmatch(command.name)
+            for name in command.args
+            if name not in _GIVEN
+        ]
         packages += [
             known_provider("module", module) for module in observation.failed_imports if observation.passed
         ]
@@ -146,7 +156,7 @@ def located_by_variables(observation: Observation) -> Iterator[tuple[list[Requir
 def _looked_up(command: Command) -> Iterator[KnownPackage | None]:
     """Yield the packages that a CMake command looks for, links or would download."""
     names: Sequence[str] = ()
-    if command.name == "find_package":
+    if command.name in ("find_package", "check_library_exists"):
         names = command.args[:1]
     elif command.name in ("find_library", "pkg_check_modules", "pkg_search_module"):
         names = _searched_names(command)

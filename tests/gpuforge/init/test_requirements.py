@@ -24,6 +24,12 @@ from tests.gpuforge.drafts import call, observation
         ("find_program DUMP NAMES frob xxd", "vim"),
         ("find_program LAUNCHER mpicc", ""),
         ("find_package hipcub", "hipcub rocprim"),
+        ("check_include_file_cxx infiniband/verbs.h HAVE_VERBS", "rdma-core"),
+        ("check_include_files stdio.h omp.h numa.h HAVE_ALL", "libnuma"),
+        ("check_symbol_exists MPI_Init mpi.h HAVE_MPI", "mpi"),
+        ("check_library_exists ibverbs ibv_open_device /lib HAVE_VERBS", "rdma-core"),
+        ("check_library_exists m sin /lib HAVE_M", ""),
+        ("find_path EIGEN Eigen/Core PATHS third_party", ""),
         ("message find_package(Torch)", ""),
     ],
 )
