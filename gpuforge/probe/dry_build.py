@@ -54,6 +54,7 @@ class DryBuild:
     checkout: Path | None = None  # the repository whose history it may read
     own_architectures: bool = False  # leave CMake's and torch's architectures to the project's defaults
     sdk: Sdk | None = None  # one with a layout
+    script: str = ""  # to run in the place of the output's
 
 
 class DryBuilder:
@@ -155,6 +156,7 @@ class DryBuilder:
         content = _script_section(job.output).get("content", "")
         if file := next(filter(Path.is_file, files), None):
             content = file.read_text("utf-8-sig")
+        content = job.script or content
         script = self.folder / "build.sh"
         script.write_text(content if isinstance(content, str) else "\n".join(content), "utf-8")
         return script
@@ -205,8 +207,11 @@ def dry_builder(channels: Sequence[str]) -> Iterator[DryBuilder]:
             lock_beside(folder).unlink()
 
 
-def observe_build(build: Build) -> Observation | None:
-    """Return what a dry run of one of a project's builds shows, or None if it cannot have one."""
+def observe_build(build: Build, script: str = "") -> Observation | None:
+    """Return what a dry run of a project's build shows, or None if it cannot have one.
+
+    A `script` runs in the place of the build's own.
+    """
     output, project = build.output, build.inputs.project
     is_plain = build.recipe.name == "recipe.yaml" and not (build.against or output.staging)
     if build.sdk and (build.sdk.absence or not build.sdk.layout or "variant_sdk" not in output.variant):
@@ -215,10 +220,9 @@ def observe_build(build: Build) -> Observation | None:
         return None
     top = output.sources[0].path
     within = os.path.relpath(project.root, top) if project.root.is_relative_to(top) else ""
+    job = DryBuild(output, build.recipe.parent, output.sources, within, project.show_host_at)
     with dry_builder(build.channels) as builder:
-        return builder.run(
-            DryBuild(output, build.recipe.parent, output.sources, within, project.show_host_at, sdk=build.sdk)
-        )
+        return builder.run(replace(job, sdk=build.sdk, script=script))
 
 
 def _add_compilers(sdk: Sdk, programs: Path) -> None:

@@ -25,7 +25,7 @@ from gpuforge.split.results import CoreLink, Split, SplitFile, SplitOutput
 from gpuforge.split.sorting import Sorting, sort_files
 from gpuforge.split.subject import choose_subject
 from gpuforge.split.suppliers import find_part_dependencies, library_suppliers
-from gpuforge.split.switches import Switch, find_switch, named_switch, parse_switches
+from gpuforge.split.switches import Switch, find_switch, named_switch, parse_switches, unused_companions
 from gpuforge.util.atomic import write_files
 
 
@@ -66,6 +66,9 @@ def _split_package(
         is_variant = bool(switch and edits.pass_on(switch))
         links.append(_core_link(part, need, switch, is_variant))
         if switch and is_variant:
+            if pinned.companions and (script := edits.script_without(switch)):
+                without = observe_build(subject.builds[0], script)
+                switch = replace(switch, unused_when_off=unused_companions(pinned, without))
             switches.append(switch)
         elif switch:
             notes.append(f"The build script has no place for -D{switch.name}. Give CMake $CMAKE_ARGS there.")

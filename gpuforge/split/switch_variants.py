@@ -141,6 +141,10 @@ def _output_with(piece: Piece, switches: Sequence[Switch], shared: dict[str, Pie
         for switch in switches:
             specs = _only_when_on(value_of(entries(requirements), section), switch)
             requirements = with_entry(requirements, section, specs)
+    for switch in switches if "staging" in entries(text) else ():
+        if switch.unused_when_off:
+            unused = item(f"if: {_off_test(switch)}\n{entry('then', listed(switch.unused_when_off))}")
+            requirements = with_added(requirements, ["ignore_run_exports", "by_name"], unused)
     return piece.with_value(with_entry(text, "requirements", requirements))
 
 

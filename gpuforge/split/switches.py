@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuforge.errors import BadInput, suggest
+from gpuforge.facts.known_packages import known_packages, known_provider
 from gpuforge.facts.parts import PART_NAMED, OptionalPart
+from gpuforge.probe.observation import Observation
 from gpuforge.probe.options import Option
 
 _NEGATION = "(DISABLE|NO|WITHOUT|SKIP)"
@@ -20,6 +22,7 @@ class Switch:
     is_cmake: bool  # or else it is an environment variable
     on: str  # the value that builds the part
     off: str  # either may be empty, for a variable that must not be set
+    unused_when_off: tuple[str, ...] = ()  # packages that come with the part, and that only it uses
 
     @property
     def without(self) -> str:
@@ -61,6 +64,16 @@ def named_switch(options: Sequence[Option], part: OptionalPart, name: str) -> Sw
         (option.no, option.yes) if re.match(rf"(?i)(\w+_)?{_NEGATION}_", name) else (option.yes, option.no)
     )
     return Switch(part, name, option.kind == "cmake", *values)
+
+
+def unused_companions(part: OptionalPart, observation: Observation | None) -> tuple[str, ...]:
+    """Return the packages that come with a part, and that a dry build neither includes nor links."""
+    if not (observation and observation.passed):
+        return ()
+    providers = [known_provider("header", name) for name in observation.headers.found]
+    providers += [known_provider("library", name) for name in observation.libraries]
+    used = {name for known in providers if known for name in (known.name, *known.beside)}
+    return tuple(name for name in part.companions if name in known_packages() and name not in used)
 
 
 def parse_switches(words: Sequence[str]) -> dict[str, str]:

@@ -89,6 +89,13 @@ def requirements(package):
     return sorted(spec.split()[0] for spec in package.index["depends"])
 
 
+def split_with_probe(toy):
+    # The toy channel's Python lies outside its package, so the probe can run it only with no sandbox.
+    no_sandbox = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"]
+    done = run(*no_sandbox, *GPUFORGE, "split", "--json", "-c", toy.upstream, cwd=toy.root, env=toy.env)
+    return json.loads(done.stdout)
+
+
 def test_each_output_gets_its_own_files_and_requirements(one):
     assert "Run gpuforge build first" in one.run("split", status=2).stderr
     one.build()
@@ -159,10 +166,7 @@ def test_a_switch_for_what_the_core_links_becomes_a_variant(one, compilers):
     one.edit("recipe/recipe.yaml", "rdma-core]", "rdma-core, mpich]")
     one.build()
 
-    # The toy channel's Python lies outside its package, so the probe can run it only with no sandbox.
-    no_sandbox = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"]
-    done = run(*no_sandbox, *GPUFORGE, "split", "--json", "-c", one.upstream, cwd=one.root, env=one.env)
-    (link,) = json.loads(done.stdout)["core_links"]
+    (link,) = split_with_probe(one)["core_links"]
     assert (link["file"], link["switch"]) == ("lib/libone.so", "ONE_WITH_MPI")
     one.build("one-core")
     cores = [own for own in Channel(one.dist).packages.values() if own.index["name"] == "one-core"]
@@ -173,6 +177,25 @@ def test_a_switch_for_what_the_core_links_becomes_a_variant(one, compilers):
     }
     (chosen,) = solver.Index([one.dist.as_uri(), one.upstream.as_uri()]).solve(["one-core"])
     assert chosen.build.startswith("nompi_")
+
+
+@pytest.mark.extended
+def test_a_core_without_grpc_does_not_require_protobuf(one, tmp_path):
+    exports = {"run_exports": {"weak": ["libprotobuf"]}}
+    Channel(one.upstream).add(conda({"lib/protobuf.txt": b""}, "libprotobuf", folder=tmp_path, info=exports))
+    one.write("src/setup.py", "import os\nprint(os.environ.get('WITH_RPC', '1'))\n")
+    (one.root / "src/libone_net.so").rename(one.root / "src/net")
+    one.write("recipe/build.sh", f'if [ "$(python setup.py)" = 1 ]; then cp net libone.so; fi\n{SCRIPT}')
+    one.edit("recipe/recipe.yaml", "    - rdma-core\n", "    - rdma-core\n    - libprotobuf\n    - python\n")
+    one.edit("recipe/recipe.yaml", "libone_net.so", "libone.so")
+    one.build()
+    split_with_probe(one)
+    one.build("one-core")
+    cores = [own for own in Channel(one.dist).packages.values() if own.index["name"] == "one-core"]
+    assert {own.index["build"].partition("_h")[0]: requirements(own) for own in cores} == {
+        "norpc": [],
+        "rpc": ["libgrpc", "libprotobuf"],
+    }
 
 
 def test_a_script_and_a_requirement_go_to_the_part_that_they_need(one, tmp_path):
