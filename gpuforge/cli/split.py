@@ -21,7 +21,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan, and writ
 Switches = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="PART=NAME", help="The option that turns off a part which the core needs. Repeatable."
+        metavar="PART=OPTION", help="The option that turns off a part which the core needs. Repeatable."
     ),
 ]
 _MOST_FILES = 5  # more of one folder, with one reason, share a line
@@ -91,7 +91,7 @@ def _closing_lines(result: api.Split) -> Iterator[str]:
         if link.variants:
             yield f"  Its switch {link.switch} becomes the builds {', '.join(link.variants)}."
         elif not link.switch:
-            yield f"  No switch is named after it. If one turns it off, give --switch {link.part}=NAME."
+            yield f"  If the project has an option that turns it off, give --switch {link.part}=OPTION."
             yield "  Otherwise, to make it optional, give that code its own library."
     yield from result.notes
     if not result.outputs:

@@ -60,7 +60,7 @@ PARTS = (
         modules={"grpc": "grpcio"},
         packages=("grpc-cpp", "grpcio-tools"),
         words="G?RPC",
-        companions=("libprotobuf", "libabseil", "libzlib"),
+        companions=("libprotobuf", "libabseil", "libzlib", "openssl"),
         built_against=("libgrpc", "grpc-cpp"),
         traces=(b"grpc_init\0", b"_ZN4grpc", b"grpc-accept-encoding"),
     ),

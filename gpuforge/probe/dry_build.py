@@ -4,7 +4,7 @@ import logging
 import os
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -54,7 +54,7 @@ class DryBuild:
     checkout: Path | None = None  # the repository whose history it may read
     own_architectures: bool = False  # leave CMake's and torch's architectures to the project's defaults
     sdk: Sdk | None = None  # one with a layout
-    script: str = ""  # to run in the place of the output's
+    edit: Callable[[str], str] = str  # applied to the text of the output's script
 
 
 class DryBuilder:
@@ -156,9 +156,8 @@ class DryBuilder:
         content = _script_section(job.output).get("content", "")
         if file := next(filter(Path.is_file, files), None):
             content = file.read_text("utf-8-sig")
-        content = job.script or content
         script = self.folder / "build.sh"
-        script.write_text(content if isinstance(content, str) else "\n".join(content), "utf-8")
+        script.write_text(job.edit(content if isinstance(content, str) else "\n".join(content)), "utf-8")
         return script
 
     def _variables(self, job: DryBuild, folders: Folders) -> dict[str, str]:
@@ -207,10 +206,10 @@ def dry_builder(channels: Sequence[str]) -> Iterator[DryBuilder]:
             lock_beside(folder).unlink()
 
 
-def observe_build(build: Build, script: str = "") -> Observation | None:
+def observe_build(build: Build, edit: Callable[[str], str] = str) -> Observation | None:
     """Return what a dry run of a project's build shows, or None if it cannot have one.
 
-    A `script` runs in the place of the build's own.
+    `edit` may change the text of the build script for this run.
     """
     output, project = build.output, build.inputs.project
     is_plain = build.recipe.name == "recipe.yaml" and not (build.against or output.staging)
@@ -222,7 +221,7 @@ def observe_build(build: Build, script: str = "") -> Observation | None:
     within = os.path.relpath(project.root, top) if project.root.is_relative_to(top) else ""
     job = DryBuild(output, build.recipe.parent, output.sources, within, project.show_host_at)
     with dry_builder(build.channels) as builder:
-        return builder.run(replace(job, sdk=build.sdk, script=script))
+        return builder.run(replace(job, sdk=build.sdk, edit=edit))
 
 
 def _add_compilers(sdk: Sdk, programs: Path) -> None:

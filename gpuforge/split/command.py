@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gpuforge.audit.part_rules import is_left_out
@@ -14,8 +15,9 @@ from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.facts.file_uses import read_files
 from gpuforge.facts.parts import PART_NAMED, OptionalPart
-from gpuforge.plan.builds import Plan, make_plan
+from gpuforge.plan.builds import Build, Plan, make_plan
 from gpuforge.probe.dry_build import observe_build
+from gpuforge.probe.observation import Observation
 from gpuforge.project import Project
 from gpuforge.split.dependencies import Dependencies, sort_dependencies
 from gpuforge.split.edits import Edits
@@ -25,8 +27,11 @@ from gpuforge.split.results import CoreLink, Split, SplitFile, SplitOutput
 from gpuforge.split.sorting import Sorting, sort_files
 from gpuforge.split.subject import choose_subject
 from gpuforge.split.suppliers import find_part_dependencies, library_suppliers
-from gpuforge.split.switches import Switch, find_switch, named_switch, parse_switches, unused_companions
+from gpuforge.split.switches import Switch, find_switch, named_switch, parse_switches
+from gpuforge.split.trial import TrialFailed, tried, turned_off
 from gpuforge.util.atomic import write_files
+
+_NO_DRY_BUILD = "this recipe cannot have a dry build, which needs local sources and this machine's platform"
 
 
 def run_split(project: Project, package: str | None, dry_run: bool, switches: Sequence[str] = ()) -> Split:
@@ -59,17 +64,20 @@ def _split_package(
 
     links, switches = [], []
     observation = observe_build(subject.builds[0]) if sorting.in_core else None
+    if sorting.in_core and not observation:
+        if named:
+            raise BadInput(f"--switch: {_NO_DRY_BUILD}", "Leave out --switch, and add the variant by hand.")
+        notes.append(f"No switch was looked for, since {_NO_DRY_BUILD}.")
     for part, need in sorting.in_core.items():
         options = observation.options if observation else ()
         pinned = _with_built_pins(PART_NAMED[part], subject.packages)
         switch = named_switch(options, pinned, named[part]) if part in named else find_switch(options, pinned)
         is_variant = bool(switch and edits.pass_on(switch))
         links.append(_core_link(part, need, switch, is_variant))
-        if switch and is_variant:
-            if pinned.companions and (script := edits.script_without(switch)):
-                without = observe_build(subject.builds[0], script)
-                switch = replace(switch, unused_when_off=unused_companions(pinned, without))
+        if observation and switch and is_variant:
+            switch, note = _try_switch(subject.builds[0], observation, switch, is_named=part in named)
             switches.append(switch)
+            notes.append(note)
         elif switch:
             notes.append(f"The build script has no place for -D{switch.name}. Give CMake $CMAKE_ARGS there.")
     if sorting.requires[WHOLE] == [CORE] and not sorting.files_of(WHOLE) and not switches:
@@ -98,6 +106,30 @@ def _split_package(
     saved = None if dry_run else _write_or_roll_back(project, edits.texts)
     changed = tuple(sorted(map(project.relative, edits.texts)))
     return Split(subject.name, outputs, tuple(links), changed, saved, tuple(notes))
+
+
+def _try_switch(build: Build, as_built: Observation, switch: Switch, is_named: bool) -> tuple[Switch, str]:
+    """Return the switch as dry builds show it, and a note on the builds that are without its part."""
+    title = switch.part.title
+    try:
+        seen = tried(switch, as_built, lambda trial: observe_build(build, partial(turned_off, trial)))
+    except TrialFailed:
+        return (
+            switch,
+            f"A dry build with {switch.name} changed has failed, so the {switch.without} builds may too.",
+        )
+    if seen:
+        dropped = ", ".join([title, *seen.unused_when_off])
+        return seen, f"The {seen.without} builds have {seen.name}={seen.off}, and do not require {dropped}."
+    if is_named:
+        raise BadInput(
+            f"--switch: the build links {title} whether {switch.name} is on or off",
+            f"Name the option that turns {title} off.",
+        )
+    return (
+        switch,
+        f"A dry build links {title} even with {switch.name} off. Check the {switch.without} builds.",
+    )
 
 
 def _with_built_pins(part: OptionalPart, packages: Sequence[Package]) -> OptionalPart:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -51,12 +50,6 @@ class Edits:
         elif text is not None:
             self._recipe = text
         return text is not None
-
-    def script_without(self, switch: Switch) -> str:
-        """Return the build script's file with a switch off, or nothing if the script is in the recipe."""
-        if not self._script:
-            return ""
-        return f"export {switch.name}={shlex.quote(switch.off)}\n{self._text_of(self._script)}"
 
     def split(self, sorting: Sorting, dependencies: Dependencies, switches: Sequence[Switch]) -> None:
         """Rewrite the recipe, and the settings and variant files that must change with it."""

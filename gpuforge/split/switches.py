@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuforge.errors import BadInput, suggest
-from gpuforge.facts.known_packages import known_packages, known_provider
 from gpuforge.facts.parts import PART_NAMED, OptionalPart
-from gpuforge.probe.observation import Observation
 from gpuforge.probe.options import Option
 
 _NEGATION = "(DISABLE|NO|WITHOUT|SKIP)"
@@ -66,23 +64,13 @@ def named_switch(options: Sequence[Option], part: OptionalPart, name: str) -> Sw
     return Switch(part, name, option.kind == "cmake", *values)
 
 
-def unused_companions(part: OptionalPart, observation: Observation | None) -> tuple[str, ...]:
-    """Return the packages that come with a part, and that a dry build neither includes nor links."""
-    if not (observation and observation.passed):
-        return ()
-    providers = [known_provider("header", name) for name in observation.headers.found]
-    providers += [known_provider("library", name) for name in observation.libraries]
-    used = {name for known in providers if known for name in (known.name, *known.beside)}
-    return tuple(name for name in part.companions if name in known_packages() and name not in used)
-
-
 def parse_switches(words: Sequence[str]) -> dict[str, str]:
     """Return the switch's name for each part, from words like rpc=BUILD_SERVER."""
     names = {}
     for word in words:
         part, _, name = (text.strip() for text in word.partition("="))
         if not name:
-            raise BadInput(f"--switch: '{word}' is not PART=NAME", "Write it like rpc=BUILD_SERVER.")
+            raise BadInput(f"--switch: '{word}' is not PART=OPTION", "Write it like rpc=BUILD_SERVER.")
         if part.lower() not in PART_NAMED:
             raise BadInput(f"--switch: '{part}' is not a part", suggest(part, PART_NAMED))
         names[part.lower()] = name

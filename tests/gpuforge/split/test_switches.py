@@ -6,11 +6,9 @@ import pytest
 
 from gpuforge.errors import BadInput
 from gpuforge.facts.parts import PART_NAMED
-from gpuforge.probe.headers import Headers
 from gpuforge.probe.observation import Folders, observe
 from gpuforge.split.switch_variants import script_with
-from gpuforge.split.switches import Switch, find_switch, named_switch, parse_switches, unused_companions
-from tests.gpuforge.drafts import call, observation
+from gpuforge.split.switches import Switch, find_switch, named_switch, parse_switches
 from tests.support import ROOT, run
 
 MPI = PART_NAMED["mpi"]
@@ -59,7 +57,7 @@ def test_a_switch_that_is_not_named_after_its_part_can_be_given(tmp_path):
         named_switch(options, MPI, "BUILD_POL")
     assert "Did you mean BUILD_POOL?" in error.value.fix
     assert parse_switches(["MPI = BUILD_POOL"]) == {"mpi": "BUILD_POOL"}
-    for word, cause in (("BUILD_POOL", "not PART=NAME"), ("grpc=X", "not a part")):
+    for word, cause in (("BUILD_POOL", "not PART=OPTION"), ("grpc=X", "not a part")):
         with pytest.raises(BadInput, match=cause):
             parse_switches([word])
 
@@ -69,16 +67,3 @@ def test_the_scripts_own_cmake_option_is_replaced():
     assert (
         script_with("cmake $CMAKE_ARGS -DWITH_MPI=${ON}", switch) == "cmake $CMAKE_ARGS -DWITH_MPI=$WITH_MPI"
     )
-
-
-@pytest.mark.parametrize(
-    ("seen", "unused"),
-    [
-        ({"calls": [call("c++ a.o -lm")]}, ("libprotobuf", "libabseil")),
-        ({"calls": [call("c++ a.o /env/lib/libprotobuf.so.32")]}, ()),
-        ({"headers": Headers(frozenset({"absl/types/span.h"}), ())}, ("libprotobuf",)),
-        ({"passed": False}, ()),
-    ],
-)
-def test_a_build_without_grpc_keeps_what_it_still_uses(seen, unused):
-    assert unused_companions(PART_NAMED["rpc"], observation(**seen)) == unused
