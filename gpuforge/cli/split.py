@@ -91,8 +91,7 @@ def _closing_lines(result: api.Split) -> Iterator[str]:
         if link.variants:
             yield f"  Its switch {link.switch} becomes the builds {', '.join(link.variants)}."
         elif not link.switch:
-            yield f"  If the project has an option that turns it off, give --switch {link.part}=OPTION."
-            yield "  Otherwise, to make it optional, give that code its own library."
+            yield "  No switch for it was found. To make it optional, give that code its own library."
     yield from result.notes
     if not result.outputs:
         yield f"{result.package} has no optional part that can be split off, so nothing is changed."

@@ -80,6 +80,10 @@ def _split_package(
             notes.append(note)
         elif switch:
             notes.append(f"The build script has no place for -D{switch.name}. Give CMake $CMAKE_ARGS there.")
+        elif observation:
+            notes.append(
+                f"If an option of the project's turns {pinned.title} off, give --switch {part}=OPTION."
+            )
     if sorting.requires[WHOLE] == [CORE] and not sorting.files_of(WHOLE) and not switches:
         return Split(subject.name, (), tuple(links), (), None, tuple(notes))
 
