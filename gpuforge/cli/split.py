@@ -97,6 +97,8 @@ def _closing_lines(result: api.Split) -> Iterator[str]:
         yield f"{result.package} has no optional part that can be split off, so nothing is changed."
     elif result.saved:
         yield f"Changed {', '.join(result.changed)}. The earlier files are in {result.saved}."
-        yield "Next: gpuforge build"
+        # A build with a switch off has not been made before.
+        has_variants = any(link.variants for link in result.core_links)
+        yield "Next: gpuforge build" + (" --fix" if has_variants else "")
     else:
         yield f"Without --dry-run, this changes {', '.join(result.changed)}."

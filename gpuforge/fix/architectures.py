@@ -8,6 +8,7 @@ from pathlib import Path
 from gpuforge.audit.report import Report
 from gpuforge.conda.contents import search
 from gpuforge.facts import Artifact, Binary
+from gpuforge.facts.archives import read_archive
 from gpuforge.fix.causes import Cause
 from gpuforge.fix.failed_build import FailedBuild
 from gpuforge.fix.machine_table import for_unserved_machines
@@ -40,7 +41,7 @@ def for_missing_code(failed: FailedBuild, report: Report, findings: Sequence[Fin
     archs_by_file = {
         binary.path: _machine_code(binary.code.archs) for binary in artifact.binaries if binary.code
     }
-    if not archs_by_file and (sign := _sign_of_compiling_at_run_time(build, artifact)):
+    if not archs_by_file and (sign := _sign_of_compiling_at_run_time(failed, artifact)):
         problem = f"it holds no GPU code, and {sign}"
         yield _allowing(build, problem, f"{build.output.name}-*", "It compiles its kernels at run time.")
 
@@ -92,20 +93,28 @@ def _are_specific(archs: Sequence[Arch]) -> bool:
     return bool(archs) and all(arch.is_specific for arch in archs)
 
 
-def _sign_of_compiling_at_run_time(build: Build, artifact: Artifact) -> str:
-    """Return what shows that the package compiles its kernels on the user's machine, or nothing."""
+def _sign_of_compiling_at_run_time(failed: FailedBuild, artifact: Artifact) -> str:
+    """Return what shows that the package compiles its kernels on the user's machine, or nothing.
+
+    After a split, any output of the same compile may show it.
+    """
+    build = failed.build
+    others = (failed.project.dist / other.output.path for other in failed.plan.compiled_with(build)[:-1])
+    packages = [artifact, *map(read_archive, filter(Path.exists, others))]
     endings = [vendor.patterns.source_ending for vendor in vendors()]
     sources = (build.inputs.project.relative(path) for path in build.inputs.sources if path.suffix in endings)
     kernels = {Path(name).name for name in sources if not INCIDENTAL.search(name)}
-    if not kernels <= {Path(name).name for name in artifact.members}:
+    if not kernels <= {Path(name).name for package in packages for name in package.members}:
         return ""  # those that it does not ship were meant to be compiled now
     libraries = tuple(vendor.reader.compiler.library for vendor in vendors() if vendor.reader.compiler)
-    if any(name.startswith(libraries) for binary in artifact.binaries for name in binary.needed):
+    needed = (name for package in packages for binary in package.binaries for name in binary.needed)
+    if any(name.startswith(libraries) for name in needed):
         return "links a run-time compiler"
     programs = [vendor.patterns.compiler.encode() for vendor in vendors()] if kernels else []
-    for program, files in search(Path(artifact.path), "pkg", programs).items():
-        if caller := next((name for name in files if name.endswith(".py")), None):
-            return f"ships its kernels' sources, and {caller} names {program.decode()}"
+    for package in packages:
+        for program, files in search(Path(package.path), "pkg", programs).items():
+            if caller := next((name for name in files if name.endswith(".py")), None):
+                return f"ships its kernels' sources, and {caller} names {program.decode()}"
     return ""
 
 

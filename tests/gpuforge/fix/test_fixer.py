@@ -168,6 +168,34 @@ def test_a_library_that_runs_nvcc_on_its_own_kernels_needs_no_code(toy, compiler
     assert is_allowed or "error arch-missing" in done.stderr
 
 
+SHARED_COMPILE = """\
+recipe: {name: jit, version: "1"}
+build:
+  variant: {use_keys: [cuda_archs, cuda_compiler_version]}
+outputs:
+  - staging: {name: jit-build}
+    source: {path: ../src/kernels}
+    build: {script: cp * $PREFIX}
+  - package: {name: jit-core}
+    inherit: jit-build
+    build: {files: [k.cu, jit.py, host.so]}
+  - package: {name: jit}
+    inherit: jit-build
+    build: {files: [notes.txt]}
+    requirements:
+      run: ["${{ pin_subpackage('jit-core', exact=True) }}"]
+"""
+
+
+@pytest.mark.slow
+def test_the_kernels_sources_may_be_in_another_output_of_the_compile(toy, compilers):
+    files = {"k.cu": "", "notes.txt": "", "jit.py": "run('nvcc')", "host.so": compilers.link().read_bytes()}
+    for name, content in files.items():
+        toy.write(f"src/kernels/{name}", content)
+    toy.write(RECIPE, SHARED_COMPILE)
+    assert "jit.py names nvcc" in toy.run("build", "--fix", "cuda129").stderr
+
+
 @pytest.mark.slow
 def test_a_variant_starts_with_its_oldest_file_and_a_later_file_is_allowed(toy, compilers):
     toy.edit("variants/cuda129.yaml", "70-real;90", "70-real;80-real;90-real")
