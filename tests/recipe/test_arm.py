@@ -57,7 +57,7 @@ setup(name="where", version="1.0", packages=["where"], ext_modules=[Extension("w
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_c"};
 PyMODINIT_FUNC PyInit__c(void) { return PyModule_Create(&module); }
 """,
-    "where/__init__.py": "import platform\nfrom . import _c\nprint('imported on', platform.machine())\n",
+    "where/__init__.py": "import platform\nfrom . import _c\nassert platform.machine() == 'aarch64'\n",
 }
 
 
@@ -66,4 +66,4 @@ def test_a_project_from_init_is_built_and_imported(tmp_path):
     run(*GPUFORGE, "init", "-C", tmp_path, "--python", "3.13", cwd=ROOT)
     done = run(*GPUFORGE, "build", "--target-platform", ARM, "-C", tmp_path, "--json", cwd=ROOT)
     (row,) = json.loads(done.stdout)["builds"]
-    assert row["subdir"] == ARM and "imported on aarch64" in Path(row["log"]).read_text()
+    assert row["subdir"] == ARM and "imported where._c" in Path(row["log"]).read_text()

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from gpuforge.conda.channel import Channel
+from gpuforge.conda.package import is_by_product
 from tests.support import GPUFORGE, ROOT, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.extended, pytest.mark.xdist_group("heat")]
@@ -36,7 +37,7 @@ def described(root):
             (artifact,) = report("audit", package.path)["artifacts"]
             packages[package.index["name"]] = {
                 "release": (package.index["version"], package.index["build_number"]),
-                "files": sorted(package.files),
+                "files": sorted(path for path in package.files if not is_by_product(path)),
                 "depends": sorted(re.sub(r"==|_h[0-9a-f]{7}", "", spec) for spec in package.index["depends"]),
                 "code": {file["path"]: (file["sass"], file["ptx"]) for file in artifact["files"]},
                 "findings": sorted(finding["rule"] for finding in artifact["findings"]),

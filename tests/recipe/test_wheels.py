@@ -78,7 +78,7 @@ def test_pip_installs_from_the_folder_alone_and_the_librarys_tests_pass(channel,
 @pytest.mark.extended
 def test_the_pages_command_for_uv_installs_the_torch_ops(channel, prefix, tmp_path, small_torch):
     with served(channel) as url:
-        link = "gpu=h100&driver=12.4&with=moeferry,moeferry-torch&tool=uv&python=3.12"
+        link = "gpu=h100&driver=12.4&with=moeferry,moeferry-torch&tool=uv&python=3.11"
         notes = Page(f"{url}/index.html#{link}").text["notes"]
         # The page saw only the CPU torch, so it holds the command back until there is one for the GPU.
         assert "has no GPU code" in notes
