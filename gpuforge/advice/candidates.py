@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from rattler import MatchSpec, RepoDataRecord
 
-from gpuforge.advice.solves import SolveChecker, built_for
+from gpuforge.advice.solves import SolveChecker, built_for, chosen_parts
 from gpuforge.conda import solver
 from gpuforge.conda.package import read_info
 from gpuforge.conda.specs import build_spec, spec_name
@@ -82,7 +82,7 @@ class Candidates:
         name, allowed = spec_name(spec), MatchSpec(spec).version
         # A build that names no back end, such as mpi_mpich_*, is the user's choice, and is kept.
         glob = MatchSpec(spec).build or "*"
-        glob = "*" if built_for(glob.lstrip("*")) else glob
+        glob = f"{chosen_parts(glob)}*" if built_for(glob.lstrip("*")) else glob
         bound = MatchSpec(f"{name} {allowed or '*'} {glob}")
         records = [record for record in self.records(name) if bound.matches(record)]
         versions = list(dict.fromkeys(str(record.version) for record in records))

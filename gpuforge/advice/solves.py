@@ -14,6 +14,7 @@ from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput
 from gpuforge.facts import Artifact
 from gpuforge.facts.archives import read_archive
+from gpuforge.facts.parts import PARTS
 from gpuforge.gpu.registry import backends, stem, versioned_driver
 from gpuforge.gpu.verdict import Verdict
 from gpuforge.machines import Machine
@@ -23,9 +24,18 @@ from gpuforge.verdicts.loading import PackageJudge
 CPU = "cpu"
 
 
+def chosen_parts(build: str) -> str:
+    """Return the start of a build string that says which optional parts it has, such as mpi_mpich_norpc_."""
+    words = (word for part in PARTS for word in (part.name, f"no{part.name}", *part.choices))
+    match = re.match(rf"(?:(?:{'|'.join(words)})_)+", build)
+    return match[0] if match else ""
+
+
 def built_for(build: str) -> str | None:
     """Return what a build string says it is for: `cuda` for cuda129_h1a2b_0, `cpu` for cpu_0, or None."""
-    match = re.match(rf"({'|'.join(backends())})_?\d|({CPU})(?![a-z])", build)
+    match = re.match(
+        rf"({'|'.join(backends())})_?\d|({CPU})(?![a-z])", build.removeprefix(chosen_parts(build))
+    )
     return match and (match[1] or match[2])
 
 

@@ -69,10 +69,16 @@ def make_menu(artifacts: Iterable[Artifact]) -> Menu:
         sets += [together, (features[0], *together)]
     choices = dict.fromkeys([*sets, *((name,) for name in (*features, *others))])
     kinds = {name: specs for name in builds if len(specs := _kinds_of_build(builds[name])) > 1}
-    for choice in list(choices):
-        for place, name in enumerate(choice):
-            for spec in kinds.get(name, {}).values():
-                choices[*choice[:place], spec, *choice[place + 1 :]] = None
+    narrowed = [
+        (*choice[:place], spec, *choice[place + 1 :])
+        for choice in choices
+        for place, name in enumerate(choice)
+        for spec in kinds.get(name, {}).values()
+    ]
+    # Every output of a split has each kind, and most mixes of them cannot be installed together.
+    if len(narrowed) > 2 * _MOST_CHOICES:
+        narrowed = [choice for choice in narrowed if len(choice) == 1]
+    choices |= dict.fromkeys(narrowed)
     add_ons = frozenset(features) - {*gpu_features, *jax_features}
     return Menu(features, others, add_ons, jax_features, kinds, list(choices))
 

@@ -4,7 +4,7 @@ import pytest
 
 from gpuforge import api
 from gpuforge.advice.adviser import Adviser
-from gpuforge.advice.solves import SolveChecker
+from gpuforge.advice.solves import SolveChecker, built_for
 from gpuforge.conda.channel import Channel
 from gpuforge.machines import describe
 from gpuforge.machines.table import Case
@@ -142,3 +142,17 @@ def test_a_build_that_runs_in_part_is_a_last_resort(tmp_path, compilers):
     assert (advice.specs, advice.outcome.verdict.kind) == (("lib",), "partial") and advice.steps
     both = channel_of(tmp_path, (whole, "lib", [], {"build": "whole_h0123456_1", "build_number": 1}))
     assert advise(both, "lib", "v100", "12.9").specs == ("lib=*=whole_*",)
+
+
+@pytest.mark.parametrize(
+    ("build", "backend"),
+    [
+        ("cuda129_h0123456_0", "cuda"),
+        ("mpi_mpich_norpc_rocm72_py313h0123456_0", "rocm"),
+        ("nordma_cpu_h0123456_0", "cpu"),
+        ("mpi_openmpi_h0123456_0", None),
+        ("h0123456_9_cpu", None),
+    ],
+)
+def test_a_build_string_names_its_back_end_after_any_optional_parts(build, backend):
+    assert built_for(build) == backend

@@ -9,6 +9,8 @@ import pytest
 from gpuforge import page
 from gpuforge.conda.channel import Channel
 from gpuforge.conda.solver import Index
+from gpuforge.facts.archives import read_archive
+from gpuforge.page.features import make_menu
 from tests.browser import Page
 from tests.gpuforge.binaries import conda, tar, zstd
 from tests.server import served
@@ -159,3 +161,16 @@ def test_a_visitor_chooses_among_a_packages_builds(tmp_path):
     (spec,) = Page(f"{address}#builds=one%3D*%3Dmpi_mpich_*").words[4:]
     (record,) = Index([channel.folder.as_uri()]).solve([spec])
     assert record.build == "mpi_mpich_h0123456_0"
+
+
+def test_the_kinds_of_build_of_a_split_package_do_not_multiply_its_mixes(tmp_path):
+    names = ["one-core", "one-mpi", "one-rdma", "one-rpc"]
+    kinds = [f"{mpi}_{rpc}" for mpi in ("nompi", "mpi_mpich", "mpi_openmpi") for rpc in ("norpc", "rpc")]
+    packages = [
+        conda({}, name, names if name == "one" else [], tmp_path, build=f"{kind}_h0123456_0")
+        for name in ("one", *names)
+        for kind in kinds
+    ]
+    choices = make_menu(map(read_archive, packages)).choices
+    assert ("one-core=*=mpi_mpich_rpc_*",) in choices and ("one-rdma", "one-rpc") in choices
+    assert len(choices) == (2**5 - 1) + 5 * 6
