@@ -56,9 +56,10 @@ class Search:
         """The attempt with no switch, less its toolkit's packages, if it has built nothing for a GPU.
 
         Another back end most likely needs the same packages, and is saved the dry builds that find them.
+        That does not hold where the maintainer has given this back end settings of its own.
         """
         plain = self._attempts.get(frozenset())
-        if plain is None or plain.reach > Reach.NO_GPU:
+        if plain is None or plain.reach > Reach.NO_GPU or self._prober.draft.settings.get(self._backend):
             return None
         return replace(plain, requirements=tuple(need for need in plain.requirements if not need.backend))
 
