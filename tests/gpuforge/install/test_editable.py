@@ -6,7 +6,7 @@ import pytest
 
 from gpuforge.util.cache import cache_folder
 from tests.gpuforge.install.built_wheels import new_target
-from tests.support import GPUFORGE, run, write_files
+from tests.support import GPUFORGE, ROOT, run, write_files
 
 SETUP = """from setuptools import Extension, setup
 setup(name="looped", version="1", packages=["looped"], ext_modules=[Extension("looped.c", ["m.c", "v.c"])])
@@ -30,7 +30,8 @@ def test_a_python_edit_needs_no_command_and_a_native_one_compiles_one_unit(tmp_p
     write_files(project, files | {"looped/__init__.py": "from looped.c import value"})
 
     def install():
-        run(*GPUFORGE, "install", "-e", ".", "-p", target.prefix, "--gpu", "none", cwd=project)
+        words = ["install", "-e", ".", "-p", target.prefix, "--gpu", "none"]
+        run(*GPUFORGE, *words, cwd=project, env={"PYTHONPATH": ROOT})
 
     def value():
         return run(
