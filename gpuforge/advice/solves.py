@@ -22,12 +22,13 @@ from gpuforge.machines.table import Case
 from gpuforge.verdicts.loading import PackageJudge
 
 CPU = "cpu"
+_PART_WORDS = "|".join(word for part in PARTS for word in (part.name, f"no{part.name}", *part.choices))
+_CHOSEN_PARTS = re.compile(rf"(?:(?:{_PART_WORDS})_)+")
 
 
 def chosen_parts(build: str) -> str:
     """Return the start of a build string that says which optional parts it has, such as mpi_mpich_norpc_."""
-    words = (word for part in PARTS for word in (part.name, f"no{part.name}", *part.choices))
-    match = re.match(rf"(?:(?:{'|'.join(words)})_)+", build)
+    match = _CHOSEN_PARTS.match(build)
     return match[0] if match else ""
 
 
