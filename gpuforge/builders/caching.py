@@ -8,11 +8,11 @@ from pathlib import Path
 
 from gpuforge.builders import Dependency, Job
 from gpuforge.conda import offline
+from gpuforge.conda.channel_names import show_channels
 from gpuforge.errors import BadInput
 from gpuforge.util.cache import cache_folder, download_cache, link_shared_indexes, make_private_download_cache
 from gpuforge.util.folders import remove_folder
 from gpuforge.util.platforms import native_platform
-from gpuforge.util.text import without_secrets
 
 _REFUSAL = re.compile(r"Cannot solve the request|failed to fetch \S+\.(conda|tar\.bz2)")
 
@@ -81,7 +81,7 @@ def explain_failure(log: Path) -> None:
     """Add to the log why the solver found nothing, if the cause is a lack of network."""
     text = log.read_text(errors="replace")
     if (channels := offline.known_outages()) and (refusal := _REFUSAL.search(text)):
-        names = " and ".join(map(without_secrets, channels))
+        names = show_channels(channels)
         cause = f"error: {names} cannot be reached, and the cache lacks a package that is needed."
         start = text.rfind("\n", 0, refusal.start()) + 1
         log.write_text(f"{text[:start]}{cause}\n{offline.NEXT_STEP}\n{text[start:]}", "utf-8")

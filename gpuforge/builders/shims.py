@@ -16,6 +16,7 @@ from conda_package_streaming.package_streaming import stream_conda_component
 
 from gpuforge.builders import Output
 from gpuforge.conda import formats
+from gpuforge.conda.channel_names import show_channels
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput, GpuforgeError
 from gpuforge.gpu.registry import vendors
@@ -24,7 +25,6 @@ from gpuforge.util.atomic import write_file
 from gpuforge.util.cache import cache_folder
 from gpuforge.util.digest import digest
 from gpuforge.util.locks import lock
-from gpuforge.util.text import without_secrets
 
 BUILD_PREFIX = "standin_"
 HEADERS_VARIABLE = "STAND_IN_HEADERS"  # in the environment of a recipe's build script
@@ -84,7 +84,7 @@ def shims_for(output: Output, channels: Sequence[str]) -> list[Path]:
         described = ", ".join(dict.fromkeys(_SHIMS[name].description for name in lacking))
         logging.getLogger(__name__).info(
             "%s %s no %s, so %s is built with gpuforge's shim (%s), which is not published",
-            " and ".join(map(without_secrets, channels)),
+            show_channels(channels),
             "has" if len(channels) == 1 else "have",
             " or ".join(lacking),
             output.label,

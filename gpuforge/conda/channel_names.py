@@ -1,10 +1,11 @@
 """Turns the user's -c arguments into the channels that builders and solvers get."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpuforge.errors import BadInput
 from gpuforge.util.secrets import remember_address
+from gpuforge.util.text import without_secrets
 
 
 def channel_names(channels: Sequence[str] | None) -> tuple[str, ...]:
@@ -33,3 +34,8 @@ def with_conda_forge(channels: Sequence[str] | None) -> list[str]:
 
 def is_channel(folder: Path) -> bool:
     return (folder / "noarch/repodata.json").exists()
+
+
+def show_channels(channels: Iterable[str]) -> str:
+    """Return the channels as a message names them, with no password or token."""
+    return " and ".join(map(without_secrets, channels))

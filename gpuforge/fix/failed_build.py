@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Sequence
 
+from gpuforge.conda.channel_names import show_channels
 from gpuforge.conda.specs import spec_name
 from gpuforge.fix.remedy import Edit
 from gpuforge.fix.search import Provider, find_provider
@@ -10,7 +11,6 @@ from gpuforge.gpu.registry import driver_vendor, vendor_of, vendors
 from gpuforge.plan.builds import Build, Plan
 from gpuforge.project import RECIPE, init_record
 from gpuforge.recipes.recipe_edits import RecipeText
-from gpuforge.util.text import without_secrets
 from gpuforge.variants.files import OFF
 
 
@@ -19,7 +19,7 @@ class FailedBuild:
         self.plan, self.project, self.build = plan, plan.project, build
         self.backend = _backend(build)
         self.toolkit = vendor_of(self.backend).toolkit if self.backend else None
-        self.channel_names = " and ".join(map(without_secrets, build.channels))
+        self.channel_names = show_channels(build.channels)
 
     def specs(self, section: str) -> Sequence[str]:
         """Return the output's requirements in build, host or run, without those of its tests."""

@@ -14,6 +14,7 @@ from gpuforge.audit import Context, NotChecked, Provided
 from gpuforge.audit.allowances import Allowance, load_allowances
 from gpuforge.audit.report import RULES, audit
 from gpuforge.conda.channel import Channel
+from gpuforge.conda.channel_names import show_channels
 from gpuforge.conda.package import Package
 from gpuforge.conda.solve_cache import CachingIndex
 from gpuforge.conda.specs import override_variable
@@ -105,7 +106,7 @@ def _solve_platforms(
         }
 
     unreached, needs_others = "", bool(outside_specs(dist))
-    names = " and ".join(map(without_secrets, upstream))
+    names = show_channels(upstream)
     try:
         if upstream or not needs_others:
             return solve([dist.folder.resolve().as_uri(), *(upstream if needs_others else ())]), ""

@@ -16,6 +16,7 @@ from rattler import RepoDataRecord
 from gpuforge.build.caches import ccache_variables
 from gpuforge.builders import shims
 from gpuforge.conda import solver, tools
+from gpuforge.conda.channel_names import show_channels
 from gpuforge.conda.offline import fall_back_to_cache
 from gpuforge.errors import GpuforgeError
 from gpuforge.gpu import registry
@@ -27,7 +28,6 @@ from gpuforge.toolchain.target import CPU
 from gpuforge.util.folders import remove_folder
 from gpuforge.util.platforms import processor
 from gpuforge.util.process import capture
-from gpuforge.util.text import without_secrets
 from gpuforge.util.versions import Version, show
 
 _BUILD_TOOLS = ("ccache", "cmake", "make", "ninja", "pkg-config")
@@ -131,7 +131,7 @@ def _solve(needs: Needs) -> tuple[Version, list[RepoDataRecord], list[RepoDataRe
             return release, build, host, {spec.split()[0]: name for spec, name in lacking.items()}
     wanted = f"{vendor.toolkit.name} {show(needs.releases[0])}" if vendor else "gcc"
     added = f" with {', '.join(needs.libraries)}" if needs.libraries else ""
-    channels = " and ".join(map(without_secrets, needs.channels))
+    channels = show_channels(needs.channels)
     raise solver.Unsolvable(
         f"there is no toolchain for {wanted}{added} in {channels}: {errors[0]}",
         "Check the names of any packages that you added. An old toolkit needs a newer torch instead.",

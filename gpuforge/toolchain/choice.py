@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gpuforge.builders.shims import replaceable
+from gpuforge.conda.channel_names import show_channels
 from gpuforge.conda.specs import spec_name
 from gpuforge.errors import BadInput
 from gpuforge.gpu.vendor import Vendor
@@ -16,7 +17,6 @@ from gpuforge.loader.system import this_system
 from gpuforge.toolchain.needs import usable_releases
 from gpuforge.toolchain.sdks import lacking_packages, why_unfit
 from gpuforge.toolchain.target import Target
-from gpuforge.util.text import without_secrets
 from gpuforge.util.versions import Version, show
 
 
@@ -53,7 +53,7 @@ def choose_toolkit(target: Target) -> ToolkitChoice | None:
             continue
         reason += "" if release == wanted else ", and this is the nearest release that the channels have"
         reason += "; its headers are gpuforge's shim" if lacking else ""
-        return ToolkitChoice(name, show(release), "channel", _channels(target), reason)
+        return ToolkitChoice(name, show(release), "channel", show_channels(target.channels), reason)
     raise _no_toolkit(target, vendor, wanted)
 
 
@@ -105,16 +105,12 @@ def _why_release(target: Target, vendor: Vendor[Any], release: Version) -> str:
     return f"the GPUs take {toolkit}"
 
 
-def _channels(target: Target) -> str:
-    return " and ".join(map(without_secrets, target.channels))
-
-
 def _no_toolkit(target: Target, vendor: Vendor[Any], wanted: Version) -> BadInput:
     """Return the error that says what each place has, and how to get the release."""
     name = vendor.toolkit.name
     (variable,) = vendor.toolkit.expected_at.values()
     lines = [f"{_why_release(target, vendor, wanted)}, and no compiler was found for that:"]
-    lines.append(f"  it is not in {_channels(target)}")
+    lines.append(f"  it is not in {show_channels(target.channels)}")
     for sdk in target.sdks:
         fault = why_unfit(sdk, wanted, target.architectures)
         lines.append(f"  {name} {sdk.layout.version} in {sdk.layout.folder} {fault}")
